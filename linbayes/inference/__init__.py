@@ -1,0 +1,1 @@
+"""What follows from a model: closed forms, modes, posterior draws and their storage."""

@@ -1,0 +1,1 @@
+"""What is assumed: likelihoods, priors, bases, tables and the regression that joins them."""

@@ -1,0 +1,44 @@
+"""Checks of scalar arguments, with errors that give the name, the range and the value."""
+
+import math
+from numbers import Integral, Real
+
+
+def finite(name: str, value: object) -> float:
+    """Return a finite real number as a float."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, got {value}.")
+    return float(value)
+
+
+def positive(name: str, value: object) -> float:
+    """Return a finite number above zero as a float."""
+    number = finite(name, value)
+    if number <= 0:
+        raise ValueError(f"{name} must be positive, got {value}.")
+    return number
+
+
+def probability(name: str, value: object) -> float:
+    """Return a number strictly between 0 and 1 as a float."""
+    number = finite(name, value)
+    if not 0 < number < 1:
+        raise ValueError(f"{name} must be strictly between 0 and 1, got {value}.")
+    return number
+
+
+def count(name: str, value: object, least: int = 1) -> int:
+    """Return a whole number of at least `least` as an int."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, got {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}.")
+    return int(value)
+
+
+def choice(name: str, value: object, *options: object) -> None:
+    """Refuse a value that is not one of the options."""
+    if not any(isinstance(value, type(option)) and value == option for option in options):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")

@@ -1,0 +1,1 @@
+"""Likelihoods and priors: one module for each density."""

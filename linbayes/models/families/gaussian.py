@@ -1,0 +1,133 @@
+"""The normal density: Gaussian noise, and the ridge and weakly informative priors."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.arguments import finite, positive
+from linbayes.models.families.base import (
+    Density,
+    Energy,
+    InvariantPrior,
+    Likelihood,
+    ShrinkagePrior,
+    Size,
+)
+from linbayes.models.hyperpriors import parameter
+from linbayes.runtime import Array, compiled
+
+
+@compiled
+def _energy(values: Array, factor: float, shape: Array, slope: Array) -> float:
+    total = 0.0
+    for i in range(values.size):
+        z = values[i] * factor
+        slope[i] = z
+        total += z * z
+    return total / 2
+
+
+class NormalDensity(Density):
+    """exp(−z²/2)."""
+
+    def loss(self, z: Any, xp: Any = np) -> Any:
+        return z * z / 2
+
+    @property
+    def log_normaliser(self) -> float:
+        return float(np.log(2 * np.pi) / 2)
+
+    @property
+    def energy(self) -> Energy:
+        return _energy
+
+    @property
+    def quadratic(self) -> bool:
+        return True
+
+    def curvature(self, z: Array) -> Array:
+        return np.ones_like(z)
+
+    def draw(self, rng: np.random.Generator, size: Size) -> Array:
+        return rng.standard_normal(size)
+
+    def to_pymc(self, name: str, center: Any, scale: Any, **kwargs: Any) -> Any:
+        import pymc as pm
+
+        return pm.Normal(name, mu=center, sigma=scale, **kwargs)
+
+
+@dataclass(frozen=True, repr=False)
+class Gaussian(NormalDensity, Likelihood):
+    """Normal noise, ∝ exp(−z²/2) with z = (y − μ)/σ. Its mode is least squares.
+
+    Parameters
+    ----------
+    scale : float, hyperprior or None
+        σ, the noise's standard deviation in the units of y. None learns it.
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class WeaklyInformative(NormalDensity, InvariantPrior):
+    """Zellner's prior w ~ N(0, τ²(ΦᵀΦ/N)⁻¹) on centred Φ, with τ = 2.5 sd(y).
+
+    It stays weak however the columns are scaled, coded or correlated, and refuses dependent ones.
+    """
+
+    def fixed_scale(self, spread: float) -> float:
+        return 2.5 * spread
+
+
+def _each(check: Callable[[str, Any], object], single: Any, name: str, value: Any) -> Any:
+    """Check a value that may be given once, or for each term by position or by name."""
+    if hasattr(value, "items"):
+        return {str(term): check(f"{name} for {term!r}", item) for term, item in value.items()}
+    if np.ndim(value) > 0:
+        return tuple(check(f"{name} at position {i}", item) for i, item in enumerate(value))
+    return single(name, value)
+
+
+def _by_term(name: str, value: Any, terms: tuple[str, ...], default: float | None) -> Array:
+    if isinstance(value, Mapping):
+        unknown = sorted(set(value) - set(terms))
+        absent = [term for term in terms if term not in value and default is None]
+        if unknown or absent:
+            fault = f"names unknown terms {unknown}" if unknown else f"leaves out {absent}"
+            raise ValueError(f"Ridge's {name} {fault}. Key it by the terms {list(terms)}.")
+        return np.array([value.get(term, default) for term in terms], dtype=float)
+    if np.ndim(value) > 0 and len(value) != len(terms):
+        raise ValueError(
+            f"Ridge's {name} has {len(value)} values for {len(terms)} terms. "
+            "Give one number, or one for each term without the intercept."
+        )
+    return np.full(len(terms), value, dtype=float)
+
+
+@dataclass(frozen=True, repr=False)
+class Ridge(NormalDensity, ShrinkagePrior):
+    """Independent normal weights, ∝ exp(−z²/2) with z = (w − mean)/τ.
+
+    Parameters
+    ----------
+    scale : float, hyperprior, None, or a sequence or mapping of floats by term
+        τ. None learns it, on standardised columns.
+    mean : float, or a sequence or mapping of floats by term
+        What the weights shrink towards, in their own units. A mapping may leave zeros out.
+    """
+
+    mean: Any = field(default=0.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._set("scale", partial(_each, positive, parameter))
+        self._set("mean", partial(_each, finite, finite))
+
+    def center(self, terms: tuple[str, ...]) -> Array:
+        return _by_term("mean", self.mean, terms, 0.0)
+
+    def term_scales(self, terms: tuple[str, ...]) -> Array | None:
+        by_term = isinstance(self.scale, tuple | dict)
+        return _by_term("scale", self.scale, terms, None) if by_term else None

@@ -1,0 +1,106 @@
+"""The horseshoe prior."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from linbayes.models.families.base import Energy, Mixer, ShrinkagePrior, Size
+from linbayes.runtime import Array, compiled
+
+_TINY = 1e-300
+
+
+@compiled
+def _scaled_exp1(x: float) -> float:
+    """Return eˣE₁(x), by its series or its continued fraction (Abramowitz and Stegun 5.1)."""
+    if x < 3:
+        term, total, k = x, x, 1
+        while abs(term) > 1e-16:
+            k += 1
+            term *= -x / k
+            total += term / k
+        return float(np.exp(x) * (total - np.euler_gamma - np.log(x)))
+    tail = 0.0
+    for k in range(6 + int(90 / x), 0, -1):
+        tail = k * k / (x + 2 * k + 1 - tail)
+    return 1 / (x + 1 - tail)
+
+
+@compiled
+def _energy(values: Array, factor: float, shape: Array, slope: Array) -> float:
+    total = 0.0
+    for i in range(values.size):
+        z = values[i] * factor
+        half_square = max(z * z / 2, _TINY)
+        density = _scaled_exp1(half_square)
+        slope[i] = z * (1 / (half_square * density) - 1)
+        total -= np.log(density)
+    return total
+
+
+@compiled
+def _mixer(z: Array, shape: Array, rng: np.random.Generator, precision: Array) -> None:
+    """Draw p ∝ exp(−mp)/(1 + p), m = z²/2, by rejection: x = m(1 + p) has the density e⁻ˣ/x."""
+    for i in range(z.size):
+        low = max(z[i] * z[i] / 2, _TINY)
+        knee = max(low, 1.0)
+        span = np.log(knee / low)
+        tail_share = 1 / (1 + span * np.exp(knee - low))
+        while True:
+            if rng.random() < tail_share:
+                excess = knee - low + rng.standard_exponential()
+                chance = knee / (low + excess)
+            else:
+                excess = low * np.expm1(span * rng.random())
+                chance = np.exp(-excess)
+            if rng.random() < chance:
+                break
+        precision[i] = excess / low
+
+
+@dataclass(frozen=True, repr=False)
+class Horseshoe(ShrinkagePrior):
+    """Weights w ~ Normal(0, τλ), each with its own λ ~ HalfCauchy(1).
+
+    It shrinks small weights hard and leaves large ones alone. With λ integrated out, the density
+    of z = w/τ is eᵐE₁(m)/√(2π³), m = z²/2, which is infinite at 0: there is no mode.
+
+    Parameters
+    ----------
+    scale : float, hyperprior or None
+        τ. None learns it, on standardised columns.
+    """
+
+    def loss(self, z: Any, xp: Any = np) -> Any:
+        return -np.log(special.hyperu(1, 1, z * z / 2))
+
+    @property
+    def log_normaliser(self) -> float:
+        return float(np.log(2 * np.pi**3) / 2)
+
+    @property
+    def energy(self) -> Energy:
+        return _energy
+
+    @property
+    def mixer(self) -> Mixer:
+        return _mixer
+
+    @property
+    def convex(self) -> bool:
+        return False
+
+    @property
+    def has_mode(self) -> bool:
+        return False
+
+    def draw(self, rng: np.random.Generator, size: Size) -> Array:
+        return np.asarray(rng.standard_normal(size) * np.abs(rng.standard_cauchy(size)))
+
+    def to_pymc(self, name: str, center: Any, scale: Any, **kwargs: Any) -> Any:
+        import pymc as pm
+
+        local = pm.HalfCauchy(f"{name}_local", beta=1, dims=kwargs.get("dims"))
+        return pm.Normal(name, mu=center, sigma=scale * local, **kwargs)

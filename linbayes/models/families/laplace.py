@@ -1,0 +1,106 @@
+"""The Laplace density: least-absolute-deviation noise and the lasso prior."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.families.base import Density, Energy, Likelihood, Mixer, ShrinkagePrior, Size
+from linbayes.runtime import Array, compiled
+
+
+@compiled
+def kinked_energy(values: Array, factor: float, shape: Array, slope: Array) -> float:
+    """Sum the loss a|z| + b·z + c·z²/2, where `shape` is (a, b, c)."""
+    rate, tilt, curvature = shape[0], shape[1], shape[2]
+    total = 0.0
+    for i in range(values.size):
+        z = values[i] * factor
+        linear = (rate if z > 0 else -rate if z < 0 else 0.0) + tilt
+        slope[i] = linear + curvature * z
+        total += z * (linear + curvature * z / 2)
+    return total
+
+
+@compiled
+def kinked_mixer(z: Array, shape: Array, rng: np.random.Generator, precision: Array) -> None:
+    """Draw c + InverseGaussian(a/|z|, a²) (Michael et al. 1976), arranged to hold at z = 0."""
+    rate, curvature = shape[0], shape[2]
+    precision[:] = curvature
+    for i in range(z.size if rate > 0 else 0):
+        size = abs(z[i])
+        half = rng.standard_normal() ** 2 / (2 * rate)
+        root = size + half + np.sqrt(half * (half + 2 * size))
+        smaller = rng.random() * (root + size) <= root
+        precision[i] += rate / root if smaller else rate * root / (size * size)
+
+
+class KinkedDensity(Density):
+    """A density whose loss is a|z| + b·z + c·z²/2, where `shape` is (a, b, c)."""
+
+    def loss(self, z: Any, xp: Any = np) -> Any:
+        rate, tilt, curvature = self.shape
+        loss = rate * xp.abs(z)
+        return loss + z * (tilt + curvature / 2 * z) if tilt or curvature else loss
+
+    @property
+    def energy(self) -> Energy:
+        return kinked_energy
+
+    @property
+    def mixer(self) -> Mixer:
+        return kinked_mixer
+
+    @property
+    def kink(self) -> tuple[float, float]:
+        rate, tilt, _ = self.shape.tolist()
+        return tilt - rate, tilt + rate
+
+    @property
+    def tail_slopes(self) -> tuple[float, float]:
+        return (-np.inf, np.inf) if self.shape[2] else self.kink
+
+    def curvature(self, z: Array) -> Array:
+        return np.full_like(z, self.shape[2])
+
+
+class LaplaceDensity(KinkedDensity):
+    """exp(−|z|)."""
+
+    @property
+    def shape(self) -> Array:
+        return np.array([1.0, 0.0, 0.0])
+
+    @property
+    def log_normaliser(self) -> float:
+        return float(np.log(2))
+
+    def draw(self, rng: np.random.Generator, size: Size) -> Array:
+        return rng.laplace(size=size)
+
+    def to_pymc(self, name: str, center: Any, scale: Any, **kwargs: Any) -> Any:
+        import pymc as pm
+
+        return pm.Laplace(name, mu=center, b=scale, **kwargs)
+
+
+@dataclass(frozen=True, repr=False)
+class Laplace(LaplaceDensity, Likelihood):
+    """Laplace noise, ∝ exp(−|z|) with z = (y − μ)/σ. Its mode is median regression.
+
+    Parameters
+    ----------
+    scale : float, hyperprior or None
+        σ, the noise's mean absolute value in the units of y. None learns it.
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class Lasso(LaplaceDensity, ShrinkagePrior):
+    """Laplace weights, ∝ exp(−|w|/τ). The mode has exact zeros; posterior draws have none.
+
+    Parameters
+    ----------
+    scale : float, hyperprior or None
+        τ. None learns it, on standardised columns.
+    """

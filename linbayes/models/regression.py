@@ -1,0 +1,209 @@
+"""The declaration of a model: likelihood × prior × basis, on some data."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from html import escape
+from typing import Any, Self
+
+import numpy as np
+
+from linbayes.models import dataset
+from linbayes.models.arguments import choice
+from linbayes.models.assumptions import Assumptions, resolve, standardizes
+from linbayes.models.dataset import Dataset
+from linbayes.models.families.base import Likelihood, Prior
+from linbayes.models.families.gaussian import Gaussian
+from linbayes.models.hyperpriors import Normal
+from linbayes.models.notation import describe
+from linbayes.models.problem import Problem
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Regression:
+    """A linear regression y = intercept + Φw + σ·noise, as an immutable generative model.
+
+    A number that you give is in your data's units; what you leave out is learned, and scaled to
+    your data. `print(model)` shows every default resolved.
+
+    Parameters
+    ----------
+    X : array or table, N × D
+        The inputs: NumPy, pandas, polars, lists or Dask. They are copied, unless they are Dask's.
+    y : array or column, N
+        The response.
+    likelihood : default `Gaussian()`
+        The noise.
+    prior : default `WeaklyInformative()`
+        The prior on the weights. The default becomes `Ridge()` where there are at least half as
+        many columns as rows, or dependent columns.
+    basis : a basis or a callable from X to Φ, optional
+        Expands the inputs.
+    intercept : bool or `Normal`
+        True for a flat intercept, False for none, or a prior on its value at x = 0.
+    standardize : bool, optional
+        Whether a shrinkage prior is on columns divided by their sd. By default it is when its
+        `scale` is None. Results are in the data's units either way.
+    weights : array, N, optional
+        Precisions: row i has the noise scale σ/√weightᵢ.
+    missing : "raise" or "drop"
+        What to do about rows with missing values.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.8], likelihood=lb.StudentT())
+    >>> model.prior
+    WeaklyInformative()
+    """
+
+    data: Dataset
+    assumptions: Assumptions
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        likelihood: Likelihood | None = None,
+        prior: Prior | None = None,
+        basis: Any = None,
+        intercept: bool | Normal = True,
+        standardize: bool | None = None,
+        weights: Any = None,
+        missing: str = "raise",
+    ) -> None:
+        read = partial(dataset.from_arrays, X, y, basis=basis, weights=weights)
+        self._hold(*_declare(read, likelihood, prior, intercept, standardize, missing))
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        likelihood: Likelihood | None = None,
+        prior: Prior | None = None,
+        intercept: bool | Normal = True,
+        standardize: bool | None = None,
+        weights: Any = None,
+        missing: str = "raise",
+    ) -> Self:
+        """Declare a model by a formula such as `"np.log(price) ~ area + district"`.
+
+        `data` is a pandas, polars or Dask table, and `weights` may name one of its columns. The
+        other arguments are those of `Regression`.
+        """
+        read = partial(dataset.from_formula, formula, data, weights=weights)
+        return cls.assemble(*_declare(read, likelihood, prior, intercept, standardize, missing))
+
+    @classmethod
+    def from_chunks(
+        cls,
+        source: Callable[[], Iterable[Any]],
+        *,
+        formula: str | None = None,
+        likelihood: Likelihood | None = None,
+        prior: Prior | None = None,
+        basis: Any = None,
+        intercept: bool | Normal = True,
+        standardize: bool | None = None,
+        weights: str | None = None,
+        missing: str = "raise",
+    ) -> Self:
+        """Declare a model on rows that do not fit in memory.
+
+        Each call of `source` returns a fresh iterator over the same chunks: `(X, y)` pairs,
+        `(X, y, weights)` triples or, with `formula`, tables, of which `weights` may name a column.
+        The other arguments are those of `Regression`.
+        """
+        read = partial(dataset.from_chunks, source, formula=formula, basis=basis, weights=weights)
+        return cls.assemble(*_declare(read, likelihood, prior, intercept, standardize, missing))
+
+    @classmethod
+    def assemble(cls, data: Dataset, assumptions: Assumptions) -> Self:
+        """Join data to assumptions that are already resolved, and are kept as they are."""
+        model = cls.__new__(cls)
+        model._hold(data, assumptions)
+        return model
+
+    def _hold(self, data: Dataset, assumptions: Assumptions) -> None:
+        object.__setattr__(self, "data", data)
+        object.__setattr__(self, "assumptions", assumptions)
+
+    def take(self, positions: Any) -> Self:
+        """Return the model on some of its rows, with basis, standardisation and scales refitted."""
+        data, held = self.data.take(positions), self.assumptions
+        stated = held.likelihood, held.prior, held.intercept, held.standardized
+        return self.assemble(data, resolve(*stated, data.design, data.summary))
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The noise."""
+        return self.assumptions.likelihood
+
+    @property
+    def prior(self) -> Prior:
+        """The prior on the weights, whether given or chosen by default."""
+        return self.assumptions.prior
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of Φ's columns, without the intercept."""
+        return self.data.design.terms
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The model in the coordinates of the solvers and samplers."""
+        return Problem(self.assumptions, self.data.design, self.data.summary)
+
+    def to_pymc(self) -> Any:
+        """Return the model as a new `pm.Model`, to sample, simulate from, draw or extend."""
+        from linbayes.models.generative import build
+
+        return build(self.data, self.problem)
+
+    def __repr__(self) -> str:
+        return describe(self.problem)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
+
+
+def _declare(
+    read: Callable[..., Dataset],
+    likelihood: Likelihood | None,
+    prior: Prior | None,
+    intercept: bool | Normal,
+    standardize: bool | None,
+    missing: str,
+) -> tuple[Dataset, Assumptions]:
+    """Check the arguments, then read the data and resolve the defaults."""
+    likelihood = Gaussian() if likelihood is None else likelihood
+    if not isinstance(likelihood, Likelihood):
+        raise TypeError(
+            f"likelihood must be one such as lb.Gaussian() or lb.StudentT(), with its "
+            f"parentheses; got {likelihood!r}."
+        )
+    if not isinstance(prior, Prior | None):
+        raise TypeError(
+            f"prior must be one such as lb.Ridge() or lb.Lasso(), with its parentheses; "
+            f"got {prior!r}."
+        )
+    if not isinstance(intercept, bool | np.bool_ | Normal):
+        raise TypeError(f"intercept must be True, False or lb.Normal(...), got {intercept!r}.")
+    choice("standardize", standardize, None, True, False)
+    choice("missing", missing, "raise", "drop")
+
+    data = read(intercept=bool(intercept), missing=missing, centre=standardizes(prior, standardize))
+    design = data.design
+    if not isinstance(intercept, Normal):
+        intercept = design.intercept
+    elif not design.intercept:
+        raise ValueError(
+            f"intercept={intercept} is a prior on an intercept that the formula removes. "
+            "Leave out one or the other."
+        )
+    if not (design.terms or design.intercept):
+        raise ValueError("The model has no columns and no intercept. Give it at least one.")
+    return data, resolve(likelihood, prior, intercept, standardize, design, data.summary)

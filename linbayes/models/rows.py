@@ -1,0 +1,69 @@
+"""The rows of a regression, wherever they are kept, behind one kind of pass."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+from linbayes.runtime import Array, thread_map
+
+_CELLS_PER_TASK = 500_000
+
+
+class Block(NamedTuple):
+    """Some rows: the design's working columns (no intercept), the response and the weights."""
+
+    phi: Array
+    y: Array
+    weights: Array | None = None
+
+    def take(self, rows: "slice | Array") -> "Block":
+        """Return the rows that a slice, a mask or positions select."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Block(self.phi[rows], self.y[rows], weights)
+
+    def split(self, size: int) -> Iterator["Block"]:
+        """Yield views of at most `size` consecutive rows."""
+        return (self.take(slice(start, start + size)) for start in range(0, len(self.y), size))
+
+    def reduce[T](self, function: Callable[["Block"], T], merge: Callable[[T, T], T]) -> T:
+        """Apply a function to parts of the block in threads; the parts depend on its shape only."""
+        rows, columns = self.phi.shape
+        parts = max(1, min(rows * (columns + 1) // _CELLS_PER_TASK, rows // (8 * columns + 1)))
+        return reduce(merge, thread_map(function, self.split(-(-rows // parts))))
+
+
+class Rows(ABC):
+    """A source of rows that can be read any number of times."""
+
+    in_memory = False
+
+    @abstractmethod
+    def reduce[T](
+        self, function: Callable[[Block], T], merge: Callable[[T, T], T], label: str
+    ) -> T:
+        """Make one pass: apply `function` to non-empty blocks and merge its results in row order.
+
+        Both functions must be pure and picklable by cloudpickle. `label` names the progress bar.
+        """
+
+    @abstractmethod
+    def whole(self, purpose: str) -> Block:
+        """Return all the rows, or raise an error that says that `purpose` needs them in memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryRows(Rows):
+    """Rows held in read-only, C-ordered float64 arrays."""
+
+    block: Block
+    in_memory = True
+
+    def reduce[T](
+        self, function: Callable[[Block], T], merge: Callable[[T, T], T], label: str
+    ) -> T:
+        return self.block.reduce(function, merge)
+
+    def whole(self, purpose: str) -> Block:
+        return self.block

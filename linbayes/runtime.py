@@ -1,0 +1,69 @@
+"""Compilation, threads and progress bars, set up alike for the whole package."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Array = NDArray[np.float64]
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+
+
+def compiled[F: Callable[..., Any]](function: F) -> F:
+    """Compile with numba on first use, cached on disk and free of the GIL.
+
+    Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
+    """
+    import numba
+
+    options = {"cache": True, "nogil": True, "error_model": "numpy"}
+    return cast(F, numba.njit(fastmath={"reassoc", "contract", "nsz"}, **options)(function))
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS to one thread until the last of any overlapping callers has left."""
+    with _blas_lock:
+        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
+
+
+def thread_map[A, B](
+    function: Callable[[A], B], items: Iterable[A], threads: int | None = None
+) -> list[B]:
+    """Apply a function that frees the GIL to each item, in threads, and keep the order."""
+    items = list(items)
+    workers = min(threads or os.cpu_count() or 1, len(items))
+    with single_threaded_blas():
+        if workers <= 1:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(workers) as pool:
+            return list(pool.map(function, items))
+
+
+def progress(label: str, total: int | None, unit: str, show: bool = True) -> Any:
+    """Return a tqdm bar that appears only once the work has lasted two seconds."""
+    from tqdm import tqdm
+
+    return tqdm(desc=label, total=total, unit=unit, delay=2, leave=False, disable=not show)
