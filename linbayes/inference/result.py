@@ -1,0 +1,27 @@
+"""What every fitted result shares."""
+
+from dataclasses import dataclass
+from html import escape
+from os import PathLike
+
+from linbayes.models.regression import Regression
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """An immutable fit of `model`. Its dataclass fields are all that is saved or pickled."""
+
+    model: Regression
+
+    def save(self, path: str | PathLike[str], *, rows: bool = True) -> None:
+        """Write the fit to one NetCDF file, atomically. `linbayes.load` reads it back.
+
+        The file holds the training rows if they are in memory. `rows=False` leaves them out; the
+        loaded fit then still predicts and summarises.
+        """
+        from linbayes.inference.storage import save
+
+        save(self, path, rows=rows)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
