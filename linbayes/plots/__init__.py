@@ -1,0 +1,6 @@
+"""Pictures of results. Each function draws on `ax=`, or on a new figure, and returns the axes."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+# One line for each plot: from .module import name as name
