@@ -1,0 +1,115 @@
+"""A model's rows and priors in matrices, derived afresh without the solvers' coordinates."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from linbayes.models.design import Design
+from linbayes.models.hyperpriors import Normal
+from linbayes.models.regression import Regression
+from linbayes.runtime import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Restated:
+    """The model as `target` = `rows`·p + σ·noise, where each of p[first:]/τ has the prior's density.
+
+    p holds the centred intercept, if there is one, and then `scaling`·(w − `center`), where
+    `scaling` is a diagonal or a triangle. The rows carry the square roots of their weights.
+    """
+
+    design: Design
+    rows: Array
+    target: Array
+    means: Array
+    scaling: Array
+    center: Array
+    intercept: bool | Normal
+
+    @classmethod
+    def of(cls, model: Regression, purpose: str) -> Self:
+        """Restate a model from its rows and its public parameters."""
+        design, prior = model.data.design, model.prior
+        phi, y, weights = model.data.rows.whole(purpose)
+        means = np.append(phi.mean(axis=0), y.mean()) * design.intercept
+        columns = phi - means[:-1]
+        scaling, center = _scaling(model, phi, columns), prior.center(design.terms)
+        if design.expansion is not None:
+            center = np.linalg.solve(design.expansion[1:, 1:], center)
+        rows = (
+            columns / scaling
+            if scaling.ndim == 1
+            else solve_triangular(scaling, columns.T, trans="T").T
+        )
+        root = np.ones(len(y)) if weights is None else np.sqrt(weights)
+        rows = np.hstack([np.ones((len(y), int(design.intercept))), rows]) * root[:, None]
+        target = (y - means[-1] - columns @ center) * root
+        return cls(design, rows, target, means, scaling, center, model.assumptions.intercept)
+
+    @property
+    def first(self) -> int:
+        """The position in p of the first weight."""
+        return int(self.design.intercept)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the coefficients."""
+        return ["intercept"] * self.first + list(self.design.terms)
+
+    def change(self, step: Array) -> Array:
+        """Return the change in the coefficients for a change in p, both along the last axis."""
+        u, scaling = step[..., self.first :], self.scaling
+        w = u / scaling if scaling.ndim == 1 else solve_triangular(scaling, u.T).T
+        return self._reported(step[..., : self.first].sum(axis=-1) - w @ self.means[:-1], w)
+
+    def coefficients(self, p: Array) -> Array:
+        """Return the intercept, if there is one, and the weights on Φ, along the last axis."""
+        level = self.means[-1] - self.center @ self.means[:-1]
+        return self.change(p) + self._reported(level, self.center)
+
+    def _reported(self, level: Array, w: Array) -> Array:
+        working = np.concatenate([np.asarray(level)[..., None], w], axis=-1)
+        expansion = self.design.expansion
+        return (working if expansion is None else working @ expansion.T)[..., 1 - self.first :]
+
+    def locate(self, intercept: float, coef: Array) -> tuple[Array, Array]:
+        """Return p for public coefficients, and a bound on what their rounding does to it."""
+        working = np.append(intercept, coef)
+        error = np.abs(working)
+        if (expansion := self.design.expansion) is not None:
+            inverse = np.linalg.inv(expansion)
+            working, error = inverse @ working, np.abs(inverse) @ error
+        product = np.multiply if self.scaling.ndim == 1 else np.matmul
+        level = working[0] - self.means[-1] + working[1:] @ self.means[:-1]
+        p = np.append(level, product(self.scaling, working[1:] - self.center))
+        level_error = error[0] + abs(self.means[-1]) + error[1:] @ np.abs(self.means[:-1])
+        bound = np.append(level_error, product(np.abs(self.scaling), error[1:]))
+        return p[1 - self.first :], 4 * np.finfo(float).eps * bound[1 - self.first :]
+
+    @property
+    def anchor(self) -> tuple[Array, Array]:
+        """(A, m) such that m − Ap is standard normal: one row for a normal intercept, else none."""
+        size = self.rows.shape[1]
+        if not isinstance(prior := self.intercept, Normal):
+            return np.zeros((0, size)), np.zeros(0)
+        at_zero = self.coefficients(np.zeros(size))[:1]
+        return self.change(np.eye(size)).T[:1] / prior.scale, (prior.mean - at_zero) / prior.scale
+
+
+def _scaling(model: Regression, phi: Array, columns: Array) -> Array:
+    """Return what multiplies the weights before the prior is put on them."""
+    design, prior = model.data.design, model.prior
+    if not hasattr(prior, "scale"):
+        # Zellner's form: any root of ΦᵀΦ/N.
+        return np.asarray(np.linalg.qr(columns, mode="r") / np.sqrt(len(columns)))
+    scaling = np.ones(phi.shape[1])
+    if model.assumptions.standardized:
+        squares, groups = np.mean(columns**2, axis=0), design.groups
+        spread = np.sqrt(np.bincount(groups, squares) / np.bincount(groups))[groups]
+        size = np.abs(phi.mean(axis=0))
+        constant = np.ptp(phi, axis=0) == 0 if design.intercept else spread == 0
+        scaling = np.where(constant & (spread <= 1e-9 * size), np.maximum(size, 1), spread)
+    by_term = prior.term_scales(design.terms)
+    return scaling if by_term is None else scaling / by_term
