@@ -1,6 +1,6 @@
 """Training data: a fitted design and its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,29 +8,126 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.design import Design
+from linbayes.models.formulas import plan_formula
+from linbayes.models.plans import Plan, plan_arrays, sample_of
+from linbayes.models.records import Records, all_finite, read_vector, report_rows
 from linbayes.models.rows import Block, MemoryRows, Rows
 from linbayes.models.summary import Summary
+from linbayes.models.tables import Table, as_level, as_sheet, names_of
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A fitted design, the rows it made, and their index."""
+    """A fitted design, the rows it made, their summary and, in memory, their raw inputs."""
 
     design: Design
     rows: Rows
-    index: pd.Index | None
+    summary: Summary
+    table: Table | None = None
+
+    @classmethod
+    def hold(cls, design: Design, table: Table, block: Block, summary: Any = None) -> "Dataset":
+        """Keep rows in memory, in arrays that nobody else may hold."""
+        for array in (table.values, *block):
+            if array is not None:
+                array.flags.writeable = False
+        summary = summary or block.reduce(Summary.of, Summary.merge)
+        return cls(design, MemoryRows(block), summary, table)
+
+    @property
+    def index(self) -> pd.Index | None:
+        """The rows' labels, if they are in memory."""
+        return None if self.table is None else self.table.index
+
+    def _held(self, purpose: str) -> tuple[Table, Block]:
+        block = self.rows.whole(purpose)
+        assert self.table is not None
+        return self.table, block
+
+    @property
+    def inputs(self) -> pd.DataFrame:
+        """The raw input columns, as floats and categories. Dates are in days from 1970."""
+        return self._frame.copy(deep=False)
 
     @cached_property
-    def summary(self) -> Summary:
-        """The rows' summary."""
-        return self.rows.reduce(Summary.of, Summary.merge, "Summarising")
+    def _frame(self) -> pd.DataFrame:
+        return self._held("Reading the training inputs")[0].frame()
+
+    def take(self, positions: Any) -> "Dataset":
+        """Return some of the rows, with the state of bases and transforms fitted to them."""
+        table, block = self._held("Refitting on some of the rows")
+        rows: Any = np.arange(len(table))[positions]
+        table, y = table.take(rows), block.y[rows]
+        report_rows(len(table), 0)
+        design = self.design.refit(sample_of(table), lambda survey, _: survey(table))
+        weights = None if block.weights is None else block.weights[rows]
+        return self.hold(design, table, design.block(Records(table, y, weights)))
+
+    def with_response(self, y: Any) -> "Dataset":
+        """Return the same rows with another response, paired with them by position."""
+        table, block = self._held("Replacing the response")
+        y = read_vector("y", y, table.index, labelled=False, copy=True)
+        if not all_finite(y):
+            raise ValueError("y must be finite, but has NaN or infinite values.")
+        return self.hold(self.design, table, block._replace(y=y))
+
+    def _read(self, X: Any, y: Any, weights: Any) -> Records:
+        records = self.design.reader.records(X, y, weights)
+        report_rows(len(records.table), records.dropped)
+        return records
+
+    def encode(self, X: Any, y: Any = None, weights: Any = None) -> Block:
+        """Return further rows under the held design. A formula takes y from the table."""
+        return self.design.block(self._read(X, y, weights))
+
+    def extend(self, X: Any, y: Any = None, weights: Any = None) -> "Dataset":
+        """Return the data with further rows, under the held design."""
+        records = self._read(X, y, weights)
+        more = self.design.block(records)
+        summary = self.summary.merge(more.reduce(Summary.of, Summary.merge))
+        if self.table is None:
+            return Dataset(self.design, self.rows.extend(more), summary)  # type: ignore[attr-defined]
+        table, block = self._held("Adding rows")
+        table = _stack(table, records.table.select(table.names))
+        phi = table.values if self.design.products is None else np.vstack([block.phi, more.phi])
+        shares = [
+            np.ones(len(part.y)) if part.weights is None else part.weights for part in (block, more)
+        ]
+        weights = None if summary.weighted is summary.plain else np.concatenate(shares)
+        return self.hold(
+            self.design, table, Block(phi, np.append(block.y, more.y), weights), summary
+        )
 
 
-def from_arrays(
-    X: Any, y: Any, *, basis: Any, intercept: bool, weights: Any, missing: str, centre: bool
-) -> Dataset:
-    frame = pd.DataFrame(X)
-    terms = tuple(c if isinstance(c, str) else f"x{c}" for c in frame.columns)
-    weights = None if weights is None else np.array(weights, float)
-    block = Block(np.array(frame, float, order="C"), np.array(y, float), weights)
-    return Dataset(Design(terms, "y", intercept), MemoryRows(block), frame.index)
+def _stack(first: Table, second: Table) -> Table:
+    """Append rows. Row numbers run on, and other labels are kept."""
+    both = first.index, second.index
+    numbered = all(index.equals(pd.RangeIndex(len(index))) for index in both)
+    index = pd.RangeIndex(len(first) + len(second)) if numbered else both[0].append(both[1])
+    values, levels = np.vstack([first.values, second.values]), dict(first.levels)
+    for name, known in first.levels.items():
+        codes, added = pd.factorize(second.column(name))
+        labels = [as_level(level) for level in added]
+        levels[name] = tuple(dict.fromkeys([*known, *labels]))
+        recoded = np.array([levels[name].index(label) for label in labels])
+        values[len(first) :, first.names.index(name)] = recoded[codes]
+    return replace(first, values=values, index=index, levels=levels)
+
+
+def _in_memory(plan: Plan, X: Any, y: Any, weights: Any) -> Dataset:
+    records = plan.reader.records(X, y, weights)
+    table = records.table
+    report_rows(len(table), records.dropped)
+    design = plan.fit(table, lambda survey, _: survey(table))
+    return Dataset.hold(design, table.select(design.inputs), design.block(records))
+
+
+def from_arrays(X: Any, y: Any, *, weights: Any, **options: Any) -> Dataset:
+    """Read inputs and a response. The options are `basis`, `intercept`, `missing` and `centre`."""
+    return _in_memory(plan_arrays(X, y, weights=weights, **options), X, y, weights)
+
+
+def from_formula(formula: str, data: Any, *, weights: Any, centre: bool, **options: Any) -> Dataset:
+    """Read a table by a formula, whose terms are taken as written whatever `centre` says."""
+    names = names_of(as_sheet(data, "data"))
+    return _in_memory(plan_formula(formula, names, weights=weights, **options), data, None, weights)

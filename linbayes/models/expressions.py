@@ -1,0 +1,189 @@
+"""The Python inside a formula: bound to columns, evaluated, and vetted before it is saved."""
+
+import ast
+import inspect
+import unicodedata
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.models.factors import Categories, Function, Numbers
+from linbayes.models.surveys import Recall
+from linbayes.models.tables import Table, listed
+from linbayes.models.transforms import CODINGS, CONTRASTS, STATEFUL, stateless
+
+_MODULES = ("np", "pd", "contr")
+_VALUES = (*_MODULES, *CONTRASTS, "int", "float", "bool", "str")
+_SAFE_SYNTAX = (
+    *(ast.Expression, ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Call, ast.Load),
+    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop),
+)
+_SAFE_MEMBERS = {
+    "np": {name for name, value in vars(np).items() if isinstance(value, np.ufunc)}
+    | {"pi", "e", "inf", "where", "clip", "round", "sinc", "isin", "digitize", "interp", "select"}
+    | {"array", "linspace", "arange", "column_stack", "float64"},
+    "pd": {"cut"},
+    "contr": set(CODINGS),
+}
+_SAFE_METHODS = {
+    *("abs", "astype", "between", "clip", "isin", "map", "pow", "round", "where"),
+    *("str", "contains", "endswith", "lower", "startswith", "strip", "upper"),
+}
+
+
+@lru_cache(maxsize=1024)
+def _compiled(code: str) -> Any:
+    return compile(code, "<formula>", "eval")
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """Python code in which `_0`, `_1`, … are the `inputs`, with any of the user's `functions`."""
+
+    code: str
+    inputs: tuple[str, ...]
+    functions: dict[str, Function]
+
+    @property
+    def marks_category(self) -> bool:
+        """Whether the code only declares its input to be categorical."""
+        return self.code.startswith(("C(_0)", "C(_0,"))
+
+    def evaluate(self, table: Table, recall: Recall) -> Numbers | Categories:
+        code = _compiled(self.code)
+        names = {"__builtins__": {}, **stateless()}
+        names |= {name: partial(STATEFUL[name], recall) for name in STATEFUL.keys() & code.co_names}
+        names |= {name: function.call for name, function in self.functions.items()}
+        for i, name in enumerate(self.inputs):
+            names[f"_{i}"] = pd.Series(table.column(name), name=name)
+        names["_series"] = _series
+        result = eval(code, names)
+        if isinstance(result, Numbers | Categories):
+            return result
+        if np.ndim(result) not in (1, 2) or len(result) != len(table):
+            raise ValueError("it must give a value for each row")
+        if np.ndim(result) == 1:
+            series = pd.Series(result).infer_objects()
+            if series.dtype.kind not in "fiub":
+                return Categories(series)
+            return Numbers(series.to_numpy(float, na_value=np.nan)[:, None])
+        numbers = range(np.shape(result)[1])
+        fields = getattr(result, "columns", numbers)
+        values = np.asarray(result, dtype=float)
+        return Numbers(values, lambda name: ([f"{name}[{field}]" for field in fields], numbers))
+
+    def vet(self) -> None:
+        """Refuse code that does more than arithmetic on its inputs and known, harmless calls."""
+        names = {*stateless(), *STATEFUL, "_series"} - set(_MODULES)
+        names |= {f"_{i}" for i in range(len(self.inputs))}
+        nodes: list[ast.AST] = [ast.parse(self.code, mode="eval")]
+        while nodes:
+            match node := nodes.pop():
+                case ast.Attribute(ast.Name(module), member) if module in _MODULES:
+                    if member in _SAFE_MEMBERS[module]:
+                        continue
+                    safe = False
+                case ast.Attribute(attr=method):
+                    safe = method in _SAFE_METHODS
+                case ast.Name(name):
+                    safe = name in names
+                case ast.keyword(keyword):
+                    safe = keyword is not None and not keyword.startswith("_")
+                case _:
+                    safe = isinstance(node, _SAFE_SYNTAX)
+            if not safe:
+                shown = node.attr if isinstance(node, ast.Attribute) else ast.unparse(node)
+                raise ValueError(f"the formula uses {shown!r}, which is not a known, harmless call")
+            nodes.extend(ast.iter_child_nodes(node))
+
+
+def _series(values: Any) -> Any:
+    """Mark a basis's argument as a column, which NumPy functions such as `where` forget."""
+    return pd.Series(values) if isinstance(values, np.ndarray) else values
+
+
+class Binder(ast.NodeTransformer):
+    """Replaces the columns in one factor's code by numbered names, and finds its functions."""
+
+    def __init__(self, columns: Mapping[str, str]) -> None:
+        """`columns` gives the column that each spelling stands for."""
+        self.columns = columns
+        self.inputs: dict[str, str] = {}
+        self.functions: dict[str, Function] = {}
+
+    def bind(self, code: str) -> Expression:
+        """Return the code as an expression of columns."""
+        tree = self.visit(ast.parse(code, mode="eval"))
+        return Expression(ast.unparse(tree), tuple(self.inputs), self.functions)
+
+    def _input(self, spelling: str) -> ast.expr:
+        name = find_column(spelling, self.columns)
+        return ast.Name(self.inputs.setdefault(name, f"_{len(self.inputs)}"))
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return node if node.id in _VALUES and node.id not in self.columns else self._input(node.id)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if (dotted := ast.unparse(node)) in self.columns:
+            return self._input(dotted)
+        if isinstance(node.value, ast.Name) and node.value.id in _MODULES:
+            return node
+        return self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.BitXor):
+            raise ValueError("In a formula's Python, ^ is not a power. Write I(x**2).")
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node.func, node.args:
+            case ast.Name("Q"), [ast.Constant(str(name))]:
+                return self._input(name)
+            case ((ast.Name(name) | ast.Attribute(ast.Name("lb" | "linbayes"), name)), _):
+                node.func = ast.Name(name)
+                if name not in STATEFUL and name not in stateless():
+                    self.functions[name] = Function(_callers_function(name))
+            case _:
+                name, node.func = "", self.visit(node.func)
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        node.args = [self.visit(argument) for argument in node.args]
+        for i, argument in enumerate(node.args):
+            used = {part.id for part in ast.walk(argument) if isinstance(part, ast.Name)}
+            if name in STATEFUL and used & set(self.inputs.values()):
+                node.args[i] = ast.Call(ast.Name("_series"), [argument], [])
+        return node
+
+
+def spellings(names: tuple[str, ...]) -> dict[str, str]:
+    """Map each column's name, and Python's normal form of it, to the name."""
+    normal = {unicodedata.normalize("NFKC", name): name for name in names}
+    return normal | {name: name for name in names}
+
+
+def find_column(spelling: str, columns: Mapping[str, str]) -> str:
+    """Return the column that a name in a formula stands for."""
+    if spelling not in columns:
+        raise ValueError(
+            f"The formula uses {spelling!r}, but the table has no such column. It has "
+            f"{listed(dict.fromkeys(columns.values()), 20)}. Put a name with spaces or signs in "
+            "`backticks`, and write the values of your own variables into the formula."
+        )
+    return columns[spelling]
+
+
+def _callers_function(name: str) -> Callable[..., Any]:
+    """Find a function by its name where the model is declared. Data is never looked up so."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("linbayes", "ast"):
+        frame = frame.f_back
+    found = frame.f_locals.get(name, frame.f_globals.get(name)) if frame else None
+    if not callable(found):
+        raise ValueError(
+            f"The formula calls {name!r}, which is not a known function. Use NumPy's as np.name, "
+            f"one of {', '.join(['I', 'C', *STATEFUL])}, or compute the column first."
+        )
+    return found  # type: ignore[no-any-return]

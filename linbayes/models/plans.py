@@ -1,0 +1,157 @@
+"""From a declaration to a fitted design, by the same steps wherever the rows are kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.bases import Basis, Polynomial
+from linbayes.models.design import Design, Product
+from linbayes.models.expressions import Expression
+from linbayes.models.factors import Column, Expanded, Factor, Function, Mapped, Scan, fit_factors
+from linbayes.models.records import Reader
+from linbayes.models.tables import Table, as_sheet, is_named, listed, names_of, refuse_mistyped
+
+type Part = str | Factor
+"""A factor of a term: the name of a column, or something computed."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A design before it has seen the rows. Without `terms`, each input is one, or is expanded."""
+
+    reader: Reader
+    response: str
+    intercept: bool
+    terms: Sequence[Sequence[Part]] | None = None
+    outcome: Part | None = None
+    formula: str | None = None
+    basis: Basis | Mapped | None = None
+    centre: bool = False
+
+    def fit(self, first: Table, scan: Scan) -> Design:
+        """Fit the design, given some of the rows and a way to pass over all of them."""
+        reader = replace(self.reader, kinds=dict(first.kinds))
+        if self.terms is None and self.basis is None and not first.levels:
+            return Design(reader, self.response, self.intercept, {})
+        terms = self._own_terms(first) if self.terms is None else self.terms
+        categorical = [name for name in reader.inputs if name in first.levels]
+        outcome = [] if self.outcome is None else [self.outcome]
+        parts = [*dict.fromkeys([*(part for term in terms for part in term), *categorical])]
+        unfitted = [
+            Factor(part, Column(part, part in first.levels)) if isinstance(part, str) else part
+            for part in parts + outcome
+        ]
+        fitted = fit_factors(unfitted, sample_of(first), scan)
+        factors, response = fitted[: len(parts)], fitted[-1] if outcome else None
+        if response and (response.levels is not None or len(response.groups) != 1):
+            raise ValueError(
+                f"The response {self.response!r} must be one numeric column, but it gives "
+                f"{listed(response.levels or response.labels or (), 3)}. Convert it to numbers."
+            )
+        position = {part: i for i, part in enumerate(parts)}
+        numbered = [[position[part] for part in term] for term in terms]
+        for i in {i for term in numbered for i in term}:
+            if isinstance(name := parts[i], str) and first.kinds.get(name) == "text":
+                refuse_mistyped(name, factors[i].levels or ())
+        levels = {name: factors[position[name]].levels or () for name in categorical}
+        for factor in factors:
+            if isinstance(source := factor.source, Expression) and source.marks_category:
+                levels[source.inputs[0]] = factor.levels or ()
+        products = _full_rank(numbered, factors, self.intercept)
+        design = Design(
+            reader, self.response, self.intercept, levels, factors, products, response, self.formula
+        )
+        for factor in fitted:
+            if isinstance(factor.source, Expression | Mapped):
+                _refuse_dependence_on_rows(factor, first)
+        return design
+
+    def _own_terms(self, first: Table) -> list[list[Part]]:
+        """Expand the numeric inputs by the basis, and take the others as they are."""
+        inputs, basis = self.reader.inputs, self.basis
+        if basis is None:
+            return [[name] for name in inputs]
+        if isinstance(basis, Mapped):
+            return [[Factor("basis", basis)]]
+        others = [name for name in inputs if first.kinds.get(name, "date") != "date"]
+        if not (numeric := tuple(name for name in inputs if name not in others)):
+            raise ValueError(f"basis={basis!r} needs a numeric column in X, and there is none.")
+        centred = self.centre and self.intercept and isinstance(basis, Polynomial)
+        expanded = Factor(f"{type(basis).__name__} basis", Expanded(basis, numeric, centred))
+        return [[expanded], *([name] for name in others)]
+
+
+def plan_arrays(
+    X: Any, y: Any, *, basis: Any, intercept: bool, weights: Any, missing: str, centre: bool
+) -> Plan:
+    """Plan a model of y on the columns of X, of which `weights` may name one."""
+    sheet = as_sheet(X, "X")
+    column = weights if isinstance(weights, str) else None
+    inputs = tuple(name for name in names_of(sheet) if name != column)
+    reader = Reader(inputs, is_named(sheet), missing, weights=column)
+    if isinstance(basis, type) or not (callable(basis) or isinstance(basis, Basis | None)):
+        raise TypeError(
+            f"basis must be one such as lb.Polynomial(3), or a function from X to its columns; "
+            f"got {basis!r}."
+        )
+    if callable(basis):
+        form = "vector" if np.ndim(X) == 1 else "matrix" if type(sheet) is np.ndarray else "frame"
+        basis = Mapped(Function(basis), inputs, form)
+    labels = list(y.columns) if hasattr(type(y), "columns") else [getattr(y, "name", None)]
+    response = labels[0] if labels and isinstance(labels[0], str) and labels[0] else "y"
+    return Plan(reader, response, intercept, basis=basis, centre=centre)
+
+
+def sample_of(table: Table) -> Table:
+    """Return a copy of a few rows, from all over the table."""
+    return table.take(np.linspace(0, len(table) - 1, min(len(table), 8)).astype(np.intp))
+
+
+def _refuse_dependence_on_rows(factor: Factor, table: Table) -> None:
+    """Refuse a factor such as x − x.mean(), which would mean something else for new rows."""
+    sample = sample_of(table)
+    last = len(sample) - 1
+    together = factor.evaluate(sample)[0].values
+    numeric = factor.levels is None
+    tolerance = 1e-5 * np.abs(np.nan_to_num(together, posinf=0, neginf=0)).max(0) if numeric else 0
+    for rows in ([0, 0], [last // 2] * 2, [last, last], list(range(last // 2 + 1))):
+        apart = factor.evaluate(sample.take(rows))[0].values
+        before, after = np.asarray(together)[rows], np.asarray(apart)
+        if before.shape != after.shape or not np.all(
+            np.isclose(before, after, 0, tolerance, equal_nan=True) if numeric else before == after
+        ):
+            raise ValueError(
+                f"The value of {factor.name!r} in one row depends on the other rows, so it would "
+                "change its meaning for new ones. Use center(x), scale(x) or a basis of linbayes, "
+                "which keep their training state, or compute the column first."
+            )
+
+
+def _full_rank(
+    terms: Sequence[Sequence[int]], factors: Sequence[Factor], intercept: bool
+) -> tuple[Product, ...]:
+    """Code each term so that it adds just what earlier ones do not span, by patsy's rule.
+
+    A factor's full coding spans its reduced coding and a constant. So a term is cut into pieces
+    with each such factor reduced or absent, and the new pieces are joined up again.
+    """
+    spanned: set[frozenset[tuple[int, bool]]] = {frozenset()} if intercept else set()
+    products = []
+    for term in terms:
+        choices = [[(i, True), None] if factors[i].reduced else [(i, False)] for i in term]
+        pieces = [frozenset(filter(None, choice)) for choice in product(*choices)]
+        joined: list[frozenset[tuple[int, bool]]] = []
+        for piece in sorted((piece for piece in pieces if piece not in spanned), key=len):
+            while found := [
+                (other, i) for other in joined for i in term if other | {(i, True)} == piece
+            ]:
+                other, i = found[0]
+                joined.remove(other)
+                piece = other | {(i, False)}
+            joined.append(piece)
+        spanned.update(pieces)
+        products += [tuple(sorted(piece, key=lambda key: term.index(key[0]))) for piece in joined]
+    return tuple(products)

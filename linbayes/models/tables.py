@@ -1,0 +1,241 @@
+"""Whatever holds the user's columns, read into one matrix of floats."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from linbayes.runtime import Array
+
+type Level = str | int | float | bool
+type Sheet = pd.DataFrame | Array
+
+_NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_DAY = pd.Timedelta(days=1)
+_NUMBER_AS_TEXT = re.compile(r"[-+−(]?[$€£¥]?\s*[.,]?\d[\d\s.,'_]*([eE][-+]?\d+)?\s*[%$€£¥)]?")
+_DATE_AS_TEXT = re.compile(r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}([ T].*)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Named columns as C-ordered float64, with NaN for what is missing.
+
+    `kinds` marks those that were not plain numbers: "boolean"; "date", in days from 1970; and
+    "text" and "category", which hold positions in their `levels`.
+    """
+
+    names: tuple[str, ...]
+    values: Array
+    index: pd.Index
+    kinds: dict[str, str] = field(default_factory=dict)
+    levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    def column(self, name: str) -> Any:
+        """Return one column as an array or a `Categorical`."""
+        values = self.values[:, self._positions[name]]
+        if name not in self.levels:
+            return values
+        codes = np.nan_to_num(values, nan=-1).astype(np.intp)
+        return pd.Categorical.from_codes(codes, pd.Index(self.levels[name]), ordered=True)
+
+    def select(self, names: tuple[str, ...]) -> "Table":
+        """Return the named columns."""
+        if names == self.names:
+            return self
+        values = self.values.take([self._positions[name] for name in names], axis=1)
+        kinds = {name: self.kinds[name] for name in names if name in self.kinds}
+        levels = {name: self.levels[name] for name in names if name in self.levels}
+        return Table(names, values, self.index, kinds, levels)
+
+    def take(self, rows: Any) -> "Table":
+        """Return the rows that a slice, a mask or positions select."""
+        return replace(self, values=self.values[rows], index=self.index[rows])
+
+    def frame(self) -> pd.DataFrame:
+        """Return the columns as a new DataFrame."""
+        frame = pd.DataFrame(self.values, self.index.copy(), list(self.names), copy=True)
+        for name in self.levels:
+            frame[name] = self.column(name).as_unordered()
+        return frame
+
+
+def listed(items: Iterable[Any], most: int = 8) -> str:
+    """Show the first few items, for a message."""
+    shown = items if isinstance(items, pd.Index) else list(items)
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(repr(as_level(item)) for item in shown[:most]) + more
+
+
+def as_level(value: Any) -> Level:
+    """Return a category as a plain value, the same whichever dtype held it."""
+    if isinstance(value, np.number | np.bool_ | np.str_):
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def is_lazy(data: Any) -> bool:
+    """Return whether the data is a Dask collection."""
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "npartitions")
+
+
+def as_sheet(data: Any, what: str) -> Sheet:
+    """Return the data as a DataFrame or a two-dimensional array of numbers, uncopied."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        series = pd.Series(data)
+        return series.to_frame(series.name if isinstance(series.name, str) and series.name else 0)
+    if isinstance(data, Mapping):
+        single = all(np.ndim(column) == 0 for column in data.values())
+        return pd.DataFrame([dict(data)] if single else dict(data))
+    if is_lazy(data) or hasattr(type(data), "collect"):
+        raise TypeError(f"{what} is lazy, but is needed in memory here. Compute or collect it.")
+    if hasattr(data, "to_pandas"):
+        return _sort_unordered(as_sheet(data.to_pandas(), what))
+    if hasattr(data, "toarray"):
+        raise TypeError(f"{what} is sparse, and dense data is needed. Pass {what}.toarray().")
+    if np.ma.isMaskedArray(data):
+        data = data.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"The rows of {what} differ in length. Give each the same.") from error
+    if array.ndim == 0 and array.dtype.kind not in "fiub":
+        raise TypeError(f"{what} must be an array, a list or a table, got {data!r:.80}.")
+    if array.ndim > 2:
+        raise ValueError(f"{what} must have one or two dimensions, got the shape {array.shape}.")
+    if array.dtype.kind not in "fiub":
+        return pd.DataFrame(data if isinstance(data, np.ndarray) else list(data))
+    return array if array.ndim == 2 else array.reshape(-1, 1)
+
+
+def _sort_unordered(sheet: Sheet) -> Sheet:
+    """Sort the levels that polars and Arrow list in order of appearance."""
+    if isinstance(sheet, pd.DataFrame):
+        for label, dtype in sheet.dtypes.items():
+            if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+                sheet[label] = sheet[label].cat.reorder_categories(dtype.categories.sort_values())
+    return sheet
+
+
+def names_of(sheet: Any) -> tuple[str, ...]:
+    """Return the columns' names. Numbered columns are x0, x1 and so on."""
+    labels = sheet.columns.tolist() if hasattr(sheet, "columns") else range(sheet.shape[1])
+    return tuple(f"x{label}" if type(label) is int else str(label) for label in labels)
+
+
+def is_named(sheet: Sheet) -> bool:
+    """Return whether the user named the columns."""
+    return isinstance(sheet, pd.DataFrame) and sheet.columns.tolist() != [*range(sheet.shape[1])]
+
+
+def read_table(sheet: Sheet, wanted: Sequence[str] | None, copy: bool) -> Table:
+    """Read the wanted columns, or all of them. The others may hold anything."""
+    names = names_of(sheet)
+    if wanted is not None and tuple(wanted) != names:
+        positions = {name: position for position, name in enumerate(names)}
+        if absent := [name for name in wanted if name not in positions]:
+            raise ValueError(f"The table has no column {listed(absent)}. It has {listed(names)}.")
+        _refuse_repeats(names, wanted)
+        chosen, names = [positions[name] for name in wanted], tuple(wanted)
+        sheet = sheet.iloc[:, chosen] if isinstance(sheet, pd.DataFrame) else sheet[:, chosen]
+    if isinstance(sheet, np.ndarray):
+        return Table(names, _floats(sheet, copy), pd.RangeIndex(len(sheet)))
+    _refuse_repeats(names, names)
+    index = sheet.index.copy()
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(sheet.dtypes)):
+        return Table(names, _floats(sheet.to_numpy(), copy), index)
+    table = Table(names, np.empty(sheet.shape), index)
+    for position, (name, (_, column)) in enumerate(zip(names, sheet.items(), strict=True)):
+        table.values[:, position], kind, levels = _convert(name, column)
+        if kind:
+            table.kinds[name] = kind
+        if levels is not None:
+            table.levels[name] = levels
+    return table
+
+
+def _floats(array: Any, copy: bool) -> Array:
+    return np.array(array, dtype=float, order="C", copy=copy or None)
+
+
+def _refuse_repeats(names: Sequence[str], wanted: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        counts = Counter(names)
+        if repeated := [name for name in dict.fromkeys(wanted) if counts[name] > 1]:
+            raise ValueError(f"Several columns are named {listed(repeated)}. Rename them.")
+
+
+def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ...] | None]:
+    """Return a column's floats, its kind and its levels."""
+    if isinstance(column.dtype, pd.ArrowDtype) and str(column.dtype).startswith("dictionary"):
+        column = column.astype(object)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, levels = column.cat.codes.to_numpy(), column.cat.categories.tolist()
+        return np.where(codes < 0, np.nan, codes), "category", tuple(map(as_level, levels))
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    held = infer_dtype(column.dropna() if column.dtype == object else column)
+    if column.dtype.kind in "fiub" or held in _NUMBERS:
+        kind = "boolean" if held == "boolean" else None
+        return column.to_numpy(float, na_value=np.nan), kind, None
+    if column.dtype.kind == "M" or held in ("datetime", "datetime64", "date"):
+        since = pd.to_datetime(column, utc=True) - pd.Timestamp("1970-01-01", tz="UTC")
+        return (since / _DAY).to_numpy(float, na_value=np.nan), "date", None
+    if column.dtype.kind == "m" or held in ("timedelta", "timedelta64"):
+        return (pd.to_timedelta(column) / _DAY).to_numpy(float, na_value=np.nan), None, None
+    if held == "complex" or not all(map(pd.api.types.is_hashable, column.iloc[:100])):
+        raise TypeError(
+            f"The column {name!r} holds values such as {column.iloc[0]!r:.60}. "
+            "Give it real numbers, text, categories or dates."
+        )
+    codes, labels = pd.factorize(column if held == "string" else column.astype("str"), sort=True)
+    return np.where(codes < 0, np.nan, codes), "text", tuple(map(str, labels.tolist()))
+
+
+def refuse_mistyped(name: str, levels: Sequence[Level]) -> None:
+    """Refuse a column of text whose values are nearly all numbers or dates."""
+    for pattern, meant, remedy in (
+        (_NUMBER_AS_TEXT, "numbers", "pd.to_numeric, after removing units and separators"),
+        (_DATE_AS_TEXT, "dates", "pd.to_datetime"),
+    ):
+        alike = [level for level in levels if pattern.fullmatch(str(level).strip())]
+        if len(alike) > 0.7 * len(levels):
+            raise ValueError(
+                f"The column {name!r} holds {meant} as text, such as {listed(alike[:3])}. "
+                f"Convert it by {remedy}. If they are labels, use .astype('category'), or "
+                "C(...) in a formula."
+            )
+
+
+def conform(table: Table, kinds: Mapping[str, str]) -> Table:
+    """Hold further rows to the kinds of column that the model was fitted on."""
+    for name, kind in list(table.kinds.items()):
+        fitted = kinds.get(name, "number")
+        if kind == "date" and fitted != "date":
+            raise ValueError(f"The column {name!r} holds dates, but did not in the fit.")
+        if name in table.levels and fitted not in ("text", "category"):
+            levels = table.levels[name]
+            if text := [level for level in levels if isinstance(level, str)]:
+                raise ValueError(
+                    f"The column {name!r} holds text, such as {listed(text[:3])}, where the "
+                    f"model expects a {fitted}. Convert it."
+                )
+            table.values[:, table.names.index(name)] = np.asarray(table.column(name), dtype=float)
+            del table.levels[name], table.kinds[name]
+    return table
