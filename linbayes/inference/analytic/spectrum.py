@@ -1,0 +1,123 @@
+"""The one decomposition behind every closed form."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy.linalg import lapack
+
+from linbayes.models.problem import Problem
+from linbayes.runtime import Array
+
+_EPSILON = float(np.finfo(float).eps)
+# A Gram matrix serves while its condition number costs at most this factor in accuracy.
+_GRAM_CONDITION = 1e5
+# An ordinary SVD errs relative to the largest column, so it serves only columns of like size.
+_EVEN_COLUMNS = 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The singular value decomposition Z = U·diag(`values`)·`axes`, with `targets` = Uᵀt.
+
+    The intercept, if there is one, is the first axis; the others follow by falling singular value.
+    Directions that no row sees are left out. `rss` is the least-squares residual sum of squares,
+    exactly 0 where that is rounding error, and `spare` is its number of degrees of freedom.
+    """
+
+    first: int
+    axes: Array
+    values: Array
+    targets: Array
+    rss: float
+    spare: int
+
+    @property
+    def complete(self) -> bool:
+        """Whether the rows see every direction of θ."""
+        return len(self.axes) == self.axes.shape[1]
+
+    def split(self, rows: Array) -> tuple[Array, Array]:
+        """Return vectors' coordinates on the axes and their remainders, which may be empty."""
+        seen = rows @ self.axes.T
+        return seen, rows[..., :0] if self.complete else rows - seen @ self.axes
+
+
+_known: WeakKeyDictionary[Problem, Spectrum] = WeakKeyDictionary()
+
+
+def has_closed_form(problem: Problem) -> bool:
+    """Return whether the posterior is normal once the scales are given."""
+    held = problem.assumptions
+    return held.likelihood.quadratic and (held.prior.quadratic or not held.prior.proper)
+
+
+def decompose(problem: Problem) -> Spectrum:
+    """Return the problem's spectrum, computed once, in min(N, M)²·M time."""
+    if problem not in _known:
+        _known[problem] = _decompose(problem)
+    return _known[problem]
+
+
+def _decompose(problem: Problem) -> Spectrum:
+    rows, target = problem.reduced
+    first = problem.first
+    matrix, residual = rows[first:, first:], target[first:]
+    rank = min(problem.count - first, *matrix.shape)
+    left, values, right = _by_gram(matrix, rank) or _by_svd(matrix, rank)
+
+    targets = np.zeros(len(values))
+    for _ in range(2):  # the second pass removes what rounding left in the columns' span
+        step = residual @ left
+        targets, residual = targets + step, residual - left @ step
+
+    axes = np.zeros((first + len(values), problem.size))
+    axes[:first, :first], axes[first:, first:] = 1, right
+    values = np.append(rows[:first, :first], values)
+    targets = np.append(np.zeros(first), targets)
+    spare, rss = problem.count - len(values), float(residual @ residual)
+    if not spare or np.sqrt(rss) <= _rounding(problem, (targets / values) @ axes):
+        rss = 0.0
+    return Spectrum(first, axes, values, targets, rss, spare)
+
+
+def _rounding(problem: Problem, theta: Array) -> float:
+    """Return the length of the residual that rounding alone could leave at θ."""
+    moments = problem.summary.weighted
+    sizes = (2 * np.abs(moments.mean) + 100 * moments.sd) * np.sqrt(moments.weight)
+    # Huge weights on nearly dependent columns must not pass real noise off as rounding.
+    terms = min(np.abs(problem.working(theta)[1:]) @ sizes[:-1], 1e5 * sizes[-1])
+    return float(_EPSILON * (sizes[-1] + terms))
+
+
+def _by_gram(matrix: Array, rank: int) -> tuple[Array, Array, Array] | None:
+    """Decompose through the smaller Gram matrix, if that is accurate."""
+    wide = len(matrix) < matrix.shape[1]
+    tall = matrix.T if wide else matrix
+    squares, vectors = np.linalg.eigh(tall.T @ tall)
+    squares, short = squares[::-1][:rank], np.ascontiguousarray(vectors[:, ::-1][:, :rank])
+    if rank and squares[-1] * _GRAM_CONDITION <= squares[0]:
+        return None
+    values = np.sqrt(squares)
+    long = (short / values).T @ tall.T
+    return (short, values, long) if wide else (long.T, values, short.T)
+
+
+def _by_svd(matrix: Array, rank: int) -> tuple[Array, Array, Array]:
+    """Decompose to the accuracy of each column, and drop the directions that are rounding error."""
+    norms = np.linalg.norm(matrix, axis=0)
+    wide = len(matrix) < matrix.shape[1]
+    tall = matrix.T if wide else matrix
+    if norms.max() <= _EVEN_COLUMNS * norms.min(where=norms > 0, initial=np.inf):
+        long, values, short = np.linalg.svd(tall, full_matrices=False)
+        short, sizes = short.T, np.full_like(norms, values[0])
+    else:
+        # Jacobi's method with full pivoting (Drmač and Veselić 2008) ignores the columns' units.
+        values, long, short, work, _, failed = lapack.dgejsv(tall, joba=2, jobr=0, jobp=0)
+        if failed:
+            raise np.linalg.LinAlgError("The SVD did not converge. Pass standardize=True.")
+        values, sizes = values * (work[0] / work[1]), norms
+    left, right = (short, long.T) if wide else (long, short.T)
+    noise = 8 * _EPSILON * np.sqrt(len(values)) * np.linalg.norm(right * sizes, axis=1)
+    kept = np.flatnonzero(values > noise)[:rank]
+    return left[:, kept], values[kept], right[kept]
