@@ -1,0 +1,1 @@
+"""Exact posterior draws for every likelihood and prior."""

@@ -1,0 +1,170 @@
+"""Chains of the compiled kernel: their target, their states, and the threads that run them."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from linbayes.inference.sampling import energy, moves, native
+from linbayes.inference.sampling.sites import Sites
+from linbayes.inference.sampling.state import LEAP, NU, SCALES, SIGMA, TAU, State, Target
+from linbayes.models.hyperpriors import Hyperprior
+from linbayes.models.problem import Problem
+from linbayes.runtime import Array, thread_map
+
+# Chains return to Python about this often, for the progress bar and Ctrl-C.
+_BATCH_SECONDS = 0.25
+_BATCH_CELLS = 2_000_000
+
+
+class Chains:
+    """Several chains on one target. A trace has the shape (chain, draw, θ then log σ, ν, τ).
+
+    Each chain has its own generator and its whole state in arrays, so its draws do not depend on
+    the threads, or on how its iterations are cut into batches.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        free: dict[str, Hyperprior],
+        rngs: Sequence[np.random.Generator],
+        threads: int | None,
+        bar: Any,
+    ) -> None:
+        held = problem.assumptions
+        self.problem, self.rngs, self.threads, self.bar = problem, rngs, threads, bar
+        self.free = np.array([name in free for name in SCALES])
+        self.forms = np.array([free[name].form if name in free else np.zeros(6) for name in SCALES])
+        bounds = np.array([free[name].lower if name in free else 0 for name in SCALES])
+        self.lower = np.log(np.maximum(bounds, 1e-150))
+        self.kernels = (
+            native.energy_pointer(held.likelihood.energy),
+            native.mixer_pointer(held.likelihood.mixer),
+            native.energy_pointer(held.prior.energy),
+            native.mixer_pointer(held.prior.mixer),
+        )
+        self.positions = np.zeros((len(rngs), problem.size + len(SCALES)))
+        self.prior_precision = np.zeros(problem.size)
+        self.prior_pull = np.zeros(problem.size)
+        self.tuning = np.array([-1.0, -0.3, -1.0])
+        self.directions = 4 * np.eye(len(SCALES))[self.free]
+        self.transported = np.empty(0)
+        self.states: list[State] = []
+        self.negligible = 0.0
+
+    def aim(
+        self,
+        fixed: Sites,
+        latent: Sites,
+        judged: tuple[Array, Array] | None = None,
+        *,
+        count: int,
+        exact: int = 0,
+        exact_prior: bool = True,
+    ) -> None:
+        """Set the target: `latent` sites, the first `exact` of the `fixed` ones, and `judged` rows.
+
+        Without `exact_prior`, the weights' sites stand in for a prior that has no mixer.
+        """
+        problem, held = self.problem, self.problem.assumptions
+        sites, anchor = fixed.join(latent), problem.anchor
+        if anchor is not None:
+            sites = sites.join(Sites.of(anchor[0][None], np.array([anchor[1]])))
+        shares = np.ones(len(sites.rows))
+        shares[exact : len(fixed.rows)] = 0
+        weighted = fixed.rows * np.sqrt(fixed.precision)[:, None]
+        wide = len(sites.rows) < problem.size and held.prior.proper
+        if not wide:
+            self.prior_precision[: problem.first] = 0
+        normal = held.prior.quadratic or not held.prior.proper
+        rows, response = judged or (np.empty((0, problem.size)), np.empty(0))
+        self.sites = sites
+        self.target = Target(
+            count=count,
+            first=problem.first,
+            rows=np.ascontiguousarray(rows),
+            response=np.ascontiguousarray(response),
+            site_rows=np.ascontiguousarray(sites.rows),
+            site_response=sites.response,
+            site_exact=shares,
+            fixed=len(fixed.rows),
+            anchored=int(anchor is not None),
+            observed=0 if held.likelihood.quadratic else len(fixed.rows),
+            fixed_gram=np.empty((0, 0)) if wide else weighted.T @ weighted,
+            reweight=held.likelihood.mixer is None,
+            tilt=held.likelihood.tilt,
+            mixed_prior=held.prior.mixer is not None,
+            smooth_prior=exact_prior and not normal and held.prior.mixer is None,
+            prior_shape=held.prior.shape,
+            forms=self.forms,
+            lower=self.lower,
+            directions=self.directions,
+            transported=self.transported,
+        )
+        self._batch = max(1, int(2e8 // (sites.rows.size * min(sites.rows.shape) + 50 * rows.size)))
+
+    def _state(self, position: Array) -> State:
+        target, size = self.target, self.problem.size
+        theta, scales = position[:size].copy(), position[size:].copy()
+        observed = len(target.site_rows) - target.anchored - target.observed
+        residual = np.empty(len(target.rows) + observed)
+        energy.find_residuals(target, theta, residual)
+        shape = self.problem.assumptions.likelihood.given(np.exp(scales[NU])).shape
+        sites = self.sites.precision, self.sites.pull, self.prior_precision, self.prior_pull
+        copies = [array.copy() for array in (*sites, self.tuning)]
+        return State(theta, scales, shape, residual, *copies, jumps=np.zeros(len(SCALES)))  # type: ignore[misc]
+
+    def run(self, draws: int, thin: int = 1, rate: float = 0.0, **changes: Any) -> Array:
+        """Advance every chain from its position, adapting step sizes at `rate`; return the trace."""
+        moving = {"directions": self.directions, "transported": self.transported}
+        target = self.target._replace(**moving | changes)
+        self.states = [self._state(position) for position in self.positions]
+        width, done, total = self.positions.shape[1], 0, draws * thin
+        trace = np.empty((len(self.rngs), draws, width))
+        while done < total:
+            length = min(self._batch, total - done, max(1, _BATCH_CELLS // width))
+            batch = np.empty((len(self.rngs), length, width))
+
+            def advance(k: int, batch: Array = batch) -> None:
+                moves.run(target, self.states[k], *self.kernels, self.rngs[k], rate, batch[k])
+
+            started = time.perf_counter()
+            thread_map(advance, range(len(self.rngs)), self.threads)
+            self._batch = max(1, int(length * _BATCH_SECONDS / (time.perf_counter() - started)))
+            self._refuse_collapse(batch)
+            kept = batch[:, (-done - 1) % thin :: thin]
+            trace[:, done // thin : done // thin + kept.shape[1]] = kept
+            done += length
+            self.bar.update(length)
+        self.positions = trace[:, -1].copy()
+        if rate:
+            self.tuning = np.mean([state.tuning for state in self.states], axis=0)
+        return trace
+
+    def _refuse_collapse(self, batch: Array) -> None:
+        least = np.exp(batch[..., self.problem.size + SIGMA].min())
+        if self.free[SIGMA] and not least > self.negligible:
+            raise ValueError(
+                "So many rows are fitted exactly (or y is constant) that the posterior of sigma is "
+                "improper: it collapses to zero. Fix the likelihood's scale, give it a prior that "
+                "excludes zero such as lb.InverseGamma, or use find_map for the limiting fit."
+            )
+
+    def tune_scales(self, trace: Array) -> None:
+        """Fit the slices to the last run, and transport the scales that θ holds back."""
+        scales = trace[..., self.problem.size :]
+        flat = scales.reshape(-1, len(SCALES))
+        floor = 0.1 / np.array([self.target.count + 1, self.target.count + 1, self.problem.size])
+        covariance = np.cov(flat.T) * np.outer(self.free, self.free) + np.diag(floor)
+        covariance[TAU, :TAU] = covariance[:TAU, TAU] = 0
+        self.directions = 12 * np.linalg.cholesky(covariance).T[self.free].copy()
+        jumps = np.sum([state.jumps for state in self.states], axis=0) / len(flat)
+        slow = jumps < np.array([0.5, 0, 1.0]) * covariance.diagonal()
+        self.transported = np.array([k for k in (SIGMA, TAU) if self.free[k] and slow[k]], float)
+
+    @property
+    def leap(self) -> float:
+        """The Hamiltonian step, as an angle."""
+        return float(np.exp(self.tuning[LEAP]))

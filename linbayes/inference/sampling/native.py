@@ -1,0 +1,138 @@
+"""What compiled code calls: SciPy's BLAS and LAPACK in place, and each density's kernels.
+
+Routines are bound by name, and kernels are passed as typed pointers, because numba can cache both.
+The arrays are C-ordered, so Fortran sees their transposes: its lower triangle is NumPy's upper.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import binding
+from numba import typeof, types
+from numba.core import cgutils
+from numba.core.types.function_type import CompileResultWAP
+from numba.extending import get_cython_function_address, intrinsic
+
+from linbayes.models.families.base import Energy, Mixer
+from linbayes.runtime import Array, compiled
+
+_VECTOR = types.float64[::1]
+_LOWER, _PLAIN, _TRANSPOSED = b"LNT"
+
+
+@cache
+def _pointer(kernel: Any, signature: Any) -> Any:
+    kernel.compile(signature)
+    return CompileResultWAP(kernel.overloads[signature.args])
+
+
+def energy_pointer(energy: Energy) -> Any:
+    """Return a density's energy as a pointer of one type for all densities."""
+    return _pointer(energy, types.float64(_VECTOR, types.float64, _VECTOR, _VECTOR))
+
+
+@compiled
+def _keep(z: Array, shape: Array, rng: np.random.Generator, precision: Array) -> None:
+    """Stand in for the mixer of a density that has none."""
+
+
+def mixer_pointer(mixer: Mixer | None) -> Any:
+    """Return a density's mixer as a pointer of one type for all densities."""
+    generator = typeof(np.random.default_rng(0))
+    return _pointer(mixer or _keep, types.none(_VECTOR, _VECTOR, generator, _VECTOR))
+
+
+def _routine(library: str, name: str) -> Any:
+    """Bind a Fortran routine that takes a tuple of arrays, floats and 32-bit integers."""
+    symbol = f"linbayes_{name}"
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    binding.add_symbol(symbol, address)
+
+    def typed(_: Any, arguments: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            pointers = []
+            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, *values), strict=True):
+                if isinstance(kind, types.Array):
+                    pointer = context.make_array(kind)(context, builder, value).data
+                elif isinstance(kind, types.Float):
+                    pointer = cgutils.alloca_once_value(builder, value)
+                else:  # a letter is read from the integer's low byte
+                    narrow = context.cast(builder, value, kind, types.int32)
+                    pointer = cgutils.alloca_once_value(builder, narrow)
+                pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))
+            shape = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [p.type for p in pointers])
+            builder.call(cgutils.get_or_insert_function(builder.module, shape, symbol), pointers)
+            return context.get_dummy_value()
+
+        return types.none(arguments), emit
+
+    return intrinsic(typed)
+
+
+_gemv, _gemm = _routine("blas", "dgemv"), _routine("blas", "dgemm")
+_syrk, _trsv = _routine("blas", "dsyrk"), _routine("blas", "dtrsv")
+_potrf, _gelq2 = _routine("lapack", "dpotrf"), _routine("lapack", "dgelq2")
+
+
+@compiled
+def add_product(out: Array, factor: float, matrix: Array, vector: Array) -> None:
+    """out += factor·matrix·vector."""
+    rows, columns = matrix.shape
+    _gemv((_TRANSPOSED, columns, rows, factor, matrix, columns, vector, 1, 1.0, out, 1))
+
+
+@compiled
+def add_transposed(out: Array, factor: float, matrix: Array, vector: Array) -> None:
+    """out += factor·matrixᵀ·vector."""
+    rows, columns = matrix.shape
+    _gemv((_PLAIN, columns, rows, factor, matrix, columns, vector, 1, 1.0, out, 1))
+
+
+@compiled
+def multiply(out: Array, left: Array, right: Array) -> None:
+    """Write left·rightᵀ to the leading rows and columns of out."""
+    (rows, inner), columns = left.shape, len(right)
+    operands = columns, rows, inner, 1.0, right, inner, left, inner, 0.0, out, out.shape[1]
+    _gemm((_TRANSPOSED, _PLAIN) + operands)  # noqa: RUF005  (numba cannot unpack here)
+
+
+@compiled
+def add_gram(out: Array, matrix: Array, of_rows: bool) -> None:
+    """Add the inner products of the matrix's columns, or of its rows, to one triangle of out."""
+    rows, columns = matrix.shape
+    letter, size, inner = (_TRANSPOSED, rows, columns) if of_rows else (_PLAIN, columns, rows)
+    _syrk((_LOWER, letter, size, inner, 1.0, matrix, columns, 1.0, out, size))
+
+
+@compiled
+def cholesky(matrix: Array) -> bool:
+    """Overwrite one triangle with L, where LLᵀ is the matrix; return whether L is accurate."""
+    size = len(matrix)
+    least, failed = np.empty(size), np.empty(1, np.int32)
+    for i in range(size):
+        least[i] = 1e-10 * matrix[i, i]
+    _potrf((_LOWER, size, matrix, size, failed))
+    accurate = failed[0] == 0
+    for i in range(size):
+        accurate &= matrix[i, i] ** 2 > least[i]
+    return bool(accurate)
+
+
+@compiled
+def triangulate(stack: Array) -> Array:
+    """Return L with LLᵀ = stackᵀ·stack by Householder reflections, overwriting the stack."""
+    rows, size = stack.shape
+    _gelq2((size, rows, stack, size, np.empty(size), np.empty(size), np.empty(1, np.int32)))
+    root = np.empty((size, size))
+    for i in range(size):
+        for j in range(size):
+            root[i, j] = stack[i, j] if stack[i, i] > 0 else -stack[i, j]
+    return root
+
+
+@compiled
+def solve(root: Array, vector: Array, transposed: bool) -> None:
+    """Overwrite the vector with L⁻¹·vector or L⁻ᵀ·vector."""
+    size = len(root)
+    _trsv((_LOWER, _TRANSPOSED if transposed else _PLAIN, _PLAIN, size, root, size, vector, 1))

@@ -1,0 +1,164 @@
+"""The engine for very tall data: one pass over the rows scores thousands of proposals.
+
+A *surrogate* posterior keeps the prior and the few rows of high leverage, and replaces all other
+rows by a quadratic. Its reversible chain is run forwards and backwards from the current draw, placed
+at random among the results. Given that pool, choosing a member in proportion to the ratio of the true
+likelihood to the surrogate's is a Gibbs step that leaves the true posterior exactly invariant
+(iterated importance resampling; Tjelmeland 2004, Andrieu et al. 2010).
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from linbayes.exceptions import ConvergenceWarning, warn
+from linbayes.inference.sampling import native
+from linbayes.inference.sampling.chains import Chains
+from linbayes.inference.sampling.markov import MarkovSampler, fit_prior_sites
+from linbayes.inference.sampling.state import NU, SIGMA, TAU
+from linbayes.inference.sampling.surrogate import Surrogate
+from linbayes.inference.subsample import leverage, subsample
+from linbayes.models.families.base import Energy, Likelihood
+from linbayes.models.problem import Problem
+from linbayes.models.rows import Block, Rows
+from linbayes.runtime import Array, compiled
+
+_MOST_EXPANSIONS = 12
+_SURROGATE_THINNING = 4
+_HIGH_LEVERAGE = 0.02
+POOR_ACCEPTANCE = 0.15
+
+
+@compiled
+def _sum_energies(
+    rows: Array, proposals: Array, factors: Array, shapes: Array, noise: Energy
+) -> Array:
+    """Return the energy of the residuals `rows`·proposal for each proposal, tile by tile."""
+    totals, residuals, slope = np.zeros(len(proposals)), np.empty((32, 1024)), np.empty(1024)
+    for start in range(0, len(rows), residuals.shape[1]):
+        tile = rows[start : start + residuals.shape[1]]
+        for first in range(0, len(proposals), len(residuals)):
+            some = proposals[first : first + len(residuals)]
+            native.multiply(residuals, some, tile)
+            for k in range(first, first + len(some)):
+                totals[k] += noise(residuals[k - first, : len(tile)], factors[k], shapes[k], slope)
+    return totals
+
+
+def _score(likelihood: Likelihood, points: Array, rows: Array, response: Array) -> Array:
+    """Return the rows' energy, without N log σ, at each point: θ then the log scales."""
+    size = rows.shape[1]
+    proposals = np.column_stack([-points[:, :size], np.ones(len(points))])
+    shapes = np.tile(likelihood.given(1.0).shape, (len(points), 1))
+    if likelihood.nu_prior:
+        shapes[:, 0] = np.exp(points[:, size + NU])
+    factors, noise = np.exp(-points[:, size + SIGMA]), native.energy_pointer(likelihood.energy)
+    joined = np.ascontiguousarray(np.column_stack([rows, response]))
+    return _sum_energies(joined, np.ascontiguousarray(proposals), factors, shapes, noise)
+
+
+def _score_block(problem: Problem, points: Array, block: Block) -> Array:
+    return _score(problem.assumptions.likelihood, points, *problem.standardize(block))
+
+
+class ResamplingSampler:
+    """Exact draws from passes over the rows, each of which scores a whole pool of proposals."""
+
+    name = "importance-resampling"
+    most_thinning = 4
+
+    def __init__(self, pilot: Chains, rows: Rows) -> None:
+        self.pilot, self.rows, self.problem = pilot, rows, pilot.problem
+        free = {name: law for name, law in self.problem.assumptions.free.items() if name == "tau"}
+        self.chains = Chains(self.problem, free, pilot.rngs, pilot.threads, pilot.bar)
+        self.acceptance = 0.0
+
+    def warm_up(self) -> None:
+        """Fit a subsample, refine the surrogate by Newton passes, and try it on a small pool."""
+        problem, chains, size = self.problem, self.chains, self.problem.size
+        seed = int(chains.rngs[0].integers(2**32))
+        rows, response, _ = subsample(self.rows, problem, max(2000, 50 * size), seed)
+        trace = MarkovSampler(self.pilot, rows, response, len(rows)).settle()
+        own = leverage(rows, problem) > _HIGH_LEVERAGE
+        self.own = rows[own], response[own]
+        chains.positions, chains.prior_precision = self.pilot.positions, self.pilot.prior_precision
+        chains.transported = np.array([TAU] * int(chains.free[TAU]), float)
+        for _ in range(_MOST_EXPANSIONS):
+            self.surrogate = Surrogate(problem, self.rows, self.own, trace)
+            fit_prior_sites(chains, trace)
+            self.surrogate.aim(chains)
+            chains.run(40, rate=0.3)
+            trace = chains.run(max(400, 4 * size) // len(chains.rngs), 2, rate=0.05)
+            self.surrogate.draw_noise_scales(trace, chains.rngs)
+            if self.surrogate.covers(trace):
+                break
+        chains.tune_scales(trace)
+        self.current = trace[:, -1]
+        self.draw(max(50, 200 // len(chains.rngs)), 1)
+
+    def _pool(self, length: int) -> tuple[Array, Array]:
+        """Return pools of surrogate draws, and where the current draw stands in each."""
+        runs = []
+        for _ in range(2):
+            self.surrogate.place(self.chains, self.current)
+            runs.append(self.chains.run(length, _SURROGATE_THINNING))
+        places = np.array([rng.integers(length) for rng in self.chains.rngs])
+        pools = np.empty_like(runs[0])
+        for pool, place, back, forth in zip(pools, places, *runs, strict=True):
+            pool[:place], pool[place + 1 :] = back[:place][::-1], forth[: length - place - 1]
+            pool[place] = back[0]
+        self.surrogate.draw_noise_scales(pools, self.chains.rngs)
+        pools[np.arange(len(pools)), places] = self.current
+        return pools, places
+
+    def _log_weights(self, points: Array) -> Array:
+        """Return the log of the true posterior over the surrogate, up to a constant."""
+        problem, held, size = self.problem, self.problem.assumptions, self.problem.size
+        # Rows in memory are cheap to read again, so short passes keep Ctrl-C prompt.
+        passes = 1 + self.rows.in_memory * (len(points) * problem.count // 2_000_000_000)
+        energies: list[Any] = []
+        for some in np.array_split(points, min(passes, len(points))):
+            energies.append(
+                self.rows.reduce(partial(_score_block, problem, some), np.add, "Scoring")
+            )
+            self.chains.bar.update(len(some))
+        log_weights = -np.concatenate(energies) - problem.count * points[:, size + SIGMA]
+        for name, k in (("sigma", SIGMA), ("nu", NU)):
+            if name in held.free:
+                log_weights += held.free[name].log_density_of_log(points[:, size + k])
+        held_scales = points.copy()
+        held_scales[:, size : size + TAU] = self.surrogate.scales[:TAU]
+        log_weights += _score(held.likelihood, held_scales, *self.own)
+        return np.asarray(log_weights + self.surrogate.energy(points))
+
+    def draw(self, draws: int, thin: int) -> Array:
+        """Return the next draws, resampled from a pool at least `thin` times as large."""
+        extra = np.clip(0.6 / self.acceptance, 1, 4) if self.acceptance else 1
+        pools, _ = self._pool(int(draws * thin * extra))
+        chains, length, width = pools.shape
+        log_weights = self._log_weights(pools.reshape(-1, width)).reshape(chains, length)
+        weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
+        weights /= weights.sum(axis=1, keepdims=True)
+        self.acceptance = float(1 / (length * (weights**2).sum(axis=1).mean()))
+        trace = np.empty((chains, draws, width))
+        for k, rng in enumerate(self.chains.rngs):
+            # Evenly spaced points on a circle: each draw has the right law, and repeats stay
+            # together, where the ESS sees them.
+            points = (rng.random() + np.arange(draws) / draws) % 1
+            trace[k] = pools[k, np.searchsorted(np.cumsum(weights[k])[:-1], points)]
+        self.current = trace[:, -1].copy()
+        return trace
+
+    def restart(self, trace: Array) -> None:
+        """Keep the surrogate: a larger pool is the only remedy."""
+
+    def warn_if_poor(self) -> None:
+        """Say so if few proposals counted."""
+        if self.acceptance < POOR_ACCEPTANCE:
+            warn(
+                f"Acceptance is poor ({self.acceptance:.1%} of the proposals counted): the posterior "
+                "is far from Gaussian, as with many tied responses or few rows for each column. "
+                "Fit rows held in memory, which uses Hamiltonian moves, or use fewer columns.",
+                ConvergenceWarning,
+            )

@@ -1,0 +1,74 @@
+"""The records that the compiled sampler works on.
+
+A *site* is a Gaussian factor exp(−p·z²/2 + h·z) in one standardised residual or weight z, with a
+precision p and a pull h. It is exact if the density is normal, or a normal mixture whose latent p is
+redrawn. Otherwise it only shapes the proposals, and the density's own energy decides.
+"""
+
+from typing import NamedTuple
+
+from linbayes.runtime import Array
+
+SIGMA, NU, TAU = range(3)
+SCALES = ("sigma", "nu", "tau")
+LEAP = NU  # in `State.tuning`, the Hamiltonian step takes the place that ν does not need
+
+
+class Target(NamedTuple):
+    """A posterior over θ and the scales, shared by all chains."""
+
+    count: int
+    """N, the power of 1/σ in the likelihood."""
+    first: int
+    """The position of the first weight in θ."""
+    rows: Array
+    """The rows of Z that are judged by the noise's energy, and in `response` their t."""
+    response: Array
+    site_rows: Array
+    """The rows that carry sites: `fixed` ones, then those with latent precisions, then any anchor."""
+    site_response: Array
+    site_exact: Array
+    """1 where a row's site is part of the posterior, 0 where it only shapes proposals."""
+    fixed: int
+    anchored: int
+    """1 if the last site row is the intercept's normal prior, which σ does not scale."""
+    observed: int
+    """Site rows from here up to the anchor inform σ and ν, as `rows` do."""
+    fixed_gram: Array
+    """Σ p·zzᵀ over the fixed site rows; empty for the wide form, which does not need it."""
+    reweight: bool
+    """Whether latent precisions are set as in reweighted least squares, to find a start."""
+    tilt: float
+    mixed_prior: bool
+    """Whether the weights have latent precisions."""
+    smooth_prior: bool
+    """Whether the weights are judged by the prior's energy."""
+    prior_shape: Array
+    forms: Array
+    """The hyperprior of each scale; zeros if it is fixed."""
+    lower: Array
+    """The least log of each scale."""
+    directions: Array
+    """Rows along which the log scales are slice-sampled, each as long as its first bracket."""
+    transported: Array
+    """Which of σ and τ also move together with θ; a scale may be listed more than once."""
+
+
+class State(NamedTuple):
+    """One chain's position and step sizes, changed in place."""
+
+    theta: Array
+    scales: Array
+    """log σ, log ν and log τ."""
+    noise_shape: Array
+    residual: Array
+    """The residuals of `Target.rows`, then of the observed site rows."""
+    row_precision: Array
+    row_pull: Array
+    prior_precision: Array
+    """One for each entry of θ. In the wide form the intercept has an auxiliary site."""
+    prior_pull: Array
+    tuning: Array
+    """Log step sizes: σ's transport, the Hamiltonian leap, τ's transport."""
+    jumps: Array
+    """Sums of the squared jumps that slice sampling gave each log scale."""
