@@ -1,0 +1,54 @@
+"""The spread of the coefficients in the data's units."""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from linbayes.inference.analytic.conditional import Conditional
+from linbayes.models.design import Design
+from linbayes.models.problem import Problem
+from linbayes.runtime import Array
+
+_LARGEST_COVARIANCE = 5_000
+
+
+def labels(design: Design) -> list[str]:
+    """Return the coefficients' names, the intercept first."""
+    terms = [f"w[{term}]" if term == "intercept" else term for term in design.terms]
+    return ["intercept"] * design.intercept + terms
+
+
+def _origin(problem: Problem) -> Array:
+    """Return the row of Z at which every working column is zero."""
+    return problem.features(np.zeros((1, problem.size - problem.first)))[0]
+
+
+def _jacobian(problem: Problem) -> Array:
+    """Return the derivative of each reported coefficient, one to a row, with respect to θ."""
+    scaling = problem.assumptions.scaling
+    working = np.zeros((1 + len(scaling), problem.size))
+    working[0] = _origin(problem) * problem.first
+    if scaling.ndim == 1:
+        np.fill_diagonal(working[1:, problem.first :], 1 / scaling)
+    else:
+        working[1:, problem.first :] = solve_triangular(scaling, np.eye(len(scaling)))
+    return problem.reported(working.T).T[1 - problem.first :]
+
+
+def variances(normal: Conditional) -> Array:
+    """Return the variance of each reported coefficient."""
+    problem, scaling = normal.problem, normal.problem.assumptions.scaling
+    if scaling.ndim > 1 or problem.design.expansion is not None:
+        return normal.variance(_jacobian(problem))
+    weights = normal.own_variances()[problem.first :] / scaling**2
+    return np.append(normal.variance(_origin(problem))[: problem.first], weights)
+
+
+def covariance(normal: Conditional) -> Array:
+    """Return the covariance of the reported coefficients."""
+    if (size := normal.problem.size) > _LARGEST_COVARIANCE:
+        raise ValueError(
+            f"cov would be {size:,} × {size:,}, past the limit of {_LARGEST_COVARIANCE:,} "
+            "coefficients. Use sd, predict or draw, which do not form it."
+        )
+    root = normal.root(_jacobian(normal.problem))
+    return root @ root.T

@@ -1,0 +1,276 @@
+"""The closed-form posterior of a Gaussian regression."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from linbayes.exceptions import DataWarning, warn
+from linbayes.inference.analytic import coefficients, kernel
+from linbayes.inference.analytic.conditional import Conditional
+from linbayes.inference.analytic.evidence import best_scales
+from linbayes.inference.analytic.loo import LeaveOneOut, leave_one_out, training_residuals
+from linbayes.inference.analytic.marginal import Marginal
+from linbayes.inference.analytic.spectrum import decompose, has_closed_form
+from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows
+from linbayes.inference.result import Result
+from linbayes.models.arguments import choice, count, probability
+from linbayes.models.regression import Regression
+from linbayes.runtime import Array
+
+# On wide data N − effective_dof can be near 0, where t's quantiles explode. This is the ν of
+# σ's default prior, which is all that is then known of σ.
+_LEAST_DOF = 3.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GaussianPosterior(Result):
+    """The posterior N(m_N, S_N) of the coefficients, as `linbayes.gaussian_posterior` returns it.
+
+    Attributes
+    ----------
+    sigma : float
+        The noise's standard deviation.
+    tau : float or None
+        The prior's scale. None under `Flat()`, and for a `Ridge` with a scale for each term.
+    dof : float
+        The degrees of freedom of the intervals' t distribution; infinite if σ was given.
+    """
+
+    sigma: float
+    tau: float | None
+    dof: float
+
+    @cached_property
+    def _normal(self) -> Conditional:
+        tau = self.model.assumptions.tau if self.tau is None else self.tau
+        return Conditional(self.model.problem, self.sigma, tau)
+
+    @cached_property
+    def _labels(self) -> pd.Index:
+        return pd.Index(coefficients.labels(self.model.data.design), name="term")
+
+    def _reported(self, theta: Array) -> Array:
+        problem = self.model.problem
+        return problem.reported(problem.working(theta))[..., 1 - problem.first :]
+
+    @property
+    def mean(self) -> pd.Series:
+        """m_N = βS_NΦᵀt, the intercept first."""
+        return pd.Series(self._reported(self._normal.mean), self._labels, name="mean")
+
+    @property
+    def sd(self) -> pd.Series:
+        """The square roots of S_N's diagonal, found without forming S_N."""
+        return pd.Series(np.sqrt(coefficients.variances(self._normal)), self._labels, name="sd")
+
+    @cached_property
+    def _cov(self) -> pd.DataFrame:
+        values = coefficients.covariance(self._normal)
+        return pd.DataFrame(values, self._labels, self._labels, copy=False)
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """S_N = (αI + βΦᵀΦ)⁻¹, the intercept first. Refused past 5,000 coefficients."""
+        return self._cov.copy(deep=False)
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(y | σ, τ), the coefficients integrated out.
+
+        A flat density counts as 1 in the data's units. So models can be compared if all have a
+        flat intercept or none has, but not under `Flat()` weights.
+        """
+        marginal, normal = Marginal.of(self.model.problem), self._normal
+        if not self.sigma and (normal.spectrum.spare or not normal.tau):
+            return np.inf
+        sigma = np.array([self.sigma or 1e-30 * normal.tau * normal.spectrum.values.min()])
+        tau = None if normal.tau is None else np.array([normal.tau or 1e-100 * self.sigma])
+        return float(marginal.log_evidence(sigma, tau)[0])
+
+    @property
+    def effective_dof(self) -> float:
+        """Σ dⱼ²/(dⱼ² + λ), plus 1 for a flat intercept: the trace of the hat matrix."""
+        return self._normal.effective_dof
+
+    def _by_direction(self, values: Array, name: str) -> pd.Series:
+        problem = self.model.problem
+        length = min(problem.count, problem.size - problem.first)
+        padded = np.pad(values[problem.first :], (0, length + problem.first - len(values)))
+        return pd.Series(padded, pd.RangeIndex(1, length + 1, name="direction"), name=name)
+
+    @property
+    def singular_values(self) -> pd.Series:
+        """The dⱼ, largest first, of the centred columns as the prior sees them."""
+        return self._by_direction(self._normal.spectrum.values, "singular_value")
+
+    @property
+    def shrinkage(self) -> pd.Series:
+        """dⱼ²/(dⱼ² + λ): the share of least squares that each principal direction keeps."""
+        return self._by_direction(self._normal.shrinkage, "shrinkage")
+
+    @property
+    def leverage(self) -> pd.Series:
+        """The diagonal of the hat matrix, κ(xᵢ, xᵢ), for each training row."""
+        _, slack = training_residuals(self._normal, self.model.data.rows.whole("Leverage"))
+        return pd.Series(1 - slack, self.model.data.index, name="leverage")
+
+    def _quantile(self, prob: float) -> float:
+        return float(-special.stdtrit(self.dof, (1 - probability("prob", prob)) / 2))
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Return each coefficient's mean, sd and equal-tailed interval of probability `prob`."""
+        mean, sd = self.mean, self.sd
+        half = self._quantile(prob) * sd
+        columns = {"mean": mean, "sd": sd, "ci_lower": mean - half, "ci_upper": mean + half}
+        return pd.DataFrame(columns)
+
+    def predict(self, new: Any = None, prob: float = 0.95, *, weights: Any = None) -> Any:
+        """Return the regression function and a new observation's interval at each new row.
+
+        The function has the mean m_Nᵀφ and the variance φᵀS_Nφ; an observation adds σ²/weight.
+
+        Parameters
+        ----------
+        new : array or table, optional
+            The rows, by default the training rows. Dask's give a lazy result.
+        prob : float
+            The probability of the equal-tailed intervals.
+        weights : number, array or the name of a column, optional
+            The new rows' precisions.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, `ci_lower`, `ci_upper`, `pi_lower` and `pi_upper`, on the rows' index.
+        """
+        data, normal = self.model.data, self._normal
+        function = partial(_intervals, normal, normal.mean, self._quantile(prob))
+        options = {"columns": INTERVAL_COLUMNS, "weights": weights, "width": 3 * len(normal.mean)}
+        return over_rows(data.design, data if new is None else new, function, **options)
+
+    def _draw(self, n: int, seed: Any) -> Array:
+        cells = count("n", n) * self.model.problem.size
+        kernel.check_cells(cells, "The draws", "Ask for fewer at a time.")
+        return self._normal.draw(n, np.random.default_rng(seed))
+
+    def draw(self, n: int = 1000, seed: Any = None) -> pd.DataFrame:
+        """Return n independent draws from N(m_N, S_N), one to a row."""
+        values = self._reported(self._draw(n, seed))
+        return pd.DataFrame(values, pd.RangeIndex(n, name="draw"), self._labels, copy=False)
+
+    def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
+        """Return the regression function at new rows under `draw(n, seed)`, one to a column."""
+        working = self.model.problem.working(self._draw(n, seed))
+
+        def values(phi: Array, weights: Array | None) -> Array:
+            return working[:, 0] + phi @ working[:, 1:].T
+
+        return over_rows(self.model.data.design, new, values, columns=range(n), width=n)
+
+    def equivalent_kernel(self, new: Any, against: Any = None) -> pd.DataFrame:
+        """Return κ(x, x′) = βφ(x)ᵀS_Nφ(x′), with a row for each x in `new`.
+
+        The columns are the rows x′ of `against`, or by default the training rows, each times its
+        weight. Then κ @ y is the prediction, if the prior's mean is zero, and with a flat
+        intercept each row sums to 1.
+        """
+        return kernel.equivalent_kernel(self._normal, self.model.data, new, against)
+
+    def loo(self) -> LeaveOneOut:
+        """Return exact leave-one-out predictions, with the scales, prior and basis held."""
+        return leave_one_out(self._normal, self.model.data)
+
+    def update(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
+        """Return the posterior after further rows; for a formula, X is a table that holds y.
+
+        The scales, prior, basis and standardisation are held, and so is `dof`, because the new
+        rows do not change σ. The result is the same however the rows are split into batches.
+        """
+        data = self.model.data.extend(X, y, weights)
+        return replace(self, model=Regression.assemble(data, self.model.assumptions))
+
+    def __repr__(self) -> str:
+        facts = {"sigma": self.sigma, "tau": self.tau, "effective dof": self.effective_dof}
+        listed = ", ".join(f"{k} = {value:.4g}" for k, value in facts.items() if value is not None)
+        table = self.summary().to_string(float_format="{:.4g}".format, max_rows=30)
+        model = self.model
+        return (
+            f"Gaussian posterior of {model.data.design.response} under {model.prior!r:.60}, "
+            f"{model.problem.count:,} rows\n{listed}\n{table}"
+        )
+
+
+def _intervals(
+    normal: Conditional, mean: Array, quantile: float, phi: Array, weights: Array | None
+) -> Array:
+    rows, offset = normal.problem.features(phi)
+    estimate, variance = rows @ mean + offset, normal.variance(rows)
+    credible = quantile * np.sqrt(variance)
+    noisy = quantile * np.sqrt(variance + normal.sigma**2 / (1 if weights is None else weights))
+    bounds = estimate - credible, estimate + credible, estimate - noisy, estimate + noisy
+    return np.column_stack([estimate, *bounds])
+
+
+def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> GaussianPosterior:
+    """Return the closed-form posterior for Gaussian noise with a flat or normal prior.
+
+    S_N⁻¹ = αI + βΦᵀΦ and m_N = βS_NΦᵀt, with α = 1/τ² and β = 1/σ² (Bishop 2006, §3.3). Free
+    scales are held at the global maximum of evidence × hyperprior over (log σ, log τ). It takes
+    min(N, M)²·max(N, M) time and NM memory, and for chunked data no pass over the rows.
+
+    Parameters
+    ----------
+    model : Regression
+        With `Gaussian` noise, and a `Flat`, `WeaklyInformative` or `Ridge` prior.
+    evidence_only : bool
+        Leave out the hyperpriors, as is always done under `Flat()`. The maximum is then often at
+        σ = 0 on wide data or τ = 0 on weak data, with intervals of no width.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression([1, 2, 3, 4, 5], [2.1, 3.9, 6.2, 7.8, 10.1], prior=lb.Flat())
+    >>> lb.gaussian_posterior(model).mean.round(2).to_dict()
+    {'intercept': 0.05, 'x0': 1.99}
+    """
+    if not isinstance(model, Regression):
+        raise TypeError(f"model must be a lb.Regression, got {type(model).__name__}.")
+    choice("evidence_only", evidence_only, True, False)
+    problem, free = model.problem, model.assumptions.free
+    if not has_closed_form(problem):
+        raise ValueError(
+            f"{model.likelihood!r} noise with the prior {model.prior!r} has no closed form, which "
+            "needs Gaussian noise with Flat, WeaklyInformative or Ridge. Use lb.sample(model)."
+        )
+    uninformed = evidence_only or not model.prior.proper
+    if "sigma" in free and uninformed and not Marginal.of(problem).count:
+        raise ValueError(
+            f"There are only as many rows as coefficients ({problem.count}), which leaves none to "
+            "estimate sigma. Fix it with lb.Gaussian(scale=...), or use lb.Ridge()."
+        )
+    sigma, tau = best_scales(problem, hyperpriors=not evidence_only)
+    if not sigma and decompose(problem).spare + (tau == 0):
+        fault = (
+            "is fitted exactly by the columns" if problem.summary.plain.sd[-1] else "is constant"
+        )
+        warn(
+            f"The response {problem.design.response!r} {fault}, so sigma is 0 and intervals have "
+            "no width. If there is noise, state it with lb.Gaussian(scale=...).",
+            DataWarning,
+        )
+    elif not sigma or tau == 0:
+        warn(
+            f"The evidence is greatest at {'tau' if sigma else 'sigma'} = 0, where some intervals "
+            "have no width. Leave out evidence_only=True to let the hyperpriors keep it from 0.",
+            DataWarning,
+        )
+    dof = np.inf
+    if "sigma" in free:
+        dof = problem.count - Conditional(problem, sigma, tau).effective_dof
+        dof = dof if problem.count > problem.size else max(dof, _LEAST_DOF)
+    by_term = model.prior.term_scales(model.terms) is not None
+    return GaussianPosterior(model, sigma, None if by_term else tau, dof)
