@@ -1,0 +1,1 @@
+"""Posterior modes: `find_map`, regularisation paths and the solvers behind them."""

@@ -1,0 +1,115 @@
+"""The duality gap: a bound on how far a point's objective lies above the minimum.
+
+For any v, one number for each row, the objective exceeds the dual's value by the sum of the
+Fenchel gaps f(x) + f*(v) − vx of its terms. Only slopes and values are needed to bound those.
+"""
+
+import numpy as np
+
+from linbayes.inference.modes.objective import EPSILON, Objective, Solution, Term
+from linbayes.inference.modes.passes import Passes, add
+from linbayes.runtime import Array
+
+_ROUNDING = 16 * EPSILON
+
+
+def fenchel_gap(term: Term, x: Array, v: Array) -> float:
+    """Bound Σ f(x) + f*(v) − vx from above, for v within the range of f's slopes."""
+    low, high = term.kink
+    at_zero = (low <= v) & (v <= high)
+    total = float((term.value(x) - v * x)[at_zero].sum())
+    # Elsewhere the gap is ∫(v − f′) from x to where f′ = v: walk until that point is passed.
+    excess = v - term.slope(x)
+    left = np.flatnonzero(~at_zero & (np.abs(excess) > _ROUNDING * np.abs(v)))
+    term, x, v, excess = term.take(left), x[left], v[left], excess[left]
+    with np.errstate(divide="ignore", over="ignore"):
+        newton = np.abs(excess / term.curvature(x))
+    reach = np.clip(1.01 * newton, EPSILON * np.abs(x) + 1e-60 * term.scale, np.abs(x) + term.scale)
+    for _ in range(200):
+        if not len(x):
+            return total
+        there = term.slope(x + np.copysign(reach, excess))
+        passed = (there - v) * np.sign(excess) >= -_ROUNDING * np.abs(v)
+        total += float(np.abs(excess[passed]) @ reach[passed])
+        rest = ~passed
+        term, x, v, excess, reach = term.take(rest), x[rest], v[rest], excess[rest], 4 * reach[rest]
+    return np.inf
+
+
+def _overshoot(term: Term, v: Array) -> float:
+    """Return the least factor, 1 or more, that v must be divided by to be a slope of the term."""
+    low, high = term.tails
+    return float(np.maximum(v / low, v / high).max(initial=1.0))
+
+
+def certify(
+    rows: Passes, objective: Objective, theta: Array, dual: Array | None = None
+) -> Solution:
+    """Return θ with its objective and its relative duality gap, net of rounding error.
+
+    `dual` is v for rows held as one block; by default it is the slope at each residual. A smooth
+    loss that is not convex is treated as the parabolas that touch it at θ. At a minimum this takes
+    one pass, and otherwise two.
+    """
+    loss, prior, first = objective.loss, objective.prior, objective.first
+    magnitude, columns = rows.magnitude(theta), rows.norms[0]
+
+    def gather(Z: Array, t: Array) -> tuple[float, Array, float, float, float]:
+        r = t - Z @ theta
+        v = loss.slope(r) if dual is None else dual
+        bend = loss.curvature(r) if dual is None else np.zeros(1)
+        return float(loss.value(r).sum()), v @ Z, v @ v, np.vdot(bend, bend), np.abs(v) @ np.abs(r)
+
+    sums = rows.reduce(gather, add) if dual is None else gather(rows.table.Z, rows.table.t)
+    fit, pull, length, stiffness, work = sums
+    value = fit + objective.penalty(theta)
+    length, stiffness = np.sqrt(length), np.sqrt(stiffness / rows.shape[0])
+    noise = _ROUNDING * columns * (length + stiffness * magnitude)
+    gap, held, offset = 0.0, 0.0, 0.0
+    if objective.anchor is not None:
+        row, mean = objective.anchor
+        offset, blur = row @ theta - mean, _ROUNDING * (np.abs(row) @ np.abs(theta) + abs(mean))
+        # A tight anchor's residual is all rounding error, so the rows say what it must be.
+        held, limit = pull[0] / row[0], noise[0] / abs(row[0])
+        if limit > blur:
+            held, limit = offset, blur
+        pull, noise = pull - held * row, noise + limit * np.abs(row)
+
+    # Rounding error in Zᵀv is given the benefit of the doubt.
+    free = objective.free(len(theta))
+    wanted = np.zeros(len(theta))
+    if prior is not None:
+        u = theta[first:]
+        wanted[first:] = np.where(u == 0, np.clip(pull[first:], *prior.kink), prior.slope(u))
+    pull = pull - np.clip(pull - wanted, -noise, noise)
+
+    # v must be orthogonal to the columns that have no prior.
+    projection = np.zeros(len(theta))
+    if pull[:free].any():
+        root = rows.root[0]
+        gram = root[:, :free].T @ root
+        projection[:free] = np.linalg.lstsq(gram[:, :free], pull[:free])[0]
+        pull = pull - projection[:free] @ gram
+    shrink = 1.0
+    if prior is not None:
+        shrink = 1 / _overshoot(prior, pull[first:])
+        gap += fenchel_gap(prior, theta[first:], np.clip(shrink * pull[first:], *prior.tails))
+    gap += (offset - shrink * held) ** 2 / 2
+
+    def settle(Z: Array, t: Array) -> tuple[float, float]:
+        r = t - Z @ theta
+        v = shrink * ((loss.slope(r) if dual is None else dual) - Z @ projection)
+        if not loss.density.convex:
+            return float(((v - loss.slope(r)) ** 2 / loss.secant(r)).sum() / 2), 1.0
+        return fenchel_gap(loss, r, np.clip(v, *loss.tails)), _overshoot(loss, v)
+
+    if dual is not None or shrink < 1 or projection.any():
+        if dual is None:
+            rest, over = rows.reduce(settle, lambda a, b: (a[0] + b[0], max(a[1], b[1])))
+        else:
+            rest, over = settle(rows.table.Z, rows.table.t)
+        gap += rest + 2 * (1 - 1 / over) * (work + np.abs(pull) @ np.abs(theta))
+    steepest = np.abs(loss.kink).max() * np.sqrt(rows.shape[0])
+    gap -= _ROUNDING * magnitude * max(length, steepest) / 4
+    # Zero is a lower bound too.
+    return Solution(theta, value, 0.0 if gap <= 0 or value <= 0 else min(1.0, float(gap / value)))

@@ -1,0 +1,204 @@
+"""Gradient descent, in batches and one row at a time, on centred and standardised columns."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from linbayes.inference.modes.certificate import certify
+from linbayes.inference.modes.objective import Objective, Solution
+from linbayes.inference.modes.passes import Passes, Table, add
+from linbayes.models.problem import Problem
+from linbayes.runtime import Array, compiled
+
+
+def _sweep(
+    energy: Any,
+    shape: Array,
+    Z: Array,
+    t: Array,
+    order: Any,
+    x: Array,
+    rate: float,
+    before: Array,
+    drift: Array,
+    stiffness: Array,
+) -> None:
+    """Update x ← x + η·loss′(tᵢ − x·zᵢ)·zᵢ for each row in turn: LMS, if the loss is quadratic.
+
+    Each row's slope is taken less `before`. `drift` − `stiffness`·(x − the first x) is the rest of
+    the downhill gradient for each row, taken implicitly so that a strong prior stays stable.
+    """
+    residual, slope = np.empty(1), np.empty(1)
+    pull, damping = drift + stiffness * x, 1 / (1 + rate * stiffness)
+    for i in order:
+        residual[0] = t[i]
+        for j in range(len(x)):
+            residual[0] -= Z[i, j] * x[j]
+        energy(residual, 1.0, shape, slope)
+        for j in range(len(x)):
+            x[j] = (x[j] + rate * ((slope[0] - before[i]) * Z[i, j] + pull[j])) * damping[j]
+
+
+@cache
+def _compiled_sweep() -> Any:
+    """Declare the loss as a typed function, so that one cached compilation serves every loss."""
+    from numba import types
+
+    real, vector = types.float64, types.float64[::1]
+    energy = types.FunctionType(real(vector, real, vector, vector))
+    arrays = vector, types.float64[:, ::1], vector, types.int64[::1], vector
+    sweep: Any = compiled(_sweep)
+    sweep.compile(types.void(energy, *arrays, real, vector, vector, vector))
+    sweep.disable_compile()
+    return sweep
+
+
+@dataclass(frozen=True, eq=False)
+class Descent:
+    """The objective as a function of x: the weights of standardised columns, in units of σ.
+
+    A learning rate η multiplies the gradient of the objective over N, or that of one row.
+    """
+
+    rows: Passes
+    objective: Objective
+    problem: Problem
+    rate: float | None
+
+    @cached_property
+    def _basis(self) -> Array:
+        """The matrix, or its diagonal, that takes x to θ."""
+        first, scaling, sigma = self.problem.first, self.problem.assumptions.scaling, self._sigma
+        if scaling.ndim > 1:  # undo the orthogonalisation
+            basis = np.eye(self.problem.size)
+            basis[first:, first:] = scaling
+            lengths = np.linalg.norm(self.rows.root[0] @ basis, axis=0)
+            return np.asarray(basis * sigma * np.sqrt(self.problem.count) / lengths)
+        squares = (self.rows.norms[0] / sigma) ** 2
+        if (prior := self.objective.prior) is not None:
+            squares[first:] += prior.secant(np.array([prior.scale]))
+        return np.asarray(np.sqrt(self.problem.count / np.where(squares > 0, squares, 1.0)))
+
+    @property
+    def _sigma(self) -> float:
+        return self.objective.loss.scale
+
+    def _theta(self, x: Array) -> Array:
+        return self._basis * x if self._basis.ndim == 1 else self._basis @ x
+
+    def _pulled_back(self, rows: Array) -> Array:
+        return rows * self._basis if self._basis.ndim == 1 else rows @ self._basis
+
+    def _priors(self, theta: Array) -> Array:
+        """Return the priors' downhill gradient with respect to x, over N."""
+        pull, (prior, anchor) = np.zeros(len(theta)), (self.objective.prior, self.objective.anchor)
+        if prior is not None:
+            pull[self.problem.first :] = -prior.slope(theta[self.problem.first :])
+        if anchor is not None:
+            pull += (anchor[1] - anchor[0] @ theta) * anchor[0]
+        return self._pulled_back(pull) / self.problem.count
+
+    def _at(self, x: Array) -> tuple[float, Array]:
+        """Return the objective, and its downhill gradient over N."""
+        theta, loss = self._theta(x), self.objective.loss
+
+        def part(Z: Array, t: Array) -> tuple[float, Array]:
+            r = t - Z @ theta
+            return float(loss.value(r).sum()), loss.slope(r) @ Z
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            value, pull = part(*self.rows.root) if loss.quadratic else self.rows.reduce(part, add)
+            pull = self._pulled_back(pull) / self.problem.count + self._priors(theta)
+            return value + self.objective.penalty(theta), pull
+
+    def _check(self, value: float, history: list[float], allowance: float) -> None:
+        if not value <= allowance * history[0]:
+            raise ValueError(
+                f"The descent diverged at learning_rate={self.rate:g}: by step {len(history)} the "
+                f"objective had gone from {history[0]:.4g} to {value:.4g}. Lower learning_rate, "
+                "or leave it out to have one chosen."
+            )
+
+    def _finish(self, x: Array, history: list[float]) -> tuple[Solution, Array]:
+        rows = Table(*self.rows.root) if self.objective.loss.quadratic else self.rows
+        found = certify(rows, self.objective, self._theta(x))
+        exact = found.value <= 1e-20 * history[0]
+        return found._replace(gap=0.0) if exact else found, np.array(history)
+
+    def batch(self, steps: int) -> tuple[Solution, Array]:
+        """Repeat x ← x − η∇E. By default η is Barzilai and Borwein's, halved until E falls."""
+        x = np.zeros(self.problem.size)
+        value, pull = self._at(x)
+        history, rate = [value], self.rate or 1 / len(x)
+        for _ in range(steps):
+            new_value, new_pull = self._at(x + rate * pull)
+            if self.rate:
+                self._check(new_value, history, 1 + 1e-9)
+            else:
+                for _ in range(60):
+                    if new_value <= value:
+                        break
+                    rate /= 2
+                    new_value, new_pull = self._at(x + rate * pull)
+                else:
+                    break
+            step, turn = rate * pull, pull - new_pull
+            x, value, pull = x + step, new_value, new_pull
+            history.append(value)
+            stalled = len(history) > 30 and 0 <= history[-30] - value <= 1e-15 * value
+            small = pull @ pull * self.problem.count <= 1e-20 * value
+            if stalled or small or value <= 1e-26 * history[0]:
+                break
+            if not self.rate:
+                rate = step @ turn / (turn @ turn) if step @ turn > 0 else 2 * rate
+        return self._finish(x, history)
+
+    def stochastic(
+        self, table: Table, epochs: int, rng: np.random.Generator
+    ) -> tuple[Solution, Array]:
+        """Sweep the rows in random order, one at a time.
+
+        Once plain sweeps only jitter, each row's slope at the start of the sweep is replaced by
+        their mean (Johnson and Zhang 2013), which lets a constant rate reach the minimum itself.
+        """
+        noise, count = self.objective.loss.density, self.problem.count
+        Z, t = np.ascontiguousarray(self._pulled_back(table.Z) / self._sigma), table.t / self._sigma
+        x, sweep = np.zeros(self.problem.size), _compiled_sweep()
+        value, pull = self._at(x)
+        history, plain = [value], True
+        bend = float(noise.curvature(np.zeros(1))[0])
+        rate = self.rate or 0.5 / (bend * float(np.einsum("ij,ij->i", Z, Z).max()) or 1.0)
+        for _ in range(epochs):
+            theta, new = self._theta(x), x.copy()
+            before = np.zeros(count) if plain else noise.slope(t - Z @ x)
+            drift = self._priors(theta) if plain else pull
+            order, stiffness = rng.permutation(count), self._stiffness(theta)
+            sweep(noise.energy, noise.shape, Z, t, order, new, rate, before, drift, stiffness)
+            new_value, new_pull = self._at(new)
+            if self.rate:
+                self._check(new_value, history, 100.0 if len(history) < 10 else 1 + 1e-9)
+            elif not new_value <= value * (1 + 1e-14):
+                rate, plain = rate if plain else rate / 1.5, False
+                history.append(value)
+                continue
+            plain = plain and new_value < 0.99 * value
+            x, value, pull = new, new_value, new_pull
+            history.append(value)
+            if pull @ pull * count <= 1e-16 * value or value <= 1e-24 * history[0]:
+                break
+        return self._finish(x, history)
+
+    def _stiffness(self, theta: Array) -> Array:
+        """Return a diagonal that bounds the priors' curvature with respect to x, over N."""
+        bends, (prior, anchor) = np.zeros(len(theta)), (self.objective.prior, self.objective.anchor)
+        if prior is not None:
+            u = theta[self.problem.first :]
+            bends[self.problem.first :] = np.maximum(prior.secant(u), prior.curvature(u) * (u != 0))
+        sizes = np.abs(self._basis)
+        bound = bends * sizes**2 if sizes.ndim == 1 else (bends * sizes.sum(axis=1)) @ sizes
+        if anchor is not None:
+            row = np.abs(self._pulled_back(anchor[0]))
+            bound = bound + row * row.sum()
+        return np.asarray(bound / self.problem.count)

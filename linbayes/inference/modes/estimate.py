@@ -1,0 +1,80 @@
+"""The result of `find_map`."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.inference.prediction import over_rows
+from linbayes.inference.result import Result
+from linbayes.runtime import Array
+
+
+def _regression(working: Array, phi: Array, weights: Array | None) -> Array:
+    return np.asarray(working[0] + phi @ working[1:])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Result):
+    """The posterior mode of the intercept and the weights, given the scales.
+
+    Attributes
+    ----------
+    coef : Series
+        The weights by term, in the data's units, without the intercept.
+    intercept : float
+        0 in a model without one.
+    sigma, tau, nu : float or None
+        The scales at which this is the mode; None where the model has none, as for τ under a
+        penalty. σ = 0 marks a limiting fit.
+    objective : float
+        Σ loss(√weightᵢ·rᵢ/σ) + Σ pen(wⱼ/τ), or λ Σ pen(wⱼ), plus ½z² for a normal intercept. It
+        has no normalisers, and leaves out the first sum if σ = 0.
+    gap : float
+        The relative duality gap: `objective` exceeds the minimum by at most this share of itself,
+        beyond rounding error. For a `local` mode it is the gap of the convex bound that touches
+        the objective here, which is zero just at a stationary point.
+    penalty : float or None
+        λ, if one was given.
+    local : bool
+        Whether the objective is not convex, so that a better mode may exist.
+    history : array or None
+        With `solver="gd"` or `"sgd"`, the objective at the start and after each step or epoch.
+    working : array
+        The intercept and the weights on the design's working columns, which predictions use.
+    """
+
+    coef: pd.Series
+    intercept: float
+    sigma: float
+    tau: float | None
+    nu: float | None
+    objective: float
+    gap: float
+    penalty: float | None
+    local: bool
+    history: Array | None
+    working: Array
+
+    def predict(self, new: Any = None) -> Any:
+        """Return the regression function at new rows, or the training rows, as a Series."""
+        new = self.model.data if new is None else new
+        return over_rows(self.model.data.design, new, partial(_regression, self.working))
+
+    def __repr__(self) -> str:
+        named = {"sigma": self.sigma, "tau": self.tau, "nu": self.nu, "penalty": self.penalty}
+        scales = ", ".join(f"{name} {x:.4g}" for name, x in named.items() if x is not None)
+        values = self.coef
+        if self.model.problem.first:
+            values = pd.concat([pd.Series({"intercept": self.intercept}), values])
+        lines = [
+            f"{'Local mode' if self.local else 'Mode'} of {self.model.likelihood!r} × "
+            f"{self.model.prior!r} at {scales}",
+            values.to_string(float_format="{:.6g}".format, max_rows=40),
+            f"objective {self.objective:.10g}, gap {self.gap:.1e}",
+        ]
+        if self.local:
+            lines.append("The objective is not convex, so a better mode may exist.")
+        return "\n".join(lines)

@@ -1,0 +1,186 @@
+"""The front door to the posterior mode."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.exceptions import ConvergenceWarning, warn
+from linbayes.inference.modes.descent import Descent
+from linbayes.inference.modes.estimate import Estimate
+from linbayes.inference.modes.objective import Solution
+from linbayes.inference.modes.precise import refined
+from linbayes.inference.modes.scales import Fitting, Scales
+from linbayes.models import arguments
+from linbayes.models.assumptions import dependent_terms
+from linbayes.models.regression import Regression
+from linbayes.runtime import Array
+
+TOLERANCE = 1e-8
+"""The relative gap above which a mode comes with a warning."""
+
+
+def find_map(
+    model: Regression,
+    *,
+    penalty: float | None = None,
+    solver: str = "auto",
+    learning_rate: float | None = None,
+    max_iter: int | None = None,
+    seed: Any = 0,
+) -> Estimate:
+    """Return the posterior mode of the intercept and the weights, given the scales.
+
+    It minimises Σ loss(rᵢ/σ) + Σ pen(wⱼ/τ), where loss and pen are the negative log densities of
+    the likelihood and the prior. Zeros are exact, and `gap` certifies the minimum. A joint mode
+    with τ does not exist, so each free scale is set by the first rule that applies:
+
+    1. Huber's σ, where N > 2M: the iterated median|r|/0.6745 of the unpenalised fit.
+    2. With no free τ and more rows than coefficients: maximum likelihood, together with the
+       weights, the prior on ν and any hyperprior that you gave. A perfect fit has σ = 0.
+    3. Gaussian noise with a normal prior: as in `gaussian_posterior`.
+    4. Its posterior median, from a short run with a fixed seed.
+
+    Parameters
+    ----------
+    model : Regression
+        With any prior but the horseshoe, which has no mode.
+    penalty : float, optional
+        λ ≥ 0, to minimise Σ loss(rᵢ/σ) + λ Σ pen(wⱼ) instead. σ is the likelihood's fixed scale, or
+        else 1; Huber and Student-t noise estimate it first.
+    solver : "auto", "gd" or "sgd"
+        The exact solvers; or, for a smooth objective, gradient descent in batches or one row at a
+        time, which records `history`.
+    learning_rate : float, optional
+        The step η of "gd" or "sgd", on standardised columns and the mean loss.
+    max_iter : int, optional
+        The most steps of "gd" (50,000) or epochs of "sgd" (2,000).
+    seed : int, Generator or None
+        Orders the rows for "sgd".
+
+    Returns
+    -------
+    Estimate
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> x, y = [1, 2, 3, 4, 5], [2, 4, 6, 8, 90]
+    >>> model = lb.Regression(x, y, likelihood=lb.Laplace(), prior=lb.Flat())
+    >>> lb.find_map(model).coef.round(9).tolist()
+    [2.0]
+    """
+    check_model(model)
+    arguments.choice("solver", solver, "auto", "gd", "sgd")
+    if penalty is not None:
+        penalty = check_penalty(model, "penalty", penalty)
+    if learning_rate is not None:
+        learning_rate = arguments.positive("learning_rate", learning_rate)
+    if max_iter is not None:
+        max_iter = arguments.count("max_iter", max_iter)
+    if solver == "auto" and (learning_rate or max_iter):
+        raise ValueError('learning_rate and max_iter need solver="gd" or solver="sgd".')
+    for density in (model.likelihood, model.prior) if solver != "auto" else ():
+        if density.kink != (0, 0):
+            raise ValueError(
+                f'solver="{solver}" needs a smooth objective, and {density!r} has a kink at zero. '
+                "Leave out solver to find the exact mode."
+            )
+
+    fitting, history = Fitting(model), None
+    scales = fitting.scales() if penalty is None else fitting.penalised_scales()
+    if solver == "auto":
+        found = fitting.mode(scales, penalty)
+        remedy = "Rescale or remove nearly dependent columns, or use a stronger prior."
+    else:
+        found, history = _descend(fitting, scales, penalty, solver, learning_rate, max_iter, seed)
+        remedy = "Raise max_iter, change learning_rate, or leave out solver for the exact mode."
+    if not found.gap <= (TOLERANCE if solver == "auto" else 1e-6):
+        warn(
+            f"find_map stopped with a relative gap of {found.gap:.1e}, so the estimate may not be "
+            f"the mode. {remedy}",
+            ConvergenceWarning,
+        )
+
+    problem = model.problem
+    anchored = problem.anchor is not None and scales.sigma
+    if model.likelihood.quadratic and not (model.prior.proper or anchored or solver != "auto"):
+        working, reported = refined(model, found.theta)
+    else:
+        working = problem.working(found.theta)
+        reported = problem.reported(working)
+    reported = reported + 0.0  # no negative zeros
+    for array in (working, reported, history):
+        if array is not None:
+            array.setflags(write=False)
+    return Estimate(
+        model,
+        coef=pd.Series(reported[1:], pd.Index(model.terms, name="term"), name="coef", copy=False),
+        intercept=float(reported[0]),
+        sigma=float(scales.sigma),
+        tau=scales.tau,
+        nu=scales.nu,
+        objective=float(found.value),
+        gap=float(found.gap),
+        penalty=penalty,
+        local=not (model.likelihood.convex and (model.prior.convex or penalty == 0)),
+        history=history,
+        working=working,
+    )
+
+
+def check_model(model: Regression) -> None:
+    """Refuse what is not a model with a mode."""
+    if not isinstance(model, Regression):
+        raise TypeError(f"model must be an lb.Regression, got {type(model).__name__}.")
+    if not model.prior.has_mode:
+        raise ValueError(
+            f"{model.prior!r} has no mode: its density is infinite at zero. Use lb.sample for its "
+            "posterior, or lb.Lasso() for a sparse mode."
+        )
+
+
+def check_penalty(model: Regression, name: str, value: object) -> float:
+    """Return a penalty that the model can take, as a float."""
+    penalty, problem = arguments.finite(name, value), model.problem
+    if penalty < 0:
+        raise ValueError(f"{name} must be zero or more, got {value}.")
+    if penalty and not model.prior.proper:
+        raise ValueError(
+            f"{name} has nothing to multiply under {model.prior!r}. "
+            "Declare the model with a prior such as lb.Ridge() or lb.Lasso()."
+        )
+    if not penalty and problem.size > problem.count:
+        raise ValueError(
+            f"A penalty of 0 leaves {problem.size} coefficients for {problem.count} rows, which "
+            "do not identify them. Give a positive penalty."
+        )
+    if not penalty and (terms := dependent_terms(problem.design, problem.summary)):
+        raise ValueError(
+            f"The columns {terms[:12]} are constant or linearly dependent, so a penalty of 0 does "
+            "not identify their weights. Remove some, or give a positive penalty."
+        )
+    return penalty
+
+
+def _descend(
+    fitting: Fitting,
+    scales: Scales,
+    penalty: float | None,
+    solver: str,
+    rate: float | None,
+    steps: int | None,
+    seed: Any,
+) -> tuple[Solution, Array]:
+    model = fitting.model
+    if scales.sigma:
+        objective = fitting.objective(scales, penalty)
+    else:  # in the limit the priors count for nothing
+        objective = fitting.objective(scales._replace(sigma=1.0))
+        objective = replace(objective, prior=None, anchor=None)
+    descent = Descent(fitting.rows, objective, model.problem, rate)
+    if solver == "gd":
+        return descent.batch(steps or 50_000)
+    model.data.rows.whole('solver="sgd"')
+    return descent.stochastic(fitting.rows.table, steps or 2_000, np.random.default_rng(seed))

@@ -1,0 +1,75 @@
+"""Proximal Newton's method, for a smooth loss under any convex prior. A step is one pass."""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from linbayes.inference.modes.certificate import certify
+from linbayes.inference.modes.linear import cholesky
+from linbayes.inference.modes.objective import EPSILON, Objective, Solution, Term
+from linbayes.inference.modes.passes import Passes, Table, add, weighted_gram
+from linbayes.inference.modes.squares import model_step
+from linbayes.runtime import Array
+
+
+def _bend(loss: Term, r: Array, damping: float) -> Array:
+    """Return each row's curvature, held to at least a share of its reweighting weight."""
+    bend = loss.curvature(r)
+    return np.maximum(bend, damping * loss.secant(r)) if damping else bend
+
+
+def expand(loss: Term, damping: float, Z: Array, r: Array) -> tuple[float, Array, Array]:
+    """Return the loss of a block's residuals, its downhill gradient and its Hessian."""
+    return float(loss.value(r).sum()), loss.slope(r) @ Z, weighted_gram(Z, _bend(loss, r, damping))
+
+
+def square_model(pull: Array, hessian: Array) -> tuple[Array, Array] | None:
+    """Return a quadratic model as least-squares rows, unless it has no minimum."""
+    root = cholesky(hessian, jitter=1e-14 * len(pull))
+    if root is None:
+        return None
+    return root, solve_triangular(root, pull, trans="T", check_finite=False)
+
+
+def _model(
+    rows: Passes, loss: Term, theta: Array, damping: float
+) -> tuple[float, tuple[Array, Array] | None]:
+    if isinstance(rows, Table) and rows.shape[0] <= rows.shape[1]:
+        r = rows.t - rows.Z @ theta
+        root = np.sqrt(_bend(loss, r, damping))
+        return float(loss.value(r).sum()), (rows.Z * root[:, None], loss.slope(r) / root)
+    value, pull, hessian = rows.reduce(lambda Z, t: expand(loss, damping, Z, t - Z @ theta), add)
+    return value, square_model(pull, hessian)
+
+
+def newton(rows: Passes, objective: Objective, theta: Array, steps: int) -> Solution:
+    """Descend from θ to a minimum, local if the loss is not convex.
+
+    Where the Hessian's step fails, it is damped towards that of reweighted least squares.
+    """
+    loss, (count, size) = objective.loss, rows.shape
+    least = 1e-4 if count <= size else 0.0
+    damping, previous = least, np.inf
+    fit, model = _model(rows, loss, theta, damping)
+    for _ in range(steps):
+        value = fit + objective.penalty(theta)
+        if model is not None:
+            proposal = model_step(objective, *model, theta)
+            distance = float(np.sum((model[0] @ (proposal - theta)) ** 2))
+            rounding = (8 * EPSILON * np.linalg.norm(np.abs(model[0]) @ np.abs(theta))) ** 2
+            unit = min(value, count)
+            stuck = previous <= distance <= 1e-13 * unit
+            if distance <= (1e-20 if damping else 1e-16) * unit + rounding or stuck:
+                theta = proposal
+                break
+            previous = distance
+            eased = least if damping <= 1e-4 else damping / 10
+            new_fit, new_model = _model(rows, loss, proposal, eased)
+            slack = 32 * EPSILON * value + np.sqrt(rounding * unit)
+            if new_fit + objective.penalty(proposal) <= value + slack:
+                theta, fit, model, damping = proposal, new_fit, new_model, eased
+                continue
+        if damping > 1e6:
+            break
+        damping = max(1e-2, 10 * damping)
+        fit, model = _model(rows, loss, theta, damping)
+    return certify(rows, objective, theta)

@@ -1,0 +1,126 @@
+"""The function that every solver minimises, and what a solver returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linbayes.models.families.base import Density
+from linbayes.runtime import Array
+
+EPSILON = float(np.finfo(float).eps)
+CERTIFIED = 1e-10
+"""The relative duality gap at which a solver's answer is accepted without trying another."""
+
+_PROBES = np.array([-1e100, -3.0, -0.1, 1e-3, 0.7, 50.0, 1e100])
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """The function weight·loss(x/scale) of each x. An infinite weight holds its x at zero."""
+
+    density: Density
+    scale: float = 1.0
+    weight: Any = 1.0
+
+    def _times(self, values: Array) -> Array:
+        if np.ndim(self.weight) == 0:
+            return values if self.weight == 1 else values * self.weight
+        return np.asarray(np.where(values == 0, 0.0, self.weight) * values)
+
+    def value(self, x: Array) -> Array:
+        """Return the term at each x."""
+        return self._times(self.density.loss(x / self.scale))
+
+    def slope(self, x: Array) -> Array:
+        """Return its first derivative."""
+        return self._times(self.density.slope(x / self.scale) / self.scale)
+
+    def curvature(self, x: Array) -> Array:
+        """Return its second derivative, away from a kink."""
+        return self._times(self.density.curvature(x / self.scale) / self.scale**2)
+
+    def secant(self, x: Array) -> Array:
+        """Return slope/x: the curvature of the parabola about 0 that has the same slope at x."""
+        x = np.copysign(np.maximum(np.abs(x), 1e-8 * self.scale), x)
+        return self.slope(x) / x
+
+    def take(self, positions: Any) -> "Term":
+        """Return the term for some of the x."""
+        if np.ndim(self.weight) == 0:
+            return self
+        return Term(self.density, self.scale, self.weight[positions])
+
+    @cached_property
+    def kink(self) -> tuple[Any, Any]:
+        """The slopes just left and right of 0."""
+        low, high = self.density.kink
+        return self._times(np.asarray(low / self.scale)), self._times(np.asarray(high / self.scale))
+
+    @cached_property
+    def tails(self) -> tuple[Any, Any]:
+        """The least and greatest slopes."""
+        low, high = self.density.tail_slopes
+        return low / self.scale * self.weight, high / self.scale * self.weight
+
+    @cached_property
+    def kinked(self) -> bool:
+        """Whether the slope jumps at 0."""
+        return self.density.kink[0] < self.density.kink[1]
+
+    @cached_property
+    def linear(self) -> bool:
+        """Whether the term is a straight line on either side of 0."""
+        return self.kinked and self.density.kink == self.density.tail_slopes
+
+    @cached_property
+    def elastic(self) -> tuple[Any, Any] | None:
+        """(a, c) if the term is a|x| + c·x²/2."""
+        low, high = self.density.kink
+        if low != -high or not self.density.convex:
+            return None
+        with np.errstate(over="ignore"):
+            bends = self.density.curvature(_PROBES)
+        if np.any(bends != bends[0]):
+            return None
+        return self.kink[1], self._times(np.asarray(bends[0] / self.scale**2))
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether the term is a parabola."""
+        return self.density.quadratic or (not self.kinked and self.elastic is not None)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """Σ loss(t − Zθ) + Σ prior(θ[first:]) + ½(a·θ − m)², where `anchor` is (a, m)."""
+
+    loss: Term
+    prior: Term | None
+    first: int
+    anchor: tuple[Array, float] | None = None
+
+    def free(self, size: int) -> int:
+        """Return how many leading entries of θ the prior leaves alone."""
+        return size if self.prior is None else self.first
+
+    def penalty(self, theta: Array) -> float:
+        """Return all of the objective that does not depend on the rows."""
+        total = 0.0 if self.prior is None else float(self.prior.value(theta[self.first :]).sum())
+        if self.anchor is not None:
+            total += float(self.anchor[0] @ theta - self.anchor[1]) ** 2 / 2
+        return total
+
+    @property
+    def convex(self) -> bool:
+        """Whether every local minimum is global."""
+        return self.loss.density.convex and (self.prior is None or self.prior.density.convex)
+
+
+class Solution(NamedTuple):
+    """A point, the objective there, and the relative gap that certifies it."""
+
+    theta: Array
+    value: float
+    gap: float

@@ -1,0 +1,190 @@
+"""The rows (Z, t) as the solvers read them: held in memory, or streamed one pass at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.problem import Problem
+from linbayes.models.rows import Block, Rows
+from linbayes.runtime import Array, thread_map
+
+_CELLS_IN_CACHE = 80_000
+_CELLS_PER_TASK = 1_100_000
+_CELLS_GATHERED = 1_000_000
+
+
+def _pilot_rows(size: int) -> int:
+    return max(1500, 60 * size)
+
+
+def add(left: Any, right: Any) -> Any:
+    """Add two tuples, item by item."""
+    return tuple(a + b for a, b in zip(left, right, strict=True))
+
+
+def weighted_gram(Z: Array, weights: Array) -> Array:
+    """Return Zᵀ diag(weights) Z, without a temporary as large as Z."""
+    gram = np.zeros((Z.shape[1],) * 2)
+    positive = weights.min(initial=0) >= 0
+    factors = np.sqrt(weights) if positive else weights
+    step = max(_CELLS_IN_CACHE // Z.shape[1], 4 * Z.shape[1])
+    for start in range(0, len(Z), step):
+        rows = Z[start : start + step]
+        scaled = rows * factors[start : start + step, None]
+        gram += scaled.T @ (scaled if positive else rows)
+    return gram
+
+
+class Passes(ABC):
+    """Rows that can be read again and again. `problem` is theirs if they are a model's own."""
+
+    problem: Problem | None
+
+    @abstractmethod
+    def reduce[T](self, function: Callable[[Array, Array], T], merge: Callable[[T, T], T]) -> T:
+        """Make one pass: apply a pure function to blocks (Z, t), and merge its results."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The shape of Z."""
+
+    @property
+    @abstractmethod
+    def root(self) -> tuple[Array, Array]:
+        """Rows in memory that have the same cross-products as (Z, t)."""
+
+    @property
+    @abstractmethod
+    def table(self) -> "Table":
+        """All the rows, in memory."""
+
+    @property
+    @abstractmethod
+    def pilot(self) -> tuple["Table", Array]:
+        """A subsample that favours rows of high leverage, and how many rows each stands for."""
+
+    @property
+    def large(self) -> bool:
+        """Whether a solver should start from the fit to a subsample."""
+        return self.problem is not None and self.shape[0] > 4 * _pilot_rows(self.shape[1])
+
+    @cached_property
+    def norms(self) -> tuple[Array, float]:
+        """The length of each column of Z, and of t."""
+        Z, t = self.root
+        return np.sqrt(np.einsum("ij,ij->j", Z, Z)), float(np.linalg.norm(t))
+
+    def magnitude(self, theta: Array) -> float:
+        """Return the length of what is summed in t − Zθ, which sets its rounding error."""
+        columns, target = self.norms
+        return target + float(np.linalg.norm(columns * theta))
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Passes):
+    """Rows in memory."""
+
+    Z: Array
+    t: Array
+    problem: Problem | None = None
+
+    @classmethod
+    def of(cls, block: Block, problem: Problem) -> "Table":
+        """Put a model's rows into its solvers' coordinates."""
+        count, step = len(block.y), max(_CELLS_IN_CACHE // problem.size, 256)
+        if count <= step:
+            return cls(*problem.standardize(block), problem)
+        Z, t = np.empty((count, problem.size)), np.empty(count)
+
+        def fill(start: int) -> None:
+            part = slice(start, start + step)
+            Z[part], t[part] = problem.standardize(block.take(part))
+
+        thread_map(fill, range(0, count, step))
+        return cls(Z, t, problem)
+
+    def reduce[T](self, function: Callable[[Array, Array], T], merge: Callable[[T, T], T]) -> T:
+        count, size = self.Z.shape
+        parts = min(self.Z.size // _CELLS_PER_TASK + 1, count // (8 * size))
+        if parts < 2 or self.problem is None:  # a subproblem may weight its rows one by one
+            return function(self.Z, self.t)
+        cuts = zip(np.array_split(self.Z, parts), np.array_split(self.t, parts), strict=True)
+        return reduce(merge, thread_map(lambda cut: function(*cut), cuts))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.t), self.Z.shape[1]
+
+    @property
+    def root(self) -> tuple[Array, Array]:
+        return (self.Z, self.t) if self.problem is None else self.problem.reduced
+
+    @property
+    def table(self) -> "Table":
+        return self
+
+    @cached_property
+    def pilot(self) -> tuple["Table", Array]:
+        count, size = self.shape
+        leverage = np.square(self.Z) @ (1 / np.maximum(self.norms[0], 1e-100) ** 2)
+        chance = np.minimum(1, _pilot_rows(size) * (leverage / size + 1 / count) / 2)
+        kept = np.flatnonzero(np.random.default_rng(0).random(count) < chance)
+        return Table(self.Z[kept], self.t[kept]), 1 / chance[kept]
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Passes):
+    """Rows that are not in memory."""
+
+    rows: Rows
+    problem: Problem
+
+    def reduce[T](self, function: Callable[[Array, Array], T], merge: Callable[[T, T], T]) -> T:
+        problem = self.problem
+        return self.rows.reduce(
+            lambda block: function(*problem.standardize(block)), merge, "Finding the mode"
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.problem.count, self.problem.size
+
+    @property
+    def root(self) -> tuple[Array, Array]:
+        return self.problem.reduced
+
+    @property
+    def table(self) -> Table:
+        return Table.of(self.rows.whole("The mode under this likelihood"), self.problem)
+
+    @property
+    def large(self) -> bool:
+        return True
+
+    @cached_property
+    def pilot(self) -> tuple[Table, Array]:
+        from linbayes.inference.subsample import subsample
+
+        size = self.problem.size
+        wanted = max(_pilot_rows(size), min(50_000, _CELLS_GATHERED // size))
+        Z, t, chance = subsample(self.rows, self.problem, wanted, 0)
+        return Table(Z, t), 1 / chance
+
+
+def read(rows: Rows, problem: Problem, quadratic: bool) -> Passes:
+    """Return a model's rows. A `quadratic` loss never reads them, and a small stream only once."""
+    stream = Stream(rows, problem)
+    if quadratic:
+        return stream
+    if rows.in_memory:
+        return stream.table
+    if problem.count > max(_CELLS_GATHERED // problem.size, _pilot_rows(problem.size)):
+        return stream
+    blocks = stream.reduce(lambda Z, t: [(Z, t)], lambda a, b: a + b)
+    Z, t = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+    return Table(Z, t, problem)

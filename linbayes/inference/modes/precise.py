@@ -1,0 +1,127 @@
+"""Least squares to the last digit, by refinement in double-double arithmetic (Björck 1967).
+
+The arithmetic is NumPy's, one rounded operation at a time, so it is the same on every machine.
+"""
+
+from fractions import Fraction
+from math import fsum
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from linbayes.inference.modes.objective import EPSILON
+from linbayes.models.regression import Regression
+from linbayes.runtime import Array
+
+_SMALL = 20_000
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """Return a + b and its rounding error (Knuth)."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _halves(a: Array) -> tuple[Array, Array]:
+    spread = a * 134217729.0
+    high = spread - (spread - a)
+    return high, a - high
+
+
+def _two_product(a: Array, b: Array) -> tuple[Array, Array]:
+    """Return a·b and its rounding error (Dekker)."""
+    product, (a1, a2), (b1, b2) = a * b, _halves(a), _halves(b)
+    return product, a2 * b2 - (((product - a1 * b1) - a2 * b1) - a1 * b2)
+
+
+def _sum(high: Array, low: Array) -> tuple[Array, Array]:
+    """Sum double-double numbers along the first axis, in pairs."""
+    low = low.sum(axis=0)
+    while len(high) > 1:
+        half = len(high) // 2
+        total, error = _two_sum(high[:half], high[half : 2 * half])
+        high, low = np.concatenate([total, high[2 * half :]]), low + error.sum(axis=0)
+    return _two_sum(high[0], low)
+
+
+def _gradient(model: Regression, errors: Array | None, high: Array, low: Array) -> Array:
+    """Return [1, Φ]ᵀW(y − [1, Φ]w) for w = high + low, correct though nearly all of it cancels."""
+    block = model.data.rows.whole("Extra precision")
+    step, parts = max(64, _SMALL // len(high)), []
+    for start in range(0, len(block.y), step):
+        cut = slice(start, start + step)
+        phi, y, weights = block.take(cut)
+        columns = np.vstack([np.ones(len(y)), phi.T])
+        slight = np.zeros_like(columns)
+        if errors is not None:
+            slight[1:] = errors[cut].T
+        product, error = _two_product(columns, -high[:, None])
+        error -= columns * low[:, None] + slight * high[:, None]
+        r, r_low = _sum(np.vstack([y, product]), error)
+        if weights is not None:
+            r, error = _two_product(r, weights)
+            r_low = r_low * weights + error
+        product, error = _two_product(columns, r)
+        parts += _sum(product.T, (error + columns * r_low + slight * r).T)
+    return np.array([fsum(column) for column in np.transpose(parts)])
+
+
+def _needs_more(model: Regression, theta: Array, reported: Array) -> bool:
+    """Return whether rounding may have cost a coefficient one of its first twelve digits."""
+    problem = model.problem
+    R, c = problem.reduced
+    size, held = problem.size, problem.summary.weighted
+    # The maps from whitened errors in the fit to the working and the reported coefficients.
+    white = solve_triangular(R[:size], np.eye(size), check_finite=False).T
+    working = np.zeros((size, len(reported)))
+    working[:, 1:] = solve_triangular(problem.assumptions.scaling, white[:, problem.first :].T).T
+    if problem.first:
+        working[:, 0] = white[:, 0] - working[:, 1:] @ held.mean[:-1]
+    spread = np.linalg.norm(problem.reported(working), axis=0)
+    lengths = np.linalg.norm(held.about(model.data.design.intercept)[:, :-1], axis=0)
+    condition = 1 + np.linalg.norm(working[:, 1:] * lengths)
+    point = problem.working(theta)
+    summed = np.linalg.norm(c) + np.linalg.norm(lengths * point[1:])
+    error = 4 * EPSILON * spread * condition * summed
+    expansion = problem.design.expansion
+    point[0] = problem.first * (abs(held.mean[-1]) + np.abs(held.mean[:-1]) @ np.abs(point[1:]))
+    error += EPSILON * (np.abs(point) if expansion is None else np.abs(expansion) @ np.abs(point))
+    if problem.count * size <= _SMALL:
+        return bool(np.any(error > 1e-12 * np.abs(reported)))
+    # On many rows, a coefficient that is small only by chance is not worth the passes.
+    typical = spread * np.linalg.norm(c) / np.sqrt(size)
+    return bool(condition > 1e3 or np.any(error > 1e-11 * np.maximum(np.abs(reported), typical)))
+
+
+def refined(model: Regression, theta: Array) -> tuple[Array, Array]:
+    """Return the working and reported coefficients of least squares under a flat prior.
+
+    θ is improved only if the conditioning calls for it and the rows are in memory.
+    """
+    problem, design = model.problem, model.data.design
+    high = problem.working(theta)
+    reported = problem.reported(high)
+    if not (model.terms and model.data.rows.in_memory and _needs_more(model, theta, reported)):
+        return high, reported
+    errors, low = design.power_errors(model.data.inputs), np.zeros_like(high)
+    first, mean = problem.first, problem.summary.weighted.mean[:-1] * problem.first
+    root = np.linalg.qr(problem.summary.weighted.about(design.intercept)[:, :-1], mode="r")
+    previous = np.inf
+    for _ in range(12):
+        gradient = _gradient(model, errors, high, low)
+        white = solve_triangular(root, gradient[1:] - mean * gradient[0], trans="T")
+        level = first * gradient[0] / problem.summary.weighted.weight
+        size = float(white @ white + level * gradient[0])
+        if not size < previous / 4:
+            break
+        step = solve_triangular(root, white)
+        step, previous = np.append(level - mean @ step, step), size
+        high, error = _two_sum(high, step)
+        high, low = _two_sum(high, low + error)
+        if np.all(np.abs(problem.reported(step)) <= 1e-14 * np.abs(reported)):
+            break
+    if design.exact_expansion is None:
+        return high, high
+    exact = np.array([Fraction(a) + Fraction(b) for a, b in zip(high, low, strict=True)])
+    return high, (np.array(design.exact_expansion) @ exact).astype(float)

@@ -1,0 +1,88 @@
+"""Least squares under any convex prior: Gaussian noise, and the step of Newton's method."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from linbayes.inference.modes.certificate import certify
+from linbayes.inference.modes.interior import interior_point
+from linbayes.inference.modes.linear import ridge
+from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution, Term
+from linbayes.inference.modes.passes import Table
+from linbayes.models.families.gaussian import Gaussian
+from linbayes.runtime import Array
+
+SQUARES = Term(Gaussian())
+
+# Beyond this many non-zero weights, and as many as rows, the interior-point method is cheaper.
+_CAPACITY = 600
+
+
+def profile(rows: Table, objective: Objective) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """Eliminate the intercept from a quadratic loss and the anchor.
+
+    Returns (A, c) such that they come to ½‖c − Au‖² at the best intercept, and the map from u to θ.
+    """
+    root = np.sqrt(objective.loss.curvature(rows.t))
+    A, c, anchor = rows.Z, rows.t * root, objective.anchor
+    if not objective.first:
+        return A * root[:, None], c, lambda u: u
+    if anchor is not None:
+        A, c, root = np.vstack([A, anchor[0]]), np.append(c, anchor[1]), np.append(root, 1.0)
+    level, A = A[:, 0] * root, A[:, 1:] * root[:, None]
+    # A reflection gathers the intercept's column into the row where it is largest.
+    top, touched = int(np.argmax(np.abs(level))), np.flatnonzero(level)
+    length = np.copysign(np.linalg.norm(level), level[top])
+    level[top] += length
+    mirror = level[touched] / np.sqrt(length * level[top])
+    A[touched] -= np.outer(mirror, mirror @ A[touched])
+    c[touched] -= mirror * (mirror @ c[touched])
+    row, target = A[top].copy(), c[top]
+    A[top], c[top] = A[0], c[0]
+
+    def complete(u: Array) -> Array:
+        return np.concatenate([((u @ row - target) / length)[..., None], u], axis=-1)
+
+    return A[1:], c[1:], complete
+
+
+def sparse_path(
+    A: Array, c: Array, prior: Term, factors: Array, start: Array | None = None
+) -> Array:
+    """Return u for each multiple of a kinked elastic prior, as far as the active set can go."""
+    from linbayes.inference.modes.active_set import solve_path
+
+    assert prior.elastic is not None
+    count, size = A.shape
+    l1, l2 = (np.full(size, part, float) for part in prior.elastic)
+    capacity = min(size, max(count + 1, _CAPACITY * l2.any()))
+    start = np.zeros(size) if start is None else start.copy()
+    columns = np.require(A.T, float, "CW")
+    path, solved = solve_path(columns, c.copy(), l1, l2, factors.copy(), start, int(capacity))
+    return path[:solved]
+
+
+def least_squares(rows: Table, objective: Objective, start: Array | None = None) -> Solution:
+    """Minimise a convex objective whose loss is quadratic."""
+    prior, first = objective.prior, objective.first
+    if prior is not None and prior.elastic is None:
+        return interior_point(rows, objective, start)
+    A, c, complete = profile(rows, objective)
+    size = A.shape[1]
+    if not A.size:
+        u = np.zeros((1, size))
+    elif prior is None or not prior.kinked:
+        u = ridge(A, c, np.zeros(size) if prior is None else prior.curvature(np.ones(size)))[None]
+    else:
+        u = sparse_path(A, c, prior, np.ones(1), None if start is None else start[first:])
+    found = [certify(rows, objective, complete(each)) for each in u]
+    if not found or found[0].gap > CERTIFIED:
+        found.append(interior_point(rows, objective, start))
+    return min(found, key=lambda solution: solution.gap)
+
+
+def model_step(objective: Objective, root: Array, slope: Array, theta: Array) -> Array:
+    """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's prior and anchor."""
+    rows = Table(root, root @ theta + slope)
+    return least_squares(rows, replace(objective, loss=SQUARES), theta).theta
