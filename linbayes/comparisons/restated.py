@@ -14,7 +14,7 @@ from linbayes.runtime import Array
 
 @dataclass(frozen=True, eq=False)
 class Restated:
-    """The model as `target` = `rows`·p + σ·noise, where each of p[first:]/τ has the prior's density.
+    """The model as `target` = `rows`·p + σ·noise, each weight in p having the prior at τ.
 
     p holds the centred intercept, if there is one, and then `scaling`·(w − `center`), where
     `scaling` is a diagonal or a triangle. The rows carry the square roots of their weights.

@@ -52,7 +52,10 @@ class Hyperprior(ABC):
 
     @abstractmethod
     def to_pymc(self, name: str, **kwargs: Any) -> Any:
-        """Add the variable to the PyMC model in context."""
+        """Add the variable to the PyMC model in context.
+
+        Numbers go in as arrays, since PyTensor would take a round float as a float32.
+        """
 
     def log_density_of_log(self, log_x: Any) -> Any:
         """Return the log density of log x, which includes the Jacobian x."""
@@ -80,7 +83,7 @@ class HalfNormal(Hyperprior):
     def to_pymc(self, name: str, **kwargs: Any) -> Any:
         import pymc as pm
 
-        return pm.HalfNormal(name, sigma=self.scale, **kwargs)
+        return pm.HalfNormal(name, sigma=np.array(self.scale), **kwargs)
 
 
 class _HalfT(Hyperprior):
@@ -101,7 +104,7 @@ class _HalfT(Hyperprior):
     def to_pymc(self, name: str, **kwargs: Any) -> Any:
         import pymc as pm
 
-        return pm.HalfStudentT(name, nu=self.nu, sigma=self.scale, **kwargs)
+        return pm.HalfStudentT(name, nu=np.array(self.nu), sigma=np.array(self.scale), **kwargs)
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ class Gamma(Hyperprior):
     def to_pymc(self, name: str, **kwargs: Any) -> Any:
         import pymc as pm
 
-        return pm.Gamma(name, alpha=self.shape, beta=self.rate, **kwargs)
+        return pm.Gamma(name, alpha=np.array(self.shape), beta=np.array(self.rate), **kwargs)
 
 
 @dataclass(frozen=True)
@@ -161,8 +164,8 @@ class GammaAboveOne(Gamma):
     def to_pymc(self, name: str, **kwargs: Any) -> Any:
         import pymc as pm
 
-        whole = pm.Gamma.dist(alpha=self.shape, beta=self.rate)
-        return pm.Truncated(name, whole, lower=self.lower, **kwargs)
+        whole = pm.Gamma.dist(alpha=np.array(self.shape), beta=np.array(self.rate))
+        return pm.Truncated(name, whole, lower=np.array(self.lower), **kwargs)
 
 
 @dataclass(frozen=True)
@@ -186,7 +189,9 @@ class InverseGamma(Hyperprior):
     def to_pymc(self, name: str, **kwargs: Any) -> Any:
         import pymc as pm
 
-        return pm.InverseGamma(name, alpha=self.shape, beta=self.scale, **kwargs)
+        return pm.InverseGamma(
+            name, alpha=np.array(self.shape), beta=np.array(self.scale), **kwargs
+        )
 
 
 @dataclass(frozen=True)

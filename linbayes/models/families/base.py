@@ -174,6 +174,11 @@ class Prior(Density):
         """Whether the density is bounded, so that the posterior has a mode."""
         return True
 
+    @property
+    def has_local_scales(self) -> bool:
+        """Whether `to_pymc` gives each weight a random scale of its own, under a normal."""
+        return False
+
     def center(self, terms: tuple[str, ...]) -> Array:
         """Return each weight's prior location."""
         return np.zeros(len(terms))

@@ -96,11 +96,15 @@ class Horseshoe(ShrinkagePrior):
     def has_mode(self) -> bool:
         return False
 
+    @property
+    def has_local_scales(self) -> bool:
+        return True
+
     def draw(self, rng: np.random.Generator, size: Size) -> Array:
         return np.asarray(rng.standard_normal(size) * np.abs(rng.standard_cauchy(size)))
 
     def to_pymc(self, name: str, center: Any, scale: Any, **kwargs: Any) -> Any:
         import pymc as pm
 
-        local = pm.HalfCauchy(f"{name}_local", beta=1, dims=kwargs.get("dims"))
+        local = pm.HalfCauchy(f"{name}_local", beta=np.array(1.0), dims=kwargs.get("dims"))
         return pm.Normal(name, mu=center, sigma=scale * local, **kwargs)

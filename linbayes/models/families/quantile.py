@@ -46,5 +46,5 @@ class Quantile(KinkedDensity, Likelihood):
     def to_pymc(self, name: str, center: Any, scale: Any, **kwargs: Any) -> Any:
         import pymc as pm
 
-        rate = np.sqrt(self.q * (1 - self.q)) / scale
-        return pm.AsymmetricLaplace(name, q=np.float64(self.q), mu=center, b=rate, **kwargs)
+        rate = np.array(np.sqrt(self.q * (1 - self.q))) / scale
+        return pm.AsymmetricLaplace(name, q=np.array(self.q), mu=center, b=rate, **kwargs)

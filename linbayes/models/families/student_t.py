@@ -114,4 +114,5 @@ class StudentT(Likelihood):
     def to_pymc(self, name: str, center: Any, scale: Any, **kwargs: Any) -> Any:
         import pymc as pm
 
-        return pm.StudentT(name, nu=self.nu, mu=center, sigma=scale, **kwargs)
+        nu = np.array(self.nu) if isinstance(self.nu, float) else self.nu
+        return pm.StudentT(name, nu=nu, mu=center, sigma=scale, **kwargs)

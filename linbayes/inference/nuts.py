@@ -1,0 +1,56 @@
+"""NUTS on the PyMC model."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from linbayes.inference.posterior import Posterior
+from linbayes.models.regression import Regression
+from linbayes.runtime import single_threaded_blas
+
+_STATS = ("diverging", "energy", "n_steps", "step_size", "depth", "maxdepth_reached", "logp")
+
+
+def sample_nuts(
+    model: Regression,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: Any = None,
+    progressbar: bool = True,
+    threads: int | None = None,
+) -> Posterior:
+    """Sample `model.to_pymc()` through `pm.sample` with nutpie, and keep the sampler's statistics.
+
+    `seed` is anything that `np.random.default_rng` takes. The draws do not depend on `threads`.
+    """
+    import pymc as pm
+
+    from linbayes.models.generative import working_names
+
+    problem, free = model.problem, list(model.assumptions.free)
+    intercept, w = working_names(problem)
+    pymc_model = model.to_pymc()
+    with single_threaded_blas():
+        trace = pm.sample(
+            draws,
+            tune=1000,
+            chains=chains,
+            cores=min(chains, threads or os.cpu_count() or 1),
+            random_seed=int(np.random.default_rng(seed).integers(2**31)),
+            target_accept=0.9,
+            nuts_sampler="nutpie",
+            progressbar=progressbar,
+            quiet=not progressbar,
+            compute_convergence_checks=False,
+            model=pymc_model,
+        )
+    found, stats = trace["posterior"], trace["sample_stats"]
+    working = np.zeros((chains, draws, 1 + len(model.terms)))
+    if problem.first:
+        working[..., 0] = found[intercept]
+    if model.terms:
+        working[..., 1:] = found[w]
+    scales = {name: found[name].to_numpy() for name in free}
+    kept = {name: stats[name].to_numpy() for name in _STATS}
+    return Posterior.from_theta(model, problem.theta(working), scales, "nuts", kept)

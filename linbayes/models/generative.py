@@ -1,0 +1,128 @@
+"""A regression as a generative PyMC model."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy.linalg import solve_triangular
+
+from linbayes.models.dataset import Dataset
+from linbayes.models.hyperpriors import Normal
+from linbayes.models.pilot import fit_pilot
+from linbayes.models.problem import Problem
+from linbayes.models.whitening import Carry, InterceptWhitening, WeightWhitening
+
+# With this many rows to spare, σ is known too well to make a funnel.
+_SPARE_ROWS = 50
+
+
+def working_names(problem: Problem) -> tuple[str, str]:
+    """Return the names of the free intercept and weights, which go with the working columns."""
+    if problem.design.expansion is None:
+        return "intercept", "w"
+    return "intercept_centered", "w_centered"
+
+
+def build(data: Dataset, problem: Problem) -> Any:
+    """Return the `pm.Model` of y = intercept + Xw + σ·noise/√weights.
+
+    Its data are `X`, `y_observed` and, if there are any, `weights`. The regression function is
+    named `mu`, and is not stored with the draws.
+    """
+    block = data.rows.whole("to_pymc")
+    held, design = problem.assumptions, problem.design
+    pilot = fit_pilot(problem, block)
+    intercept_name, w_name = working_names(problem)
+    with pm.Model(coords={"term": design.terms}) as model:
+        X = pm.Data("X", block.phi, dims=("obs", "term"))
+        observed = pm.Data("y_observed", block.y, dims="obs")
+        free = {name: prior.to_pymc(name) for name, prior in held.free.items()}
+        sigma = free["sigma"] if "sigma" in free else _constant(held.sigma)
+        tau = free["tau"] if "tau" in free else _constant(held.tau or 1.0)
+        known = problem.count - problem.size >= max(_SPARE_ROWS, problem.size)
+        guide = _constant(pilot.sigma) if known else sigma
+
+        w = intercept = None
+        if design.terms:
+            center = Carry()(held.center, guide, tau)
+            w = _weights(w_name, problem, center, tau, WeightWhitening(problem, pilot))
+        if design.intercept:
+            whitening = InterceptWhitening(problem, pilot)
+            intercept = _intercept(intercept_name, problem, w, guide, whitening)
+        if (expansion := design.expansion) is not None:
+            pm.Deterministic("w", pt.dot(expansion[1:, 1:], w), dims="term")
+            if design.intercept:
+                pm.Deterministic("intercept", intercept + pt.dot(expansion[0, 1:], w))
+
+        mu = pt.zeros(X.shape[:1]) if w is None else pt.dot(X, w)
+        mu = mu if intercept is None else intercept + mu
+        mu.name = "mu"
+        model.add_named_variable(mu, dims=("obs",))
+        if block.weights is not None:
+            sigma = sigma / pt.sqrt(pm.Data("weights", block.weights, dims="obs"))
+        noise = held.likelihood.given(free.get("nu"))
+        noise.to_pymc("y", mu, sigma, observed=observed, shape=X.shape[0], dims="obs")
+    return model
+
+
+def _constant(value: Any) -> Any:
+    """Return a float64 constant; PyTensor would take a round Python float as a float32."""
+    return pt.constant(np.asarray(value, float))
+
+
+def _weights(name: str, problem: Problem, center: Any, tau: Any, whitening: Any) -> Any:
+    """Add w, such that each entry of scaling·(w − center)/τ has the prior's density."""
+    prior, scaling = problem.assumptions.prior, problem.assumptions.scaling
+    size = len(scaling)
+    options = {"shape": size, "dims": "term", "default_transform": whitening}
+    if not prior.proper:
+        return prior.to_pymc(name, center, _constant(1), **options)
+    if scaling.ndim == 1:
+        return prior.to_pymc(name, center, tau / scaling, **options)
+
+    # Only a normal is the same on any orthogonal columns. pm.MvNormal would form the covariance,
+    # which squares a condition number that raw columns can make very large.
+    inverse = solve_triangular(scaling, np.eye(size))
+
+    def dist(center: Any, tau: Any, _: Any) -> Any:
+        return center + pt.dot(inverse, pm.Normal.dist(0, tau, shape=size))
+
+    def logp(w: Any, center: Any, tau: Any) -> Any:
+        white = pm.logp(pm.Normal.dist(0, tau), pt.dot(scaling, w - center))
+        return pt.sum(white + np.log(scaling.diagonal()))
+
+    return pm.CustomDist(
+        name,
+        center,
+        tau,
+        dist=dist,
+        logp=logp,
+        support_point=lambda variable, size, center, tau: center,
+        signature="(m),()->(m)",
+        class_name=type(prior).__name__,
+        **options,
+    )
+
+
+def _intercept(name: str, problem: Problem, w: Any, sigma: Any, whitening: Any) -> Any:
+    """Add the intercept. A flat one is drawn from Normal(mean y, sd y) at the columns' means."""
+    prior, expansion = problem.assumptions.intercept, problem.design.expansion
+    w = _constant([]) if w is None else w
+    if isinstance(prior, Normal):
+        mean = _constant(prior.mean)
+        mean = mean if expansion is None else mean - pt.dot(expansion[0, 1:], w)
+        center = Carry()(mean, sigma, w)
+        return pm.Normal(name, center, _constant(prior.scale), default_transform=whitening)
+    moments = problem.summary.plain
+    level = _constant(moments.mean[-1]) - pt.sum(moments.mean[:-1] * w)
+    return pm.CustomDist(
+        name,
+        Carry()(level, sigma, w),
+        _constant(moments.sd[-1] or abs(moments.mean[-1]) or 1),
+        dist=lambda level, sd, size: pm.Normal.dist(level, sd, size=size),
+        logp=lambda value, level, sd: pt.zeros_like(value),
+        support_point=lambda variable, size, level, sd: level,
+        class_name="FlatIntercept",
+        default_transform=whitening,
+    )
