@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from linbayes.exceptions import ConvergenceWarning, DataWarning, warn
+from linbayes.inference import scores
 from linbayes.inference.posterior import Posterior
 from linbayes.models.families.base import Likelihood
 from linbayes.models.rows import Block
@@ -75,13 +76,9 @@ def convergence_faults(post: Posterior) -> str:
     )
 
 
-def _mad(values: Array) -> float:
-    return float(np.median(np.abs(values - np.median(values))))
-
-
 @lru_cache(maxsize=32)
 def _own_mad(likelihood: Likelihood) -> float:
-    return _mad(likelihood.draw(np.random.default_rng(0), 4_000))
+    return scores.mad(likelihood.draw(np.random.default_rng(0), 4_000))
 
 
 def _some_residuals(working: Array, block: Block) -> tuple[Array, Array]:
@@ -89,8 +86,7 @@ def _some_residuals(working: Array, block: Block) -> tuple[Array, Array]:
     rows = len(block.y)
     rng = np.random.default_rng(rows)
     kept = min(rows, _ROWS_EXAMINED)
-    phi, y, weights = block.take(rng.choice(rows, kept, replace=False))
-    residuals = (y - working[0] - phi @ working[1:]) * (1 if weights is None else np.sqrt(weights))
+    residuals = scores.residuals(working, block.take(rng.choice(rows, kept, replace=False)))
     # The smallest arrivals of a process whose rate is the row count, so that merging is fair.
     return residuals, rng.standard_exponential(kept).cumsum() / rows
 
@@ -114,7 +110,7 @@ def _inflated_sigma(post: Posterior) -> str:
         residuals, _ = rows.reduce(pick, _merge, "Checking the residuals")
     if "nu" in post.scales:
         likelihood = likelihood.given(float(np.median(post.scales["nu"])))
-    sigma, mad = float(np.median(post.scales["sigma"])), _mad(residuals)
+    sigma, mad = float(np.median(post.scales["sigma"])), scores.mad(residuals)
     implied = mad / _own_mad(likelihood)
     # A few rows, or few for each coefficient, can have a small MAD by chance.
     spare = max(post.model.problem.count - post.model.problem.size, 1)

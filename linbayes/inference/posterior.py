@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
+from linbayes.inference import export, predictive, scores
 from linbayes.inference.diagnostics import Diagnostics, diagnose
+from linbayes.inference.quantiles import sorted_bounds
 from linbayes.inference.result import Result
+from linbayes.models.arguments import count, probability
+from linbayes.models.families.base import Likelihood
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 
@@ -92,3 +98,138 @@ class Posterior(Result):
     def diagnostics(self) -> Diagnostics:
         """The bulk ESS, tail ESS and R̂ of each of `labels`."""
         return Diagnostics(*map(_frozen, diagnose(self.stacked())))
+
+    @property
+    def flat(self) -> Array:
+        """`working` with the chains end to end: draws × (1 + M)."""
+        return self.working.reshape(-1, self.working.shape[2])
+
+    def noise(self, chosen: Any = slice(None)) -> tuple[Array, Likelihood]:
+        """Return σ for each of the chosen rows of `flat`, and the likelihood at their ν."""
+        sigma: Any = self.scales.get("sigma", self.model.assumptions.sigma)
+        density = self.model.likelihood
+        if "nu" in self.scales:
+            density = density.given(self.scales["nu"].ravel()[chosen])
+        return np.broadcast_to(sigma, self.working.shape[:2]).ravel()[chosen], density
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Return a table with a row for the intercept, each term and each free scale.
+
+        Its columns are `mean`, `sd`, `ci_lower` and `ci_upper` (the equal-tailed interval of
+        probability `prob`), `ess_bulk`, `ess_tail` and `r_hat`.
+        """
+        values = np.ascontiguousarray(self.stacked().reshape(len(self.flat), -1).T)
+        lower, upper = sorted_bounds(values, probability("prob", prob)).T
+        moments = {"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}
+        columns = moments | {"ci_lower": lower, "ci_upper": upper} | self.diagnostics._asdict()
+        return pd.DataFrame(columns, list(self.labels))
+
+    def predict(self, new: Any = None, prob: float = 0.95, *, weights: Any = None) -> Any:
+        """Predict new rows, with equal-tailed intervals. The same rows always give the same answer.
+
+        Parameters
+        ----------
+        new : array or table, optional
+            The rows, as the model was given them; by default the training rows. Any number of them
+            is worked through in blocks, and Dask's give a lazy result.
+        prob : float
+            The probability of each interval.
+        weights : number, array or the name of a column, optional
+            Precisions: a new observation has the noise scale σ/√weight. By default 1, or the
+            training rows' own.
+
+        Returns
+        -------
+        DataFrame
+            On the rows' index: `estimate`, the posterior mean of the regression function;
+            `ci_lower` and `ci_upper`, its interval; `pi_lower` and `pi_upper`, that of a new
+            observation.
+        """
+        rows = self.model.data if new is None else new
+        return predictive.intervals(self, rows, probability("prob", prob), weights)
+
+    def predictive_draws(
+        self,
+        new: Any = None,
+        draws: int | None = None,
+        *,
+        noise: bool = True,
+        weights: Any = None,
+        seed: Any = None,
+    ) -> pd.DataFrame:
+        """Simulate new observations: a table on the rows' index with a column for each draw.
+
+        A column comes from one posterior draw, so sums and differences of rows are right too.
+        More than 2 GB is refused.
+
+        Parameters
+        ----------
+        new, weights
+            As in `predict`.
+        draws : int, optional
+            By default one for each posterior draw, in order.
+        noise : bool
+            False gives draws of the regression function.
+        seed : int or Generator, optional
+        """
+        rows = self.model.data if new is None else new
+        size = len(self.flat) if draws is None else count("draws", draws)
+        return predictive.simulate(self, rows, size, noise, weights, seed)
+
+    def loo(self) -> Any:
+        """Estimate the leave-one-out log predictive density by ArviZ's PSIS (Vehtari et al. 2017).
+
+        The rows are worked through in blocks, so memory does not grow with rows × draws.
+
+        Returns
+        -------
+        arviz.ELPDData
+            With `elpd`, `se`, `p`, and `elpd_i` and `pareto_k` by row.
+        """
+        return scores.loo(self)
+
+    def outlier_scores(self) -> "pd.Series[float]":
+        """Return how far each training row lies from the fit, in robust standard deviations.
+
+        The score is 0.6745·|√weight·r − m|/d, with r the mean residual, and m and d the median and
+        MAD of the fitted noise. Under normal noise 3 in 1,000 rows score above 3. Use a robust
+        likelihood: outliers inflate a Gaussian fit's σ, and so hide each other.
+        """
+        return scores.standardized_residuals(self).abs().rename("outlier_score")
+
+    def r2(self) -> "pd.Series[float]":
+        """Return the draws of the Bayesian R² = var(μ)/(var(μ) + var(y − μ)) (Gelman et al. 2019).
+
+        The variances are over the training rows, with their weights.
+        """
+        return scores.r2(self)
+
+    def to_arviz(
+        self, log_likelihood: bool = False, predictive: bool = False, *, seed: Any = None
+    ) -> Any:
+        """Return an `xarray.DataTree` that ArviZ takes as it is.
+
+        `log_likelihood` and `predictive` each add a group of rows × draws values for the training
+        rows, and are refused above 2 GB. `seed` is for the predictive draws.
+        """
+        return export.to_arviz(self, log_likelihood, predictive, seed)
+
+    def _display(self) -> tuple[str, pd.DataFrame]:
+        chains, length, _ = self.working.shape
+        model = self.model
+        heading = (
+            f"Posterior of {model.data.design.response}: {model.likelihood!r} noise, "
+            f"{type(model.prior).__name__} prior, {model.problem.count:,} rows\n"
+            f"{chains} x {length:,} draws by {self.sampler}; 95% intervals"
+        )
+        table = self.summary()
+        styles = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}"}
+        return heading, table.apply(lambda part: part.map(styles.get(part.name, "{:.5g}").format))
+
+    def __repr__(self) -> str:
+        heading, table = self._display()
+        return f"{heading}\n{table.to_string(max_rows=40)}"
+
+    def _repr_html_(self) -> str:
+        heading, table = self._display()
+        return f"<pre>{escape(heading)}</pre>{table.to_html(max_rows=40)}"

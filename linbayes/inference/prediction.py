@@ -9,6 +9,8 @@ import pandas as pd
 
 from linbayes.models.dataset import Dataset
 from linbayes.models.design import Design
+from linbayes.models.records import read_vector
+from linbayes.models.tables import as_sheet, is_lazy, listed, read_table
 from linbayes.runtime import Array, thread_map
 
 INTERVAL_COLUMNS = ("estimate", "ci_lower", "ci_upper", "pi_lower", "pi_upper")
@@ -60,7 +62,7 @@ def over_rows(
         How many numbers `function` holds for each row, which sets the size of a block.
     """
     evaluate = partial(_evaluate, design, function, columns, width)
-    if type(new).__module__.startswith("dask"):
+    if is_lazy(new):
         return _lazily(evaluate, new, weights, _label(design, columns, None, pd.RangeIndex(0)))
     return evaluate(new, weights)
 
@@ -79,62 +81,43 @@ def _evaluate(
     new: Any,
     weights: Any,
 ) -> Any:
-    def apply(phi: Array, weights: Array | None) -> Array:
-        def part(rows: slice) -> Array:
-            return function(phi[rows], None if weights is None else weights[rows])
-
-        return in_blocks(part, len(phi), width + phi.shape[1])
-
+    phi = None
     if isinstance(new, Dataset):
-        block = new.rows.whole("Predicting the training rows")
-        held = block.weights if weights is None else row_weights(weights, new.inputs, new.index)
-        return _label(design, columns, apply(block.phi, held), new.index)
+        phi, _, precisions = new.rows.whole("Predicting the training rows")
+        table, new = new.table, new.inputs
+        assert table is not None
+    else:
+        table, precisions = design.reader.new_rows(new), None
+    if weights is not None:
+        precisions = _read_weights(weights, new, table.index)
+    values = np.empty(len(table) if columns is None else (len(table), len(columns)))
 
-    step = max(1, _CELLS_ENCODED // (len(design.terms) + 1))
-    rows = (getattr(new, "shape", None) or [0])[0]
-    if len(getattr(new, "shape", ())) == 1 and len(design.inputs) > 1:
-        rows = 0  # one row, not a column to be cut up
-    if rows <= step:
-        phi, index = design.matrix(new)
-        precisions = row_weights(weights, new, index)
-        return _label(design, columns, apply(phi, precisions) if len(phi) else None, index)
+    def apply(block: Array, held: Array | None, rows: slice) -> Array:
+        return function(block[rows], None if held is None else held[rows])
 
-    labelled = isinstance(new, pd.DataFrame | pd.Series)
-    index = new.index if labelled else pd.RangeIndex(rows)
-    precisions = row_weights(weights, new, index)
-    values = np.empty(rows if columns is None else (rows, len(columns)))
-    for start in range(0, rows, step):
-        cut = slice(start, start + step)
-        phi, _ = design.matrix(new.iloc[cut] if labelled else new[cut])
-        values[cut] = apply(phi, None if precisions is None else precisions[cut])
-    return _label(design, columns, values, index)
+    # Rows are encoded outside the threads, since that may run the user's own code.
+    step = max(1, _CELLS_ENCODED // (1 + design.width + values[:1].size))
+    for start in range(0, len(table), step):
+        rows = slice(start, start + step)
+        block = design.columns(table.take(rows)) if phi is None else phi[rows]
+        part = partial(apply, block, None if precisions is None else precisions[rows])
+        values[rows] = in_blocks(part, len(block), width + design.width)
+    return _label(design, columns, values, table.index.copy())
 
 
-def row_weights(weights: Any, new: Any, index: Any) -> Array | None:
+def _read_weights(weights: Any, new: Any, index: pd.Index) -> Array:
     """Return one positive precision for each new row."""
-    if weights is None:
-        return None
     if isinstance(weights, str):
-        if weights not in getattr(new, "columns", new if isinstance(new, dict) else ()):
-            raise ValueError(f"weights={weights!r} is not a column of the new rows.")
-        weights = np.asarray(new[weights])
-    if isinstance(weights, pd.Series) and isinstance(new, pd.DataFrame | pd.Series):
-        if not weights.index.equals(index):
-            if not (weights.index.is_unique and index.isin(weights.index).all()):
-                raise ValueError(
-                    "The index of weights does not match that of the new rows. Align them, or "
-                    "pass weights.to_numpy() to match by position."
-                )
-            weights = weights.reindex(index)
-    values = np.asarray(weights, float)
-    if values.shape not in ((), (len(index),)):
+        weights = read_table(as_sheet(new, "The new data"), [weights], copy=False).column(weights)
+    elif np.ndim(weights) == 0:
+        weights = np.full(len(index), weights)
+    labelled = isinstance(new, pd.DataFrame | pd.Series)
+    values = read_vector("weights", weights, index, labelled, copy=False)
+    if (bad := ~(np.isfinite(values) & (values > 0))).any():
         raise ValueError(
-            f"weights has the shape {values.shape} for {len(index)} new rows. "
-            "Give one number, or one for each row."
+            f"weights must be positive and finite, but are not in the rows {listed(index[bad])}."
         )
-    if faults := np.count_nonzero(~(np.isfinite(values) & (values > 0))):
-        raise ValueError(f"weights must be positive and finite, but {faults} of them are not.")
-    return np.broadcast_to(values, len(index))
+    return values
 
 
 def _lazily(evaluate: Callable[[Any, Any], Any], new: Any, weights: Any, empty: Any) -> Any:
@@ -143,7 +126,7 @@ def _lazily(evaluate: Callable[[Any, Any], Any], new: Any, weights: Any, empty: 
     import dask.array as da
     import dask.dataframe as dd
 
-    alike = dask.is_dask_collection(weights)
+    alike = is_lazy(weights)
     if not (alike or np.ndim(weights) == 0):
         raise TypeError(
             "With Dask rows, weights must be a number, the name of a column, or a Dask column "

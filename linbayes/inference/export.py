@@ -1,0 +1,44 @@
+"""A posterior in ArviZ's layout."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linbayes.inference import scores
+from linbayes.inference.predictive import refuse_if_large
+
+if TYPE_CHECKING:
+    from linbayes.inference.posterior import Posterior
+
+
+def to_arviz(post: "Posterior", log_likelihood: bool, predictive: bool, seed: Any) -> Any:
+    """Return the result of `Posterior.to_arviz`."""
+    import xarray as xr
+
+    data, shape = post.model.data, post.working.shape[:2]
+    samples = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+    attrs = {"inference_library": "linbayes", "sampler": post.sampler}
+
+    def group(variables: dict[str, Any], **extra: Any) -> xr.Dataset:
+        dims = (*samples, *extra)
+        named = {name: (dims[: value.ndim], value) for name, value in variables.items()}
+        return xr.Dataset(named, samples | extra, attrs)
+
+    terms = {"term": list(post.model.terms)} if post.model.terms else {}
+    groups = {"posterior": group({k: v.copy() for k, v in post.draws.items()}, **terms)}
+    if stats := {k: np.array(v) for k, v in post.stats.items() if np.shape(v) == shape}:
+        groups["sample_stats"] = group(stats)
+    if data.rows.in_memory or log_likelihood or predictive:
+        rows = data.rows.whole("to_arviz with log_likelihood or predictive")
+        obs = scores.observations(post)
+        groups["observed_data"] = xr.Dataset({"y": ("obs", rows.y.copy())}, {"obs": obs})
+    if log_likelihood or predictive:
+        remedy = "Use loo() and predict(), which work in blocks, or sample fewer draws."
+        refuse_if_large("A matrix", len(obs), len(post.flat), remedy)
+    if log_likelihood:
+        parts = [scores.log_likelihood(post, block) for block in scores.blocks(post, rows)]
+        groups["log_likelihood"] = group({"y": np.vstack(parts).T.reshape(*shape, -1)}, obs=obs)
+    if predictive:
+        simulated = post.predictive_draws(seed=seed).to_numpy(copy=True)
+        groups["posterior_predictive"] = group({"y": simulated.T.reshape(*shape, -1)}, obs=obs)
+    return xr.DataTree.from_dict(groups)

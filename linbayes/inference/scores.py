@@ -1,0 +1,126 @@
+"""How well a posterior accounts for its own rows: LOO, outlier scores and R²."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.exceptions import DataWarning, warn
+from linbayes.inference.predictive import even_noise
+from linbayes.models.rows import Block
+from linbayes.runtime import Array, progress
+
+if TYPE_CHECKING:
+    from linbayes.inference.posterior import Posterior
+
+_CELLS_PER_BLOCK = 250_000
+_NORMAL_MAD = 0.6744897501960817
+
+
+def mad(values: Array) -> float:
+    """Return the median absolute deviation from the median."""
+    return float(np.median(np.abs(values - np.median(values))))
+
+
+def residuals(working: Array, block: Block) -> Array:
+    """Return √weight·(y − μ) for each row; a column each if `working` holds several draws."""
+    values = block.y - (working[..., 0] + block.phi @ working[..., 1:].T).T
+    return np.asarray(values if block.weights is None else values * np.sqrt(block.weights)).T
+
+
+def log_likelihood(post: "Posterior", block: Block) -> Array:
+    """Return the log density of each row under each draw, rows × draws."""
+    sigma, density = post.noise()
+    values = density.log_density(residuals(post.flat, block) / sigma) - np.log(sigma)
+    if block.weights is not None:
+        values += np.log(block.weights)[:, None] / 2
+    return np.asarray(values)
+
+
+def blocks(post: "Posterior", rows: Block) -> list[Block]:
+    """Cut rows into blocks whose rows × draws matrices are small."""
+    return list(rows.split(max(1, _CELLS_PER_BLOCK // len(post.flat))))
+
+
+def observations(post: "Posterior") -> Any:
+    """Return the rows' index if xarray and NetCDF can hold it as it is, else their positions."""
+    index = post.model.data.index
+    if index is not None and index.is_unique and index.inferred_type in ("integer", "string"):
+        return np.array(index.tolist())
+    return np.arange(post.model.problem.count)
+
+
+def _log_sum_exp(values: Array) -> Array:
+    """SciPy's takes ten times as long."""
+    top = values.max(axis=1)
+    return np.asarray(top + np.log(np.exp(values - top[:, None]).sum(axis=1)))
+
+
+def _psis(values: Array, efficiency: float) -> Array:
+    """Return each row's elpd, its log predictive density within the fit, and Pareto's k."""
+    from arviz_stats.base import array_stats
+
+    size = values.shape[1]
+    log_weights, k = np.full_like(values, -np.log(size)), np.zeros(len(values))
+    # A row that no parameter bears on has equal weights, and no tail to fit.
+    if (varies := np.ptp(values, axis=1) > 0).any():
+        with np.errstate(all="ignore"):
+            log_weights[varies], k[varies] = array_stats.psislw(values[varies], r_eff=efficiency)
+    # No Pareto tail fits where a few draws hold all the weight, which is the worst case.
+    k[np.isnan(k)] = np.inf
+    return np.stack([_log_sum_exp(values + log_weights), _log_sum_exp(values) - np.log(size), k])
+
+
+def loo(post: "Posterior") -> Any:
+    """Return the result of `Posterior.loo`."""
+    import xarray as xr
+    from arviz_stats.base import array_stats
+    from arviz_stats.utils import ELPDDataLOO
+
+    rows, size = post.model.data.rows.whole("Leave-one-out cross-validation"), len(post.flat)
+    if size < 100:
+        raise ValueError(f"loo needs at least 100 draws in all, got {size}. Sample more.")
+    ess = array_stats.ess(np.moveaxis(post.stacked(), 2, 0), method="mean")
+    efficiency = float(ess.mean()) / size if len(post.working) > 1 else 1.0
+    parts = []
+    with progress("Leaving one out", len(rows.y), "row") as bar:
+        for block in blocks(post, rows):
+            parts.append(_psis(log_likelihood(post, block), efficiency))
+            bar.update(len(block.y))
+    elpd, within, k = np.hstack(parts)
+    good_k, coords = min(1 - 1 / np.log10(size), 0.7), {"obs": observations(post)}
+    if bad := np.count_nonzero(k > good_k):
+        warn(
+            f"Pareto k is above {good_k:.2f} for {bad} of {len(k):,} rows (the worst is row "
+            f"{coords['obs'][k.argmax()]}), so the LOO estimate is unreliable, and probably too "
+            "high. Such rows sway the fit: see .pareto_k, and try lb.StudentT() or more shrinkage.",
+            DataWarning,
+        )
+    return ELPDDataLOO(
+        elpd=float(elpd.sum()),
+        se=float(np.sqrt(len(elpd) * elpd.var(ddof=1))),
+        p=float((within - elpd).sum()),
+        n_samples=size,
+        n_data_points=len(elpd),
+        scale="log",
+        warning=bool(bad),
+        good_k=good_k,
+        elpd_i=xr.DataArray(elpd, coords, name="y"),
+        pareto_k=xr.DataArray(k, coords, name="y"),
+    )
+
+
+def standardized_residuals(post: "Posterior") -> "pd.Series[float]":
+    """Return the residuals less the noise's median, in units of the noise's MAD/0.6745."""
+    data, noise = post.model.data, even_noise(post)
+    values = residuals(post.flat.mean(axis=0), data.rows.whole("Scoring each row"))
+    return pd.Series((values - np.median(noise)) * (_NORMAL_MAD / mad(noise)), data.index)
+
+
+def r2(post: "Posterior") -> "pd.Series[float]":
+    """Return the result of `Posterior.r2`, from the summary of the rows alone."""
+    root = post.model.data.summary.weighted.root
+    fitted = post.flat[:, 1:] @ root[:, :-1].T
+    explained, left = np.square(fitted).sum(axis=1), np.square(root[:, -1] - fitted).sum(axis=1)
+    total = explained + left
+    return pd.Series(explained / np.where(total > 0, total, 1), name="r2").rename_axis("draw")
