@@ -95,9 +95,8 @@ class Polynomial(Basis):
         return [item for k in degrees for item in combinations_with_replacement(range(inputs), k)]
 
     def size(self, inputs: int) -> int:
-        size = comb(inputs + self.degree, inputs) - 1 if self.interactions else inputs * self.degree
-        check_size(self.degree * 100, size if self.degree > 100 else 0)
-        return size
+        check_size(self.degree, self.degree)
+        return comb(inputs + self.degree, inputs) - 1 if self.interactions else inputs * self.degree
 
     def columns(self, x: Array, recall: Recall) -> Array:
         return powers(x, self.monomials(x.shape[1]))
@@ -221,7 +220,7 @@ class SigmoidBasis(_Local):
     """
 
     def _shape(self, a: Array) -> Array:
-        return 1 / (1 + np.exp(-a))
+        return np.asarray(1 / (1 + np.exp(-a)))
 
 
 @dataclass(frozen=True)
@@ -252,6 +251,7 @@ class Spline(Basis):
         self._set("df", count)
 
     def size(self, inputs: int) -> int:
+        check_size(self.df, self.df)
         return inputs * self.df
 
     def columns(self, x: Array, recall: Recall) -> Array:
@@ -259,10 +259,9 @@ class Spline(Basis):
 
         extent, degree = recall(Extent.of, x), min(self.df, 3)
         unit = (x - extent.low) / extent.span
-        check_size(self.df, self.df)
         coefficients, columns = np.eye(self.df + 1)[:, 1:], []
-        for u in unit.T:
-            inner = recall(Quantiles.of, u, self.df - degree) if self.df > degree else []
+        places = recall(Quantiles.of, unit, self.df - 3) if self.df > 3 else [[]] * x.shape[1]
+        for u, inner in zip(unit.T, places, strict=True):
             knots = np.concatenate([np.zeros(degree + 1), inner, np.ones(degree + 1)])
             splines, inside = BSpline(knots, coefficients, degree), np.clip(u, 0, 1)
             values, beyond = splines(inside), u != inside

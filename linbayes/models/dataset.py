@@ -1,19 +1,62 @@
 """Training data: a fitted design and its rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from linbayes.exceptions import DataWarning, warn
+from linbayes.models.chunks import Chunks, stream
 from linbayes.models.design import Design
+from linbayes.models.factors import Function
 from linbayes.models.formulas import plan_formula
 from linbayes.models.plans import Plan, plan_arrays, sample_of
 from linbayes.models.records import Records, all_finite, read_vector, report_rows
 from linbayes.models.rows import Block, MemoryRows, Rows
 from linbayes.models.summary import Summary
-from linbayes.models.tables import Table, as_level, as_sheet, names_of
+from linbayes.models.tables import Table, as_level, as_sheet, is_lazy, names_of
+
+
+@dataclass(frozen=True, eq=False)
+class AbsentRows(Rows):
+    """Stands for rows that a saved file does not hold."""
+
+    def reduce[T](
+        self, function: Callable[[Block], T], merge: Callable[[T, T], T], label: str
+    ) -> T:
+        return function(self.whole("this method"))
+
+    def whole(self, purpose: str) -> Block:
+        raise ValueError(
+            f"{purpose[:1].upper()}{purpose[1:]} needs the training rows in memory, but this fit "
+            "was saved without them (by rows=False, or from chunks). Fit it again on the data."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Extended(Rows):
+    """Rows that are not in memory, and then some that are."""
+
+    first: Rows
+    more: tuple[Block, ...]
+
+    @classmethod
+    def of(cls, rows: Rows, more: Block) -> "_Extended":
+        return cls(rows.first, (*rows.more, more)) if isinstance(rows, cls) else cls(rows, (more,))
+
+    def reduce[T](
+        self, function: Callable[[Block], T], merge: Callable[[T, T], T], label: str
+    ) -> T:
+        total = self.first.reduce(function, merge, label)
+        for block in self.more:
+            total = merge(total, block.reduce(function, merge))
+        return total
+
+    def whole(self, purpose: str) -> Block:
+        return self.first.whole(purpose)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +129,7 @@ class Dataset:
         more = self.design.block(records)
         summary = self.summary.merge(more.reduce(Summary.of, Summary.merge))
         if self.table is None:
-            return Dataset(self.design, self.rows.extend(more), summary)  # type: ignore[attr-defined]
+            return Dataset(self.design, _Extended.of(self.rows, more), summary)
         table, block = self._held("Adding rows")
         table = _stack(table, records.table.select(table.names))
         phi = table.values if self.design.products is None else np.vstack([block.phi, more.phi])
@@ -119,15 +162,67 @@ def _in_memory(plan: Plan, X: Any, y: Any, weights: Any) -> Dataset:
     table = records.table
     report_rows(len(table), records.dropped)
     design = plan.fit(table, lambda survey, _: survey(table))
-    return Dataset.hold(design, table.select(design.inputs), design.block(records))
+    data = Dataset.hold(design, table.select(design.inputs), design.block(records))
+    for name, levels in design.levels.items():
+        if table.kinds.get(name) == "text" and len(levels) > max(20, 0.9 * len(table)):
+            warn(
+                f"The text column {name!r} has {len(levels):,} levels in {len(table):,} rows. If "
+                "it only names the rows, leave it out, or make it the index.",
+                DataWarning,
+            )
+    return data
+
+
+def _from_dask(planner: Callable[[Any, Any], Plan], X: Any, y: Any, weights: Any) -> Dataset:
+    from linbayes.models.partitions import Partitions
+
+    return Dataset(*stream(Partitions.of(X, y, weights), planner, formula=y is None))
 
 
 def from_arrays(X: Any, y: Any, *, weights: Any, **options: Any) -> Dataset:
     """Read inputs and a response. The options are `basis`, `intercept`, `missing` and `centre`."""
-    return _in_memory(plan_arrays(X, y, weights=weights, **options), X, y, weights)
+    if y is None or isinstance(y, str):
+        raise TypeError(f"y must be an array or a column, got {y!r}. See also from_formula.")
+    planner: Any = partial(plan_arrays, weights=weights, **options)
+    if is_lazy(X):
+        return _from_dask(planner, X, y, weights)
+    return _in_memory(planner(X, y), X, y, weights)
 
 
 def from_formula(formula: str, data: Any, *, weights: Any, centre: bool, **options: Any) -> Dataset:
     """Read a table by a formula, whose terms are taken as written whatever `centre` says."""
-    names = names_of(as_sheet(data, "data"))
-    return _in_memory(plan_formula(formula, names, weights=weights, **options), data, None, weights)
+    if not is_lazy(data):
+        sheet = as_sheet(data, "data")
+        plan = plan_formula(formula, names_of(sheet), weights=weights, **options)
+        return _in_memory(plan, data, None, weights)
+    plan = plan_formula(formula, names := names_of(data), weights=weights, **options)
+    if hasattr(data, "columns"):
+        # Dask then reads only these columns from the files.
+        used = {*plan.reader.inputs, *plan.reader.outputs, plan.reader.weights}
+        data = data[
+            [label for label, name in zip(data.columns, names, strict=True) if name in used]
+        ]
+    return _from_dask(lambda *_: plan, data, None, weights)
+
+
+def from_chunks(
+    source: Any, *, formula: str | None, basis: Any, weights: Any, centre: bool, **options: Any
+) -> Dataset:
+    """Read the chunks that each call of `source` yields."""
+    if not callable(source):
+        raise TypeError(
+            f"source must be a function that returns a fresh iterator of chunks, got a "
+            f"{type(source).__name__}. For a list, pass `lambda: chunks`; for a generator "
+            "function, pass it without calling it."
+        )
+    if not isinstance(weights, str | None):
+        raise TypeError("weights must name a column here. Or yield (X, y, weights) as each chunk.")
+    if formula is not None and basis is not None:
+        raise ValueError('Give basis or formula. A formula holds its bases: "y ~ Spline(x, 5)".')
+
+    def planner(X: Any, y: Any) -> Plan:
+        if formula is None:
+            return plan_arrays(X, y, basis=basis, weights=weights, centre=centre, **options)
+        return plan_formula(formula, names_of(as_sheet(X, "data")), weights=weights, **options)
+
+    return Dataset(*stream(Chunks(Function(source)), planner, formula is not None))

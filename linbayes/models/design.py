@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, reduce
-from itertools import product
+from itertools import compress, product
 from math import prod
 from typing import Any
 
@@ -168,9 +168,14 @@ class Design:
         return Block(self.columns(table), y, records.weights)
 
     def refit(self, sample: Table, scan: Scan) -> "Design":
-        """Return the design with the state of other rows. Levels are kept, and so are the terms."""
+        """Return the design with the state of other rows. Levels are kept, and so are the terms.
+
+        Rows that were left out are expected to fall outside the new ranges, so that is no warning.
+        """
         factors = [
-            Factor(item.name, item.source) if item.state and item.levels is None else item
+            Factor(item.name, item.source, warns=False)
+            if item.state and item.levels is None
+            else item
             for item in self.factors
         ]
         return replace(self, factors=fit_factors(factors, sample, scan))
@@ -189,7 +194,7 @@ def _interact(first: Array, second: Array) -> Array:
 def _refuse_non_finite(values: Array, names: Sequence[str], index: pd.Index) -> None:
     if not all_finite(values):
         bad = ~np.isfinite(values)
-        terms, rows = [names[j] for j in np.flatnonzero(bad.any(axis=0))], index[bad.any(axis=1)]
+        terms, rows = compress(names, bad.any(axis=0)), index[bad.any(axis=1)]
         raise ValueError(
             f"The term {listed(terms)} is infinite or NaN in {len(rows):,} of {len(index):,} rows: "
             f"{listed(rows)}. Change the term, or leave those rows out."

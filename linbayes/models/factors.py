@@ -127,7 +127,8 @@ class Factor:
     """A source of values with its training state. It is fitted once it has `labels`.
 
     Beside terms that already span a constant, a factor with `reduced` labels uses those: its
-    `contrasts` if it has them, and otherwise all columns but the first.
+    `contrasts` if it has them, and otherwise all columns but the first. `warns` lets its
+    transforms warn of extrapolation.
     """
 
     name: str
@@ -138,6 +139,7 @@ class Factor:
     levels: tuple[Level, ...] | None = None
     reduced: tuple[str, ...] | None = None
     contrasts: Array | None = None
+    warns: bool = True
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -152,7 +154,7 @@ class Factor:
 
     def evaluate(self, table: Table) -> tuple[Any, tuple[Level, ...] | None]:
         """Return the source's values and, for categories, the training levels."""
-        recall = Recall(self.state)
+        recall = Recall(self.state, self.warns)
         with self._evaluating():
             values = self.source.evaluate(table, recall)
             return values, None if isinstance(values, Numbers) else recall(_survey_levels, values)

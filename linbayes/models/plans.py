@@ -81,7 +81,8 @@ class Plan:
             raise ValueError(f"basis={basis!r} needs a numeric column in X, and there is none.")
         centred = self.centre and self.intercept and isinstance(basis, Polynomial)
         expanded = Factor(f"{type(basis).__name__} basis", Expanded(basis, numeric, centred))
-        return [[expanded], *([name] for name in others)]
+        parts: list[Part] = [expanded, *others]
+        return [[part] for part in parts]
 
 
 def plan_arrays(

@@ -17,7 +17,7 @@ type Monomials = list[tuple[int, ...]]
 def powers(x: Array, monomials: Monomials) -> Array:
     """Return each monomial of each row."""
     inputs, columns = np.ascontiguousarray(x.T), np.empty((len(monomials), len(x)))
-    known = {(): np.ones(len(x))}
+    known: dict[tuple[int, ...], Array] = {(): np.ones(len(x))}
     for monomial, column in zip(monomials, columns, strict=True):
         known[monomial] = np.multiply(known[monomial[:-1]], inputs[monomial[-1]], out=column)
     return columns.T
@@ -35,7 +35,7 @@ def power_errors(x: Array, origin: Array, monomials: Monomials) -> Array:
     shifted = x - origin
     moved = shifted - x
     lost = (x - (shifted - moved)) - (origin + moved)
-    known = {(): (np.ones(len(x)), np.zeros(len(x)))}
+    known: dict[tuple[int, ...], tuple[Array, Array]] = {(): (np.ones(len(x)), np.zeros(len(x)))}
     for monomial in monomials:
         value, error = known[monomial[:-1]]
         factor, factor_error = shifted[:, monomial[-1]], lost[:, monomial[-1]]
@@ -55,7 +55,7 @@ def multiply_out(origin: Array, monomials: Monomials) -> dict[tuple[int, int], F
     known: dict[tuple[int, ...], dict[tuple[int, ...], Fraction]] = {(): {(): Fraction(1)}}
     for monomial in monomials:
         last, shift = monomial[-1], Fraction(float(origin[monomial[-1]]))
-        known[monomial] = terms = defaultdict(Fraction)
+        terms = known.setdefault(monomial, defaultdict(Fraction))
         for raw, coefficient in known[monomial[:-1]].items():
             terms[(*raw, last)] += coefficient
             terms[raw] -= coefficient * shift

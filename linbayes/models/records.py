@@ -1,6 +1,6 @@
 """Inputs, response and weights read together: of one length, aligned, complete and finite."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,11 @@ class Records(NamedTuple):
     weights: Array | None = None
     dropped: int = 0
 
+    def take(self, rows: Any) -> "Records":
+        """Return the rows that a slice, a mask or positions select."""
+        y, weights = (None if part is None else part[rows] for part in (self.y, self.weights))
+        return Records(self.table.take(rows), y, weights)
+
 
 @dataclass(frozen=True, eq=False)
 class Reader:
@@ -42,7 +47,7 @@ class Reader:
     missing: str
     outputs: tuple[str, ...] = ()
     weights: str | None = None
-    kinds: dict[str, str] | None = field(default=None)
+    kinds: dict[str, str] | None = None
 
     def new_rows(self, new: Any) -> Table:
         """Read the inputs of rows to predict, which must be complete."""
@@ -98,7 +103,8 @@ class Reader:
 
     def _table(self, sheet: Sheet, wanted: tuple[str, ...], copy: bool) -> Table:
         """Match columns by name where both sides have names, and by position otherwise."""
-        if (is_named(sheet) and (self.named or set(wanted) <= set(names_of(sheet)))) or (self.outputs and len(wanted) != 1):
+        by_name = is_named(sheet) and (self.named or set(wanted) <= set(names_of(sheet)))
+        if by_name or (self.outputs and len(wanted) != 1) or not wanted:
             table = read_table(sheet, wanted, copy)
         elif sheet.shape[1] == len(wanted):
             if isinstance(sheet, pd.DataFrame):

@@ -36,8 +36,8 @@ class Unknown(Exception):
 class Recall:
     """Hands one evaluation the training state, in the order in which it was first asked for."""
 
-    def __init__(self, state: Iterable[Any]) -> None:
-        self._state = iter(state)
+    def __init__(self, state: Iterable[Any], warns: bool) -> None:
+        self._state, self.warns = iter(state), warns
 
     def __call__(self, survey: Callable[..., Finding], *arguments: Any) -> Any:
         for item in self._state:
@@ -81,27 +81,30 @@ class Extent:
 
 @dataclass(frozen=True)
 class Quantiles:
-    """Evenly spaced quantiles of values in [0, 1], on a fine grid so that they merge exactly."""
+    """Evenly spaced quantiles of columns in [0, 1], on a fine grid so that they merge exactly."""
 
     number: int
     counts: Any
 
     @classmethod
     def of(cls, unit: Array, number: int) -> "Quantiles":
-        """Survey some values."""
-        return cls(number, np.bincount(np.rint(unit * _GRID).astype(np.intp), minlength=_GRID + 1))
+        """Survey some rows."""
+        nearest = np.rint(unit.clip(0, 1) * _GRID).astype(np.intp)
+        return cls(number, np.array([np.bincount(part, minlength=_GRID + 1) for part in nearest.T]))
 
     def merge(self, other: "Quantiles") -> "Quantiles":
         return Quantiles(self.number, self.counts + other.counts)
 
     def state(self) -> Array:
+        return np.array([self._points(counts) / _GRID for counts in self.counts])
+
+    def _points(self, counts: Any) -> Any:
         """Return distinct inner points: quantiles of the distinct values, if ties call for it."""
-        shares = np.linspace(0, 1, self.number + 2)[1:-1]
-        total = np.cumsum(self.counts)
+        shares, total = np.linspace(0, 1, self.number + 2)[1:-1], np.cumsum(counts)
         points = np.searchsorted(total, shares * total[-1])
-        if not np.all(np.diff(points, prepend=0, append=_GRID) > 0):
-            points = np.quantile(np.union1d(np.flatnonzero(self.counts), [_GRID]), shares)
-        return np.asarray(points / _GRID)
+        if np.all(np.diff(points, prepend=0, append=_GRID) > 0):
+            return points
+        return np.quantile(np.union1d(np.flatnonzero(counts), [_GRID]), shares)
 
 
 def _ordered(levels: Iterable[Level]) -> tuple[Level, ...]:

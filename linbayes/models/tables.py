@@ -110,7 +110,7 @@ def as_sheet(data: Any, what: str) -> Sheet:
     if hasattr(data, "toarray"):
         raise TypeError(f"{what} is sparse, and dense data is needed. Pass {what}.toarray().")
     if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -225,6 +225,12 @@ def refuse_mistyped(name: str, levels: Sequence[Level]) -> None:
 
 def conform(table: Table, kinds: Mapping[str, str]) -> Table:
     """Hold further rows to the kinds of column that the model was fitted on."""
+    for name in (name for name in kinds if kinds[name] == "text" and name not in table.levels):
+        if name in table.names and (found := pd.Index(table.column(name)).dropna().unique()).size:
+            raise ValueError(
+                f"The column {name!r} holds numbers, such as {listed(found[:3])}, where the "
+                "model expects text. Give it the levels that the model was fitted on."
+            )
     for name, kind in list(table.kinds.items()):
         fitted = kinds.get(name, "number")
         if kind == "date" and fitted != "date":

@@ -96,7 +96,7 @@ def _borrowed(name: str, recall: Recall, x: Any, *arguments: Any, **options: Any
         return _Learned(name, state, float(extent.low[0]), float(extent.high[0]))
 
     state, low, high = recall(learn)
-    if not stated and name != "cc" and (x.min() < low or x.max() > high):
+    if recall.warns and not stated and name != "cc" and (x.min() < low or x.max() > high):
         warn(f"{name}() extrapolates beyond its training range, {low:g} to {high:g}.", DataWarning)
     result = transform(_state=dict(state))
     if isinstance(result, dict):

@@ -1,0 +1,180 @@
+import warnings
+
+import formulaic
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import linbayes as lb
+from tests.models.samples import columns, least_squares, table
+
+DATA = table()
+
+
+def declare(formula, data=DATA, **options):
+    return lb.Regression.from_formula(formula, data, **{"prior": lb.Ridge(), **options})
+
+
+def assert_equals_formulaic(formula):
+    model = declare(formula)
+    expected = formulaic.model_matrix(formula, DATA, context={})
+    right = expected.rhs.drop(columns="Intercept", errors="ignore")
+    assert model.terms == tuple(right.columns)
+    assert model.data.design.intercept == ("Intercept" in expected.rhs)
+    assert_allclose(columns(model), right, atol=1e-12)
+    assert_allclose(model.data.rows.block.y, expected.lhs.iloc[:, 0], atol=1e-12)
+    assert_allclose(model.data.design.matrix(DATA[7:8])[0], right[7:8], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ 1",
+        "y ~ . - w",
+        "y ~ g * h * x",
+        "y ~ 0 + g:h",
+        "y ~ g / x",
+        "y ~ (x + g + h) ** 2",
+        "np.log(z) ~ C(k) + I(x**2) + {x * z}",
+        "scale(y) ~ scale(x) * center(np.log(z)) + standardize(w) + scale(center(k) ** 2)",
+        "y ~ C(g, Sum) * x + C(k, contr.poly) + C(h, Treatment('v'))",
+        "y ~ C(g, contr.helmert) + C(k, levels=[5, 4, 3])",
+        "y ~ C(g, [[1, 0], [0, 2], [-1, 1]])",
+        "y ~ bs(x, df=5) * h + poly(z, 3) + cr(w, df=4, constraints='center')",
+        "y ~ bs(x, df=5, include_intercept=True)",
+        "y ~ I(g == 'red') + C(x > 0) + np.where(z > 2, z, 0) + Q('w')",
+    ],
+)
+def test_columns_equal_formulaics(formula):
+    assert_equals_formulaic(formula)
+
+
+@given(
+    st.lists(st.sets(st.sampled_from(["x", "g", "h", "C(k)"]), min_size=1), min_size=1, max_size=4),
+    st.sampled_from(["0", "1"]),
+)
+def test_any_crossing_is_coded_as_formulaic_codes_it(terms, intercept):
+    assert_equals_formulaic(" + ".join([f"y ~ {intercept}", *(":".join(sorted(t)) for t in terms)]))
+
+
+@pytest.mark.parametrize("name", ["floor area", "größe", "class", "µg", "a/b", "2020", "a.b", "np"])
+def test_any_name_works_in_backticks(name):
+    model = declare(f"y ~ `{name}` + np.log(`{name}`):g", DATA.rename(columns={"z": name}))
+    assert_array_equal(columns(model), columns(declare("y ~ z + np.log(z):g")))
+    assert model.terms[0] == name
+    assert model.data.design.inputs == (name, "g")
+
+
+@pytest.mark.parametrize("name", ["größe", "µg", "Sepal.Length", "scale", "C"])
+def test_names_without_backticks(name):
+    model = declare(f"y ~ {name} + scale({name}):C(g)", DATA.rename(columns={"z": name}))
+    assert_array_equal(columns(model), columns(declare("y ~ z + scale(z):C(g)")))
+
+
+def test_the_dot_leaves_out_the_response_and_what_is_subtracted():
+    data = DATA[["x", "z", "y"]].assign(**{"row id": "?"})
+    assert declare("scale(y) ~ . - `row id`", data).terms == ("x", "z")
+
+
+def test_the_intercept_argument_recodes_factors():
+    assert declare("y ~ g", intercept=False).terms == declare("y ~ 0 + g").terms
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ x^2", r"I\(x\*\*2\)"),
+        ("y ~ z + x**3", r"I\(x\*\*3\)"),
+        ("y ~ (x)^2", r"I\(x\*\*2\)"),
+        ("y ~ x*x", r"I\(x\*\*2\)"),
+        ("y ~ np.log(z)^2", r"I\(np.log\(z\)\*\*2\)"),
+        ("y ~ I(x^2)", r"I\(x\*\*2\)"),
+        ("y ~ x + (1|g)", "Group-level"),
+        ("y ~ x | g", "Group-level"),
+        ("y ~ x +", "Cannot read"),
+        ("y ~ log(x", "Cannot read"),
+        ("x + z", "no response"),
+        ("", "no response"),
+        ("y + z ~ x", "one response"),
+        ("g ~ x", "'g' must be one numeric column"),
+        ("y ~ 2:x", "bare number"),
+        ("y ~ DATA", "'DATA', but the table has no such column"),
+        ("y ~ np.log(DATA)", "no such column"),
+        ("y ~ . - typo", "'typo'"),
+        ("y ~ nothing(x)", "'nothing', which is not a known function"),
+        ("y ~ np.log(g)", r"Cannot compute 'np.log\(g\)'"),
+        ("y ~ I(3)", "a value for each row"),
+        ("np.log(k - 3) ~ x", r"'np.log\(k - 3\)' is infinite or NaN in \d+ of 120 rows: \d"),
+        ("y ~ np.sqrt(x)", r"'np.sqrt\(x\)' is infinite or NaN"),
+        ("y ~ center(np.log(k - 3))", r"center\(np.log\(k - 3\)\).*infinite"),
+        ("y ~ I(x - x.mean())", "depends on the other rows"),
+        ("y ~ I(x / np.max(x))", "depends on the other rows"),
+        ("y ~ I(x > x.median())", "depends on the other rows"),
+        ("y ~ I(x.cumsum())", "depends on the other rows"),
+        ("y ~ pd.cut(x, 3)", "depends on the other rows"),
+        ("y ~ C(k, levels=[3, 4])", "level 5"),
+    ],
+)
+def test_faults_are_named(formula, message):
+    with pytest.raises(ValueError, match=message):
+        declare(formula)
+
+
+def test_text_numbers_may_be_declared_categories():
+    assert declare("y ~ C(k)", DATA.astype({"k": str})).terms == ("C(k)[T.4]", "C(k)[T.5]")
+
+
+def test_a_numeric_category_has_levels_in_any_dtype():
+    model = declare("y ~ C(k) + x")
+    design = model.data.design
+    assert design.levels == {"k": (3, 4, 5)}
+    for dtype in (float, "category", "Int8"):
+        assert_array_equal(design.matrix(DATA.astype({"k": dtype}))[0], columns(model))
+    with pytest.raises(ValueError, match=r"'C\(k\)' has the level 9"):
+        design.matrix(DATA.assign(k=9))
+
+
+def test_a_natural_spline_is_full_rank_with_or_without_an_intercept():
+    fits = []
+    for formula in ("y ~ cr(x, df=5)", "y ~ 0 + cr(x, df=5)"):
+        model = declare(formula, prior=lb.Flat())
+        fits.append(np.c_[np.ones(120), columns(model)] @ least_squares(model))
+    assert_allclose(*fits)
+
+
+@pytest.mark.parametrize("term", ["bs(x, df=5)", "cr(x, df=4)", "poly(x, 2)"])
+def test_extrapolation_is_not_silent(term):
+    with pytest.warns(lb.DataWarning, match="beyond its training range"):
+        phi, _ = declare(f"y ~ {term}").data.design.matrix({"x": [9.0]})
+    assert np.isfinite(phi).all()
+    with warnings.catch_warnings(action="error"):
+        declare(f"y ~ {term}").take(np.flatnonzero(DATA.x < 1)).data.design.matrix(DATA)
+
+
+@pytest.mark.parametrize(
+    ("term", "basis", "inputs"),
+    [
+        ("Polynomial(x, 3)", lb.Polynomial(3), ["x"]),
+        ("lb.Polynomial(2)(x, z)", lb.Polynomial(2), ["x", "z"]),
+        ("GaussianBasis(x, z, centers=4)", lb.GaussianBasis(4), ["x", "z"]),
+        ("SigmoidBasis(x, [-1, 0, 1], 0.5)", lb.SigmoidBasis([-1, 0, 1], 0.5), ["x"]),
+        ("TanhBasis(x, np.linspace(-1, 1, 3))", lb.TanhBasis([-1, 0, 1]), ["x"]),
+        ("Spline(np.where(x > 9, 9, x), df=6)", lb.Spline(6), ["x"]),
+        ("Fourier(z, 2, period=3)", lb.Fourier(2, 3), ["z"]),
+    ],
+)
+def test_bases_work_in_formulas_as_written(term, basis, inputs):
+    model = declare(f"y ~ {term}")
+    direct = lb.Regression(DATA[inputs], DATA.y, basis=basis, prior=lb.Ridge(), standardize=False)
+    assert model.data.design.expansion is None
+    assert_allclose(columns(model), columns(direct))
+    assert_array_equal(model.data.design.groups, direct.data.design.groups)
+    assert_allclose(model.data.design.matrix(DATA[:1])[0], columns(direct)[:1])
+
+
+def test_a_huge_interaction_is_refused_before_it_is_built():
+    data = table(2000).assign(a=np.arange(2000), b=np.arange(2000))
+    with pytest.raises(ValueError, match="too large"):
+        declare("y ~ C(a):C(b)", data)

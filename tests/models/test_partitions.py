@@ -1,0 +1,98 @@
+import os
+import pickle
+from itertools import pairwise
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+import linbayes as lb
+from tests.models.samples import CUTS, FORMULA, assert_same_data, sorted_table
+
+DATA = sorted_table()
+X, Y, W = DATA[["x", "z"]].to_numpy(), DATA.y.to_numpy(), DATA.w.to_numpy()
+SIZES = tuple(np.diff(CUTS).tolist())
+
+
+def frame(data=DATA):
+    return dd.from_delayed([dask.delayed(data[a:b]) for a, b in pairwise(CUTS)], meta=data[:0])
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # Without the dashboard, the scheduler still serves its health checks; keep them on loopback.
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, scheduler_kwargs=quiet, **options) as made:
+        yield made
+
+
+@pytest.mark.parametrize("basis", [None, lb.Polynomial(2), lb.Spline(5)])
+def test_arrays_equal_memory_however_they_are_cut(basis):
+    lazy = da.from_array(X, (SIZES, 1)), da.from_array(Y, 77)
+    model = lb.Regression(*lazy, weights=W, basis=basis)
+    assert_same_data(model, lb.Regression(X, Y, weights=W, basis=basis))
+
+
+def test_arrays_of_unknown_length():
+    inputs, y = da.from_array(X[:, 0], 50), da.from_array(Y, 50)
+    assert_same_data(lb.Regression(inputs[y > 3], y[y > 3]), lb.Regression(X[Y > 3, 0], Y[Y > 3]))
+
+
+def test_frames_equal_memory():
+    lazy = frame()
+    model = lb.Regression(lazy[["x", "g"]], lazy.y, weights=lazy.w)
+    assert_same_data(model, lb.Regression(DATA[["x", "g"]], DATA.y, weights=DATA.w))
+    model = lb.Regression.from_formula(FORMULA, lazy, weights="w")
+    lazy["x"] = 0.0
+    expected = lb.Regression.from_formula(FORMULA, DATA, weights="w")
+    assert_same_data(pickle.loads(pickle.dumps(model)), expected)
+
+
+def test_a_folder_of_parquet_files(tmp_path):
+    frame().to_parquet(tmp_path)
+    model = lb.Regression.from_formula(FORMULA, dd.read_parquet(tmp_path))
+    assert_same_data(model, lb.Regression.from_formula(FORMULA, DATA))
+
+
+def test_faults_are_named():
+    with pytest.raises(ValueError, match=r"In partition 4 .*1 in 'x'"):
+        lb.Regression.from_formula("y ~ x", frame(DATA.assign(x=DATA.x.where(DATA.index != 99))))
+    with pytest.raises(ValueError, match="lengths differ"):
+        lb.Regression(da.from_array(X), da.from_array(Y[1:]))
+    with pytest.raises(ValueError, match="same 6 partitions"):
+        lb.Regression(frame()[["x"]], Y)
+    with pytest.raises(TypeError, match="y is lazy"):
+        lb.Regression(X, da.from_array(Y))
+
+
+def test_the_users_cluster_does_the_work(cluster):
+    with Client(cluster) as client:
+        model = lb.Regression.from_formula(FORMULA, frame(), weights="w")
+        assert_same_data(model, lb.Regression.from_formula(FORMULA, DATA, weights="w"))
+        used = model.data.rows.reduce(lambda _: {os.getpid()}, set.union, "Asking")
+        assert used <= set(client.run(os.getpid).values())
+        with pytest.raises(ValueError, match=r"In partition 5 .*infinite"):
+            lb.Regression.from_formula("y ~ x", frame(DATA.replace(Y[-1], np.inf)))
+
+
+def test_ending_a_worker_mid_fit_changes_nothing(cluster, tmp_path):
+    marker, here = tmp_path / "ended", os.getpid()
+
+    def end_once(block, block_id=None):
+        if block_id == (4, 0) and os.getpid() != here and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return block
+
+    inputs, y = da.from_array(X, (SIZES, 2)), da.from_array(Y, (SIZES,))
+    with Client(cluster):
+        calm = lb.Regression(inputs, y)
+        model = lb.Regression(inputs.map_blocks(end_once, meta=X[:0]), y)
+        assert marker.exists()
+        assert_allclose(model.data.summary.plain.root, calm.data.summary.plain.root, rtol=0)
+        assert_same_data(model, lb.Regression(X, Y))
