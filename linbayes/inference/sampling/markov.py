@@ -8,6 +8,7 @@ from linbayes.inference.sampling.sites import Cloud, Sites
 from linbayes.inference.sampling.state import NU, SIGMA, TAU
 from linbayes.inference.subsample import leverage
 from linbayes.models.families.base import Density
+from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
 _MOST_WINDOWS = 25
@@ -23,6 +24,14 @@ def _drifts(scales: Array) -> bool:
     early, late = np.split(scales, 2, axis=1)
     shift = np.abs((late - early).mean(axis=1)).mean(axis=0)
     return bool(np.any(shift > 1e-9 + 2.5 * late.std(axis=1).mean(axis=0)))
+
+
+def _own_rows(rows: Array, problem: Problem) -> Array:
+    """Mark the rows that weigh so much on the fit that they need sites of their own."""
+    count, size = rows.shape
+    if count <= max(8 * size, 60):
+        return np.ones(count, bool)
+    return leverage(rows, problem) > max(0.15, 2 * size / count)
 
 
 def fit_prior_sites(chains: Chains, trace: Array) -> None:
@@ -103,11 +112,8 @@ class MarkovSampler:
 
     def warm_up(self) -> None:
         """Settle, then fit the sites and step sizes."""
-        trace, (count, size) = self.settle(), self.rows.shape
-        # Rows that weigh much on the fit keep sites of their own, as no Gaussian sums them well.
-        self.own = np.ones(count, bool)
-        if not self.held.likelihood.quadratic and count > max(8 * size, 60):
-            self.own = leverage(self.rows, self.problem) > max(0.15, 2 * size / count)
+        trace, size = self.settle(), self.problem.size
+        self.own = _own_rows(self.rows, self.problem)
         for window in range(_MOST_WINDOWS):
             self.retune(trace, window == 0)
             trace = self.chains.run(50, rate=0.4 if window == 0 else 0.15)

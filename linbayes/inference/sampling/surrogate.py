@@ -15,7 +15,7 @@ from linbayes.models.problem import Problem
 from linbayes.models.rows import Block, Rows
 from linbayes.runtime import Array
 
-_STEP = 0.01
+_STEP = 1e-3
 
 
 def _differences(function: Callable[[Array], Array], point: Array, axes: list[int]) -> Array:
@@ -140,7 +140,7 @@ class Surrogate:
         z = (self.sites.response - points[:, :size] @ self.sites.rows.T) / self.sigma
         mean, log_mass = self._noise_scale_law(points)
         gaps = points[:, [size + k for k in self.axes]] - mean
-        white = linalg.solve_triangular(self.root, gaps.T)
+        white = linalg.solve_triangular(self.root, gaps.T, lower=True)
         total = (z * (z / 2 - self.sites.pull)).sum(axis=1) + (white**2).sum(axis=0) / 2
         return np.asarray(total + log_mass.sum(axis=1))
 

@@ -1,0 +1,89 @@
+"""Each engine against numerical integration, where the posterior is far from Gaussian."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import linbayes as lb
+from linbayes.inference.sampling import driver, markov, resampling, surrogate
+from linbayes.inference.sampling.chains import Chains
+from linbayes.models.families import laplace
+from linbayes.runtime import progress
+from tests.catalogue import LIKELIHOODS, PAIRS
+from tests.inference.sampling.quadrature import Line, worst_error
+
+pytestmark = pytest.mark.filterwarnings("ignore::linbayes.DataWarning")
+
+X = np.linspace(-1, 1, 12) / np.linspace(-1, 1, 12).std()
+Y = 0.6 * X + np.array([0.3, -0.5, 0.1, 0.8, -0.2, -0.9, 0.4, 0.0, -0.3, 0.6, -7.0, 0.2])
+# About a thousand comparisons are made in this file, so chance alone passes this once in 150 runs.
+LIMIT = 4.5
+ROBUST = [likelihood for likelihood in LIKELIHOODS if not likelihood.quadratic]
+
+
+@cache
+def line(likelihood):
+    return Line(X, Y, likelihood)
+
+
+def error(likelihood, prior):
+    post = lb.sample(lb.Regression(X, Y, likelihood=likelihood, prior=prior), 4000, seed=0)
+    return post.sampler, worst_error(post.draws, line(likelihood).marginals(prior))
+
+
+@pytest.fixture
+def hamiltonian(monkeypatch):
+    """Judge most rows by their energy, as on larger data, and keep latents for the two ends."""
+    monkeypatch.setattr(markov, "_own_rows", lambda rows, problem: np.abs(X) > 1.5)
+
+
+@pytest.fixture
+def resampled(monkeypatch):
+    """Use the engine for very tall data, on rows far too few for its surrogate."""
+
+    def warm_engine(model, chains):
+        engine = resampling.ResamplingSampler(chains, model.data.rows)
+        engine.warm_up()
+        return engine
+
+    monkeypatch.setattr(driver, "_warm_engine", warm_engine)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "prior"),
+    [*PAIRS, (lb.Gaussian(), lb.Bridge(0.5)), (lb.Laplace(), lb.Bridge(4))],
+    ids=repr,
+)
+def test_every_pair_matches_integration(likelihood, prior):
+    assert error(likelihood, prior)[1] < LIMIT
+
+
+@pytest.mark.parametrize("prior", [lb.Flat(), lb.Lasso()], ids=repr)
+@pytest.mark.parametrize("likelihood", ROBUST, ids=repr)
+def test_hamiltonian_moves_match_integration(hamiltonian, likelihood, prior):
+    sampler, worst = error(likelihood, prior)
+    assert sampler == "split-hmc"
+    assert worst < LIMIT
+
+
+def test_a_planted_bug_in_the_latent_draw_is_caught(monkeypatch):
+    monkeypatch.setattr(laplace.KinkedDensity, "mixer", lb.StudentT().mixer)
+    assert error(lb.Laplace(), lb.Ridge())[1] > LIMIT
+
+
+def test_a_planted_bug_in_the_hamiltonian_energy_is_caught(hamiltonian, monkeypatch):
+    aim = Chains.aim
+
+    def aim_without_a_row(self, fixed, latent, judged=None, **options):
+        aim(self, fixed, latent, judged and (judged[0][1:], judged[1][1:]), **options)
+
+    monkeypatch.setattr(Chains, "aim", aim_without_a_row)
+    assert error(lb.Huber(), lb.Ridge())[1] > LIMIT
+
+
+def test_a_planted_bug_in_the_spectral_draw_is_caught(monkeypatch):
+    truth = line(lb.Gaussian()).marginals(lb.Ridge())
+    monkeypatch.setattr("linbayes.models.problem.Problem.count", 13)
+    post = lb.sample(lb.Regression(X, Y, prior=lb.Ridge()), 4000, seed=0)
+    assert worst_error(post.draws, truth) > LIMIT
