@@ -4,10 +4,12 @@ For any v, one number for each row, the objective exceeds the dual's value by th
 Fenchel gaps f(x) + f*(v) − vx of its terms. Only slopes and values are needed to bound those.
 """
 
+from functools import partial
+
 import numpy as np
 
-from linbayes.inference.modes.objective import EPSILON, Objective, Solution, Term
-from linbayes.inference.modes.passes import Passes, add
+from linbayes.inference.modes.objective import CERTIFIED, EPSILON, Objective, Solution, Term
+from linbayes.inference.modes.passes import Passes, Table, add
 from linbayes.runtime import Array
 
 _ROUNDING = 16 * EPSILON
@@ -42,6 +44,15 @@ def _overshoot(term: Term, v: Array) -> float:
     return float(np.maximum(v / low, v / high).max(initial=1.0))
 
 
+def rounding(rows: Passes, loss: Term, theta: Array, length: float) -> float:
+    """Return the rounding error of the total loss at θ, where its slopes have this length."""
+    return EPSILON * rows.magnitude(theta) * max(length, _steepest(rows, loss))
+
+
+def _steepest(rows: Passes, loss: Term) -> float:
+    return float(np.abs(loss.kink).max() * np.sqrt(rows.shape[0]))
+
+
 def certify(
     rows: Passes, objective: Objective, theta: Array, dual: Array | None = None
 ) -> Solution:
@@ -60,12 +71,12 @@ def certify(
         bend = loss.curvature(r) if dual is None else np.zeros(1)
         return float(loss.value(r).sum()), v @ Z, v @ v, np.vdot(bend, bend), np.abs(v) @ np.abs(r)
 
-    sums = rows.reduce(gather, add) if dual is None else gather(rows.table.Z, rows.table.t)
-    fit, pull, length, stiffness, work = sums
+    sweep = rows.reduce if dual is None else Table(rows.table.Z, rows.table.t).reduce
+    fit, pull, length, stiffness, work = sweep(gather, add)
     value = fit + objective.penalty(theta)
     length, stiffness = np.sqrt(length), np.sqrt(stiffness / rows.shape[0])
-    noise = _ROUNDING * columns * (length + stiffness * magnitude)
-    gap, held, offset = 0.0, 0.0, 0.0
+    noise = _ROUNDING * columns * (max(length, _steepest(rows, loss)) + stiffness * magnitude)
+    held, offset = 0.0, 0.0
     if objective.anchor is not None:
         row, mean = objective.anchor
         offset, blur = row @ theta - mean, _ROUNDING * (np.abs(row) @ np.abs(theta) + abs(mean))
@@ -75,41 +86,51 @@ def certify(
             held, limit = offset, blur
         pull, noise = pull - held * row, noise + limit * np.abs(row)
 
-    # Rounding error in Zᵀv is given the benefit of the doubt.
     free = objective.free(len(theta))
     wanted = np.zeros(len(theta))
     if prior is not None:
         u = theta[first:]
         wanted[first:] = np.where(u == 0, np.clip(pull[first:], *prior.kink), prior.slope(u))
-    pull = pull - np.clip(pull - wanted, -noise, noise)
 
-    # v must be orthogonal to the columns that have no prior.
-    projection = np.zeros(len(theta))
-    if pull[:free].any():
-        root = rows.root[0]
-        gram = root[:, :free].T @ root
-        projection[:free] = np.linalg.lstsq(gram[:, :free], pull[:free])[0]
-        pull = pull - projection[:free] @ gram
-    shrink = 1.0
-    if prior is not None:
-        shrink = 1 / _overshoot(prior, pull[first:])
-        gap += fenchel_gap(prior, theta[first:], np.clip(shrink * pull[first:], *prior.tails))
-    gap += (offset - shrink * held) ** 2 / 2
+    def forgive(pull: Array) -> Array:
+        """Give the rounding error in Zᵀv the benefit of the doubt."""
+        return np.asarray(wanted + (pull - wanted - np.clip(pull - wanted, -noise, noise)))
 
-    def settle(Z: Array, t: Array) -> tuple[float, float]:
+    pull = forgive(pull)
+
+    def settle(shrink: float, projection: Array, Z: Array, t: Array) -> tuple[float, float]:
         r = t - Z @ theta
         v = shrink * ((loss.slope(r) if dual is None else dual) - Z @ projection)
         if not loss.density.convex:
             return float(((v - loss.slope(r)) ** 2 / loss.secant(r)).sum() / 2), 1.0
         return fenchel_gap(loss, r, np.clip(v, *loss.tails)), _overshoot(loss, v)
 
-    if dual is not None or shrink < 1 or projection.any():
-        if dual is None:
-            rest, over = rows.reduce(settle, lambda a, b: (a[0] + b[0], max(a[1], b[1])))
-        else:
-            rest, over = settle(rows.table.Z, rows.table.t)
-        gap += rest + 2 * (1 - 1 / over) * (work + np.abs(pull) @ np.abs(theta))
-    steepest = np.abs(loss.kink).max() * np.sqrt(rows.shape[0])
-    gap -= _ROUNDING * magnitude * max(length, steepest) / 4
-    # Zero is a lower bound too.
-    return Solution(theta, value, 0.0 if gap <= 0 or value <= 0 else min(1.0, float(gap / value)))
+    def bound(matched: int) -> float:
+        """Return the gap, after moving v until Zᵀv is as wanted on so many leading columns."""
+        gap, shrink, moved, projection = 0.0, 1.0, pull, np.zeros(len(theta))
+        if (excess := (pull - wanted)[:matched]).any():
+            root, unit = rows.root[0], np.where(columns > 0, columns, 1.0)[:matched]
+            inverse = np.linalg.pinv(root[:, :matched] / unit, rtol=1e-13)
+            projection[:matched] = inverse @ (excess / unit @ inverse) / unit
+            moved = forgive(pull - (excess / unit @ inverse) @ root)
+            moved[:free] = 0
+        if prior is not None:
+            shrink = 1 / _overshoot(prior, moved[first:])
+            gap += fenchel_gap(prior, theta[first:], np.clip(shrink * moved[first:], *prior.tails))
+        gap += (offset - shrink * held) ** 2 / 2
+        if dual is not None or shrink < 1 or projection.any():
+            rest, over = sweep(partial(settle, shrink, projection), _sum_and_max)
+            gap += rest + 2 * (1 - 1 / over) * (work + np.abs(moved) @ np.abs(theta))
+        gap -= 4 * rounding(rows, loss, theta, length)
+        # Zero is a lower bound too.
+        return 0.0 if gap <= 0 or value <= 0 else min(1.0, float(gap / value))
+
+    # v must be orthogonal to the columns that have no prior. A weak prior is served better so too.
+    gap = bound(free)
+    if gap > CERTIFIED and free < len(theta) < rows.shape[0]:
+        gap = min(gap, bound(len(theta)))
+    return Solution(theta, value, gap)
+
+
+def _sum_and_max(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
+    return a[0] + b[0], max(a[1], b[1])

@@ -6,12 +6,13 @@ Steps follow Mehrotra (1992), with a line search on the barrier function where f
 """
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
-from linbayes.inference.modes.certificate import certify
+from linbayes.inference.modes.certificate import certify, rounding
 from linbayes.inference.modes.linear import Normal
-from linbayes.inference.modes.objective import EPSILON, Objective, Solution, Term
+from linbayes.inference.modes.objective import CERTIFIED, EPSILON, Objective, Solution, Term
 from linbayes.inference.modes.passes import Table
 from linbayes.runtime import Array
 
@@ -49,6 +50,9 @@ class _Parabola:
     def barrier(self, step: float, target: float) -> float:
         return float(self.term.value(self.z + step * self.change).sum())
 
+    def stiffen(self, step: float) -> None:
+        pass
+
     def move(self, primal: float, dual: float) -> None:
         self.v = self.v + dual * (self.next_v - self.v)
 
@@ -66,28 +70,31 @@ class _Split(_Parabola):
         rung = np.minimum(np.searchsorted(heights, level / term.weight), len(_LADDER) - 1)
         self.x = np.maximum(_SIGNS * z, 0) + term.scale * _LADDER[rung]
         self.s = self.slopes = _SIGNS * term.slope(_SIGNS * self.x)
-        self.v = np.zeros(len(z))
+        self.v, self.met = np.zeros(len(z)), np.zeros(1)
 
     def linearise(self, z: Array) -> None:
         self.z, self.inverse = z, 1 / self.x
         self.ratio = stiffness = self.s * self.inverse
         if self.curved:
             self.slopes = _SIGNS * self.term.slope(_SIGNS * self.x)
-            stiffness = stiffness + np.maximum(self.term.curvature(_SIGNS * self.x), 0)
+            stiffness = stiffness + np.maximum(self.term.curvature(_SIGNS * self.x), self.met)
+            self.met = self.met / 16
         self.give = 1 / stiffness
         self.weights = 1 / (self.give[0] + self.give[1])
+        self.share = _SIGNS * self.give * self.weights
         self.drift = z - self.x[0] + self.x[1]
 
     def offset(self, target: float, correct: bool) -> Array:
         """Return p, such that the term's slope after a change of its argument is p + W·change."""
         self.push = (target - self.dx * self.ds if correct else target) * self.inverse
-        self.rest = (self.slopes - self.push) * self.give
-        return np.asarray(self.weights * (self.drift + self.rest[0] - self.rest[1]))
+        rest = (self.slopes - self.push) * self.give
+        self.common = self.share[0] * rest[1] - self.share[1] * rest[0]
+        return np.asarray(self.weights * (self.drift + rest[0] - rest[1]))
 
     def direct(self, v: Array, change: Array) -> tuple[float, float]:
         """Take the direction that has these slopes, and return the longest steps along it."""
         self.change, self.next_v = change, v
-        self.dx = _SIGNS * v * self.give - self.rest
+        self.dx = self.share * (change + self.drift) - self.common
         self.ds = self.push - self.s - self.ratio * self.dx
         falls = -(self.dx * self.inverse).min(), -(self.ds / self.s).min()
         return 1 / max(falls[0], 1e-9), 1 / max(falls[1], 1e-9)
@@ -107,7 +114,16 @@ class _Split(_Parabola):
     def barrier(self, step: float, target: float) -> float:
         x = self.x + step * self.dx
         with np.errstate(over="ignore"):
-            return float(self.term.value(_SIGNS * x).sum() - target * np.log(x / self.x).sum())
+            value = self.term.value(_SIGNS * x).sum() - step * self.next_v @ self.drift
+        return float(value - target * np.log(x / self.x).sum())
+
+    def stiffen(self, step: float) -> None:
+        """Remember the curvature that spoilt a step, which the one at x may not foretell."""
+        if self.curved:
+            moved = step * self.dx
+            turn = _SIGNS * self.term.slope(_SIGNS * (self.x + moved)) - self.slopes
+            real = np.abs(turn) > 1e-9 * self.slopes
+            self.met = np.maximum(self.met, np.where(real, turn, 0) / np.where(real, moved, 1))
 
     def move(self, primal: float, dual: float) -> None:
         self.x, self.s = self.x + primal * self.dx, self.s + dual * self.ds
@@ -146,14 +162,15 @@ def interior_point(
     anchor = objective.anchor
     matrix = Z if anchor is None else np.vstack([Z, anchor[0]])
     best = Solution(theta, height, np.inf)
-    stalls = 0
+    stalls, previous, noise = 0, np.inf, 0.0
+    duals: list[Array] = []
 
     def direction(target: float, correct: bool, refine: bool) -> tuple[Array, Array, float, float]:
         p, g = sides[0].offset(target, correct), np.zeros(size)
         if prior is not None:
             g[first:] = -sides[1].offset(target, correct)
         step, v = system(p if anchor is None else np.append(p, miss), g, refine)
-        reach = [sides[0].direct(v[:count], -(Z @ step) if curved else v[:0])]
+        reach = [sides[0].direct(v[:count], -(Z @ step))]
         if prior is not None:
             reach.append(sides[1].direct(diagonal[first:] * step[first:] - g[first:], step[first:]))
         return step, v[:count], min(item[0] for item in reach), min(item[1] for item in reach)
@@ -184,16 +201,17 @@ def interior_point(
             # Gross outliers swell the objective, and must not loosen the fit of the other rows.
             losses = objective.loss.value(residuals)
             typical = np.minimum(losses, 100 * np.median(losses)).sum() + objective.penalty(theta)
-            noise = EPSILON * rows.magnitude(theta) * np.linalg.norm(v) / 16
-            if slack + strain <= tolerance * typical + noise or last:
-                found = _polish(rows, objective, theta + min(1, primal) * step, sides, v)
+            noise = rounding(rows, objective.loss, theta, float(np.linalg.norm(v))) / 4
+            duals = [v, *duals[:3]]
+            stuck = slack + strain <= 1e-10 * typical + 100 * noise and slack > previous / 2
+            if slack + strain <= tolerance * typical + noise or stuck or last:
+                point = theta + min(1, primal) * step
+                found = _polish(rows, objective, point, sides, duals, 10 * tolerance)
                 best = min(found, best, key=lambda solution: solution.gap)
                 stalls += 1
-                if best.gap <= 10 * tolerance or stalls > 4:
+                if best.gap <= 10 * tolerance or stalls > (2 if best.gap <= CERTIFIED else 10):
                     break
-            elif slack + strain < 1e4 * noise or slack < 1e-10 * typical:
-                found = certify(rows, objective, theta, v) if iteration > 40 else best
-                best = found if found.gap < best.gap - 1e-10 else best
+        previous = slack
 
         primal, dual = min(1.0, primal), min(1.0, dual)
         ratio = sum(side.slack(primal, dual) for side in sides) / (slack or 1.0)
@@ -207,10 +225,12 @@ def interior_point(
             if not curved:
                 break
             here = barrier(0.0, target)
-            limit = here + 64 * EPSILON * abs(here)
-            for _ in range(2 if correct else 40):
+            limit = here + 64 * EPSILON * abs(here) + 16 * noise
+            for halving in range(2 if correct else 40):
                 if descends := barrier(primal, target) <= limit:
                     break
+                for side in sides if halving > 1 else ():
+                    side.stiffen(primal)
                 primal /= 2
             if descends:
                 break
@@ -221,7 +241,7 @@ def interior_point(
 
 
 def _polish(
-    rows: Table, objective: Objective, theta: Array, sides: list[_Parabola], dual: Array
+    rows: Table, objective: Objective, theta: Array, sides: list[_Parabola], duals: list[Array], enough: float
 ) -> Solution:
     """Put θ exactly on the kinks that it is converging to, unless that makes it worse."""
     zero, exact = np.zeros(len(theta), bool), sides[0].pinned()
@@ -237,12 +257,13 @@ def _polish(
         vertex[~zero] += change / unit
         candidates.insert(0, vertex)
     found = []
-    for candidate in candidates:
+    # The last slopes are the closest to the dual's optimum, but also the most rounded.
+    for candidate, dual in product(candidates, duals):
         found.append(certify(rows, objective, candidate, dual))
-        if found[-1].gap <= 1e-12:
+        if found[-1].gap <= enough:
             break
     least = min(solution.gap for solution in found)
-    return next(solution for solution in found if solution.gap <= 2 * least + 1e-12)
+    return next(solution for solution in found if solution.gap <= 2 * least + enough)
 
 
 def _without_held(

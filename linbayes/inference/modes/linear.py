@@ -72,9 +72,13 @@ class Normal:
         x, v = self._once(p, g)
         if not refine:
             return x, v
-        left = p - v - self.weights * (self.Z @ x) if self.wide else np.zeros(len(v))
-        more, extra = self._once(left, v @ self.Z + g - self.diagonal * x)
-        return x + more, v + extra
+        for _ in range(2):
+            if self.wide:
+                more, extra = self._once(p - v - self.weights * (self.Z @ x), 0 * g)
+            else:
+                more, extra = self._once(0 * p, v @ self.Z + g - self.diagonal * x)
+            x, v = x + more, v + extra
+        return x, v
 
 
 def ridge(A: Array, c: Array, precision: Array) -> Array:

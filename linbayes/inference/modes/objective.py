@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linbayes.models.families.base import Density
+from linbayes.models.families.laplace import Laplace
 from linbayes.runtime import Array
 
 EPSILON = float(np.finfo(float).eps)
@@ -23,6 +24,11 @@ class Term:
     density: Density
     scale: float = 1.0
     weight: Any = 1.0
+
+    @classmethod
+    def held(cls, count: int) -> "Term":
+        """Return the term that holds every x at zero."""
+        return cls(Laplace(), 1.0, np.full(count, np.inf))
 
     def _times(self, values: Array) -> Array:
         if np.ndim(self.weight) == 0:

@@ -48,7 +48,7 @@ class Fitting:
         """Return the objective at the scales, or under a penalty in the place of τ."""
         model, prior = self.model, None
         if model.terms and penalty is None and scales.tau is not None:
-            prior = Term(model.prior, scales.tau) if scales.tau else Term(Laplace(), 1.0, np.inf)
+            prior = Term(model.prior, scales.tau) if scales.tau else Term.held(len(model.terms))
         elif model.terms and penalty:
             prior = Term(model.prior, 1.0, penalty)
         loss = Term(model.likelihood.given(scales.nu), scales.sigma)
@@ -164,7 +164,13 @@ class Fitting:
             return Scales(float(sigma), None, None if tau is None else float(tau))
         from linbayes.inference.sampling.sample import median_scales
 
-        medians = {name: float(value) for name, value in median_scales(self.model).items()}
+        try:
+            medians = median_scales(self.model)
+        except ValueError as error:
+            # So many rows fit exactly that σ has no posterior, but the mode has a limit.
+            if "improper" in str(error) and not (limit := self._joint(penalised=False)).sigma:
+                return limit
+            raise
         return self._stated._replace(**medians)  # type: ignore[arg-type]
 
     def _at_zero(self, scales: Scales) -> Scales:

@@ -35,7 +35,8 @@ def solve(
     if loss.linear and rows.large and (count > 4 * kept_rows(rows) or not isinstance(rows, Table)):
         assert start is not None
         return glob(rows, objective, start)
-    if loss.kinked or (count <= size and loss.density.convex):
+    awkward = count <= size or (prior is not None and not prior.elastic and not rows.large)
+    if loss.kinked or (awkward and loss.density.convex):
         return interior_point(rows.table, objective, start, _ROUGH if rough else 1e-13)
 
     if start is None:

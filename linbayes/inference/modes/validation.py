@@ -1,0 +1,107 @@
+"""Cross-validation of a sequence of penalties."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from linbayes.inference.modes.passes import Table
+from linbayes.inference.modes.penalties import follow
+from linbayes.inference.modes.scales import Fitting, Scales
+from linbayes.inference.prediction import in_blocks
+from linbayes.models import arguments
+from linbayes.models.regression import Regression
+from linbayes.runtime import Array, progress
+
+type Fold = tuple[Any, Any]
+
+
+def folds(model: Regression, cv: Any, seed: Any) -> list[Fold]:
+    """Return the training and test positions of each fold; None trains on all other rows."""
+    block = model.data.rows.whole("Cross-validation")
+    count = len(block.y)
+    if isinstance(cv, str):
+        arguments.choice("cv", cv, "loo")
+        cv = count
+    if isinstance(cv, Integral):
+        if arguments.count("cv", cv, least=2) > count:
+            raise ValueError(f"cv asks for {cv} folds of {count} rows. Use at most {count}.")
+        tests = np.array_split(np.random.default_rng(seed).permutation(count), int(cv))
+        return [(None, np.sort(test)) for test in tests]
+    if not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise TypeError(
+            'cv must be a number of folds, "loo", a scikit-learn splitter or (train, test) pairs '
+            f"of positions; got {cv!r}."
+        )
+    pairs, positions = cv.split(block.phi, block.y) if hasattr(cv, "split") else cv, np.arange(count)
+    try:
+        found = [(positions[np.asarray(a)], positions[np.asarray(b)]) for a, b in pairs]
+    except (IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"cv must yield (train, test) pairs of row positions: {error}") from None
+    if len(found) < 2 or not all(len(train) and len(test) for train, test in found):
+        raise ValueError("cv must yield at least two folds, each with training and test rows.")
+    return found
+
+
+def _mean_and_error(errors: Array, sizes: Array) -> tuple[Array, Array]:
+    """Return the mean over the rows, and its standard error, from the mean of each fold."""
+    mean = sizes @ errors / sizes.sum()
+    return mean, np.sqrt(sizes @ (errors - mean) ** 2 / sizes.sum() / (len(sizes) - 1))
+
+
+def cross_validate(
+    model: Regression, scales: Scales, penalties: Array, splits: list[Fold]
+) -> tuple[Array, Array, float]:
+    """Return the held-out error of each penalty, its standard error, and the largest gap."""
+    block, noise = model.data.rows.whole("Cross-validation"), model.likelihood.given(scales.nu)
+    errors, gap = np.empty((len(splits), len(penalties))), 0.0
+    with progress("Cross-validating", len(splits), "fold") as bar:
+        for k, (train, test) in enumerate(splits):
+            fold = model.take(np.delete(np.arange(len(block.y)), test) if train is None else train)
+            thetas, worst = follow(Fitting(fold), scales, penalties)
+            working, gap = fold.problem.working(thetas), max(gap, worst)
+            phi, _ = fold.data.design.matrix(model.data.inputs.iloc[test])
+            r = block.y[test] - working[:, :1] - working[:, 1:] @ phi.T
+            if block.weights is not None:
+                r *= np.sqrt(block.weights[test])
+            errors[k] = (r * r if noise.quadratic else noise.loss(r / scales.sigma)).mean(axis=1)
+            bar.update()
+    return *_mean_and_error(errors, np.array([len(test) for _, test in splits], float)), gap
+
+
+def has_exact_loo(model: Regression) -> bool:
+    """Return whether the fit is linear in y, by a map that one decomposition gives for every λ."""
+    linear = model.likelihood.quadratic and model.prior.quadratic
+    return linear and model.problem.anchor is None and model.problem.count > 2
+
+
+def leave_one_out(model: Regression, scales: Scales, penalties: Array) -> tuple[Array, Array]:
+    """Return the mean of (rᵢ/(1 − hᵢ))² for each ridge penalty, and its standard error."""
+    problem, first = model.problem, model.problem.first
+    rows = Table.of(model.data.rows.whole("Cross-validation"), problem)
+    count, size = rows.shape
+    level = rows.Z[:, :first] / rows.norms[0][:first]
+    if size < count:
+        _, values, right = np.linalg.svd(problem.reduced[0][:, first:], full_matrices=False)
+        kept = values > 1e-13 * values[0]
+        left, values = rows.Z[:, first:] @ (right[kept].T / values[kept]), values[kept]
+        along = rows.t @ left
+        beyond = rows.t - left @ along
+        spare = np.maximum(1 - np.einsum("ij,ij->i", left, left) - (level**2).sum(axis=1), 0)
+    else:
+        # Every direction but the intercept's is kept, so nothing has to cancel as λ goes to 0.
+        others = np.linalg.qr(level, mode="complete")[0][:, first:]
+        left, values, _ = np.linalg.svd(np.linalg.qr(rows.Z[:, first:].T @ others, mode="r").T)
+        left, beyond, spare = others @ left, np.zeros(count), np.zeros(count)
+        along = rows.t @ left
+    ridge = penalties * scales.sigma**2
+    unexplained = ridge / (values[:, None] ** 2 + ridge)
+
+    def part(cut: slice) -> Array:
+        r = beyond[cut, None] + left[cut] @ (along[:, None] * unexplained)
+        squares = (r / np.maximum(spare[cut, None] + left[cut] ** 2 @ unexplained, 1e-50)) ** 2
+        return np.stack([squares.sum(axis=0), (squares**2).sum(axis=0)])[None]
+
+    mean, second = in_blocks(part, count, len(penalties) + len(values)).sum(axis=0) / count
+    return mean, np.sqrt(np.maximum(second - mean**2, 0) / (count - 1))
