@@ -21,6 +21,11 @@ _CELLS_PER_TASK = 500_000
 _CELLS_ENCODED = 4_000_000
 
 
+def regression(working: Array, phi: Array, weights: Array | None = None) -> Array:
+    """Return the regression function at each row; a column each if `working` has several rows."""
+    return np.asarray(working[..., 0] + phi @ working[..., 1:].T)
+
+
 def in_blocks(function: Callable[[slice], Array], rows: int, width: int) -> Array:
     """Stack a function of consecutive slices of rows, each of which needs `width` cells of work.
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import ConvergenceWarning, warn
-from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows
+from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows, regression
 from linbayes.inference.quantiles import selected_bounds, sorted_bounds
 from linbayes.models.tables import is_lazy
 from linbayes.runtime import Array
@@ -118,7 +118,7 @@ def intervals(post: "Posterior", new: Any, prob: float, weights: Any) -> Any:
 def _moments(mean: Array, root: Array, noise: float, phi: Array, weights: Array | None) -> Array:
     spread = np.linalg.norm(root[:, 0] + phi @ root[:, 1:].T, axis=1)
     return np.column_stack(
-        [mean[0] + phi @ mean[1:], np.hypot(spread, noise * _factors(phi, weights))]
+        [regression(mean, phi), np.hypot(spread, noise * _factors(phi, weights))]
     )
 
 
@@ -129,10 +129,6 @@ def moments(post: "Posterior", new: Any) -> Any:
     function = partial(_moments, curves.mean, root, float(even_noise(post).std()))
     columns = "estimate", "sd"
     return over_rows(post.model.data.design, new, function, columns=columns, width=len(root))
-
-
-def _curves(working: Array, phi: Array, weights: Array | None) -> Array:
-    return np.asarray(working[:, 0] + phi @ working[:, 1:].T)
 
 
 def simulate(
@@ -151,7 +147,7 @@ def simulate(
     # Every posterior draw is used before any is used again.
     rest = rng.choice(total, draws % total, replace=False)
     chosen = np.append(np.tile(np.arange(total), draws // total), rest)
-    curves = partial(_curves, post.flat[chosen])
+    curves = partial(regression, post.flat[chosen])
     table: pd.DataFrame = over_rows(design, new, curves, columns=range(draws), width=draws)
     if noise:
         sigma, density = post.noise(chosen)

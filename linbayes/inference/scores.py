@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
+from linbayes.inference.prediction import regression
 from linbayes.inference.predictive import even_noise
 from linbayes.models.rows import Block
 from linbayes.runtime import Array, progress
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from linbayes.inference.posterior import Posterior
 
 _CELLS_PER_BLOCK = 250_000
-_NORMAL_MAD = 0.6744897501960817
+NORMAL_MAD = 0.6744897501960817
 
 
 def mad(values: Array) -> float:
@@ -24,7 +25,7 @@ def mad(values: Array) -> float:
 
 def residuals(working: Array, block: Block) -> Array:
     """Return √weight·(y − μ) for each row; a column each if `working` holds several draws."""
-    values = block.y - (working[..., 0] + block.phi @ working[..., 1:].T).T
+    values = block.y - regression(working, block.phi).T
     return np.asarray(values if block.weights is None else values * np.sqrt(block.weights)).T
 
 
@@ -114,7 +115,7 @@ def standardized_residuals(post: "Posterior") -> "pd.Series[float]":
     """Return the residuals less the noise's median, in units of the noise's MAD/0.6745."""
     data, noise = post.model.data, even_noise(post)
     values = residuals(post.flat.mean(axis=0), data.rows.whole("Scoring each row"))
-    return pd.Series((values - np.median(noise)) * (_NORMAL_MAD / mad(noise)), data.index)
+    return pd.Series((values - np.median(noise)) * (NORMAL_MAD / mad(noise)), data.index)
 
 
 def r2(post: "Posterior") -> "pd.Series[float]":

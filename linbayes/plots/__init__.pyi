@@ -1,1 +1,19 @@
 # One line for each plot: from .module import name as name
+from .checks import calibration as calibration
+from .checks import posterior_check as posterior_check
+from .complexity import evidence as evidence
+from .complexity import learning_curves as learning_curves
+from .complexity import shrinkage as shrinkage
+from .curves import basis_functions as basis_functions
+from .curves import fit as fit
+from .curves import kernel_heatmap as kernel_heatmap
+from .curves import kernel_slices as kernel_slices
+from .effects import effect as effect
+from .effects import residuals as residuals
+from .paths import cv_curve as cv_curve
+from .paths import descent as descent
+from .paths import path as path
+from .posterior import coefficients as coefficients
+from .posterior import comparison as comparison
+from .posterior import predictive_check as predictive_check
+from .posterior import traces as traces

@@ -1,0 +1,205 @@
+"""Plots of a fit against its own rows: one predictor's effect, and the residuals."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from linbayes.inference import scores
+from linbayes.inference.modes.estimate import Estimate
+from linbayes.inference.posterior import Posterior
+from linbayes.inference.prediction import regression
+from linbayes.inference.result import Result
+from linbayes.models.arguments import positive, probability
+from linbayes.models.tables import listed
+from linbayes.plots import canvas
+from linbayes.plots.bands import draw_bands
+
+_MOST_POINTS = 2_000
+_MOST_GROUPS = 10
+_MOST_LABELS = 8
+
+
+def _thinned(rows: int) -> Any:
+    return np.random.default_rng(0).choice(rows, min(rows, _MOST_POINTS), replace=False)
+
+
+def _need_fit(fit: object) -> None:
+    if not isinstance(fit, Result):
+        raise TypeError(
+            f"fit must be a result, such as that of lb.sample(model); got {type(fit).__name__}."
+        )
+
+
+def _groups(column: "pd.Series[Any]", categorical: bool) -> tuple[list[Any], Any]:
+    """Return the values to draw a curve at, and the position of each row's nearest one."""
+    codes, values = pd.factorize(column, sort=True)
+    if len(values) <= (_MOST_GROUPS if categorical else 5):
+        return list(values), codes
+    if categorical:
+        raise ValueError(
+            f"by={column.name!r} has {len(values)} levels, and at most {_MOST_GROUPS} can be told "
+            "apart. Plot it as the predictor, or hold one level with at={...}."
+        )
+    chosen = np.unique(np.quantile(column, [0.1, 0.5, 0.9], method="nearest"))
+    return list(chosen), np.abs(column.to_numpy()[:, None] - chosen).argmin(axis=1)
+
+
+def _draw_intervals(ax: Axes, x: Any, predicted: Any, prob: float, color: str) -> dict[str, Any]:
+    """Draw the output of `predict` at separate positions, as `draw_bands` does along a curve."""
+    table = predicted.to_frame("estimate") if isinstance(predicted, pd.Series) else predicted
+    style: dict[str, Any] = {"color": color, "markerfacecolor": "white", "zorder": 3}
+    artists: dict[str, Any] = {"estimate": ax.plot(x, table["estimate"], "o", **style)[0]}
+    for prefix, name, width in (("ci", "credible", 4), ("pi", "predictive", 1)):
+        if f"{prefix}_lower" in table:
+            bounds = table[f"{prefix}_lower"], table[f"{prefix}_upper"]
+            artists[f"{100 * prob:g}% {name}"] = ax.vlines(x, *bounds, color=color, linewidth=width)
+    return artists
+
+
+def _scatter(ax: Axes, dots: list[tuple[Any, Any, str]]) -> None:
+    """Add points to the curves. Any so far off as to flatten them is marked at the edge instead."""
+    if not dots:
+        return
+    bulk = np.quantile(np.concatenate([y for _, y, _ in dots]), [0.1, 0.9])
+    span = np.append(bulk, ax.dataLim.intervaly)
+    low, high = span.min() - 2 * np.ptp(span), span.max() + 2 * np.ptp(span)
+    for x, y, color in dots:
+        inside = (low <= y) & (y <= high)
+        ax.scatter(x[inside], y[inside], s=9, color=color, alpha=0.45, linewidth=0)
+        for far, edge, marker in ((y < low, 0.015, "v"), (y > high, 0.985, "^")):
+            if far.any():
+                heights, frame = np.full(far.sum(), edge), ax.get_xaxis_transform()
+                ax.plot(x[far], heights, marker, color=color, transform=frame)
+
+
+def effect(
+    fit: Any,
+    x: str,
+    by: str | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    prob: float = 0.95,
+    points: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the regression along one input, with its credible and predictive bands.
+
+    The other inputs are held at their median, or their commonest level, and the weight at its
+    median.
+
+    Parameters
+    ----------
+    fit : any result
+        A mode has no bands.
+    x : str
+        An input column, numeric or categorical, as named in the data.
+    by : str, optional
+        Another input. Each of its levels gets a curve; a numeric one is taken at its 10th, 50th
+        and 90th percentiles.
+    at : dict, optional
+        Values at which to hold other inputs.
+    prob : float
+        The probability of the bands.
+    points : bool
+        Show up to 2,000 rows as partial residuals: each row's residual added to the curve. With
+        no other inputs, those are the data themselves. Gross outliers are triangles at the edge.
+    """
+    _need_fit(fit)
+    data, design, at = fit.model.data, fit.model.data.design, dict(at or {})
+    inputs, block, prob = data.inputs, data.rows.whole("An effect plot"), probability("prob", prob)
+    named = [x, *([] if by is None else [by]), *at]
+    if absent := [name for name in named if name not in design.inputs]:
+        raise ValueError(f"The model has no input {listed(absent)}. It has {listed(inputs, 20)}.")
+    if len(set(named)) < len(named):
+        raise ValueError(f"x, by and at must name different inputs, got {listed(named)}.")
+    typical = {
+        name: column.mode().iloc[0] if name in design.levels else column.quantile(0.5, "lower")
+        for name, column in inputs.items()
+    }
+    weight = None if block.weights is None else float(np.median(block.weights))
+    options = {} if isinstance(fit, Estimate) else {"prob": prob, "weights": weight}
+
+    def predict(values: Any, held: dict[str, Any]) -> Any:
+        return fit.predict(pd.DataFrame(typical | at | held | {x: values}), **options)
+
+    ax, entries, dots = canvas.axes(ax), {}, []
+    values, codes = [None], np.zeros(len(inputs), int)
+    if by is not None:
+        values, codes = _groups(inputs[by], by in design.levels)
+    levels = pd.Index(design.levels[x]) if x in design.levels else None
+    shown = _thinned(len(inputs))[: None if points else 0]
+    residual = block.y[shown] - _estimate(fit.predict(inputs.iloc[shown]))
+    for i, value in enumerate(values):
+        held, color = {} if by is None else {by: value}, f"C{i}"
+        own = codes[shown] == i
+        place = column = np.asarray(inputs[x].iloc[shown[own]])
+        if levels is None:
+            # Rows are dense where a basis has its detail, so their quantiles join the grid.
+            seen = inputs[x].to_numpy()[codes == i]
+            grid = np.linspace(seen.min(), seen.max(), 400)
+            grid = np.union1d(grid, np.quantile(seen, np.linspace(0, 1, 400), method="nearest"))
+            artists = draw_bands(ax, grid, predict(grid, held), prob, color)
+        else:
+            spots = np.arange(len(levels)) + 0.7 * (i - (len(values) - 1) / 2) / len(values)
+            artists = _draw_intervals(ax, spots, predict(levels, held), prob, color)
+            jitter = np.random.default_rng(i).uniform(-0.15, 0.15, len(column)) / len(values)
+            place = spots[levels.get_indexer(pd.Index(column))] + jitter
+        if own.any():
+            dots.append((place, _estimate(predict(column, held)) + residual[own], color))
+        if by is not None and by in design.dates:
+            value = pd.Timestamp(0) + pd.Timedelta(days=value).round("s")
+        name = f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e3 else value
+        entries |= artists if by is None else {name: artists["estimate"]}
+    _scatter(ax, dots)
+    if levels is not None:
+        turned = {"rotation": 45, "ha": "right"} if sum(map(len, map(str, levels))) > 50 else {}
+        ax.set_xticks(range(len(levels)), list(map(canvas.plain, levels)), **turned)  # type: ignore[arg-type]
+        ax.set_xlim(-0.5, len(levels) - 0.5)
+    elif x in design.dates:
+        ax.xaxis_date()
+        ax.tick_params("x", rotation=30)
+    canvas.label(ax, x, design.response)
+    canvas.legend(ax, entries, by)
+    return ax
+
+
+def _estimate(predicted: Any) -> Any:
+    return np.asarray(predicted if isinstance(predicted, pd.Series) else predicted["estimate"])
+
+
+def residuals(fit: Any, *, threshold: float = 3.0, ax: Axes | None = None) -> Axes:
+    """Plot the standardised residuals against the fitted values, with outliers marked.
+
+    The unit is that of `Posterior.outlier_scores`; for other results, the residuals' MAD/0.6745.
+    Rows beyond `threshold` are marked, and the eight farthest carry their index. Of the other
+    rows, up to 2,000 are shown.
+    """
+    _need_fit(fit)
+    data, threshold = fit.model.data, positive("threshold", threshold)
+    block = data.rows.whole("A residual plot")
+    if isinstance(fit, Posterior):
+        fitted = regression(fit.flat.mean(axis=0), block.phi)
+        z = scores.standardized_residuals(fit).to_numpy()
+    else:
+        fitted = _estimate(fit.predict())
+        z = (block.y - fitted) * (1 if block.weights is None else np.sqrt(block.weights))
+        z = (z - np.median(z)) / (scores.mad(z) / scores.NORMAL_MAD or np.abs(z).mean() or 1)
+    far = np.abs(z) > threshold
+    near = np.flatnonzero(~far)[_thinned(np.count_nonzero(~far))]
+
+    ax = canvas.axes(ax)
+    ax.axhspan(-threshold, threshold, color="0.95", zorder=0)
+    ax.axhline(0, color="0.6", linewidth=0.8)
+    ax.scatter(fitted[near], z[near], s=14, color="C0", alpha=0.6, linewidth=0)
+    ax.scatter(fitted[far], z[far], s=24, color="C3", marker="x")
+    for row in np.argsort(-np.abs(z))[: min(_MOST_LABELS, np.count_nonzero(far))]:
+        text, spot = canvas.plain(data.index[row]), (fitted[row], z[row])
+        ax.annotate(text, spot, (5, 0), textcoords="offset points", fontsize="small", va="center")
+    if np.abs(z).max() > 10 * threshold:
+        ax.set_yscale("symlog", linthresh=threshold, linscale=2)
+    title = f"{np.count_nonzero(far):,} of {len(z):,} rows lie beyond ±{threshold:g}"
+    canvas.label(ax, f"Fitted {data.design.response}", "Residual, in robust sds", title)
+    return ax

@@ -1,0 +1,225 @@
+"""Plots of fits that ArviZ draws: intervals, predictive checks, traces and rankings."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import arviz_plots as azp
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from linbayes.inference.modes.estimate import Estimate
+from linbayes.inference.posterior import Posterior
+from linbayes.inference.result import Result
+from linbayes.models.arguments import choice, count, probability
+from linbayes.models.tables import listed
+from linbayes.plots import canvas
+
+_MOST_TERMS = 40
+_MOST_TRACES = 12
+
+
+def _collection(ax: Axes, data: xr.Dataset, **aesthetics: Any) -> Any:
+    """Return an ArviZ collection that draws everything on `ax`."""
+    held = {"figure": np.array(ax.figure, object), "plot": np.array(ax, object)}
+    viz = xr.DataTree(xr.Dataset(held))
+    return azp.PlotCollection(data, viz, backend="matplotlib", **aesthetics)
+
+
+def _need_draws(fit: object, plot: str) -> None:
+    if not isinstance(fit, Posterior):
+        raise TypeError(f"{plot} needs the draws of lb.sample(model), got {type(fit).__name__}.")
+
+
+def _chosen(what: str, wanted: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    names = list(dict.fromkeys([wanted] if isinstance(wanted, str) else wanted))
+    if not names or (absent := [name for name in names if name not in known]):
+        got = listed(absent) if names else "none"
+        raise ValueError(f"{what} must be among {listed(known, 20)}; got {got}.")
+    return names
+
+
+def _intervals(fit: Any, prob: float, per_sd: bool) -> pd.DataFrame:
+    """Return each term's estimate, and the bounds of its wide and narrow interval."""
+    if not isinstance(fit, Result):
+        raise TypeError(f"fits must be a fit or a dict of fits by name, got {type(fit).__name__}.")
+    design, first = fit.model.data.design, fit.model.problem.first
+    if isinstance(fit, Estimate):
+        values = np.tile(fit.coef.to_numpy()[:, None], 5)
+    else:
+        wide, narrow = (fit.summary(p) for p in (prob, min(0.5, prob / 1.9)))  # type: ignore[attr-defined]
+        bounds = ["ci_lower", "ci_upper"]
+        values = np.column_stack([wide["mean"], wide[bounds], narrow[bounds]])
+        values = values[first : first + design.width]
+    if per_sd:
+        root = fit.model.data.summary.plain.root[:, :-1]
+        if design.expansion is not None:
+            root = root @ np.linalg.inv(design.expansion[1:, 1:])
+        values *= np.linalg.norm(root, axis=0)[:, None] / np.sqrt(fit.model.problem.count)
+    return pd.DataFrame(values, list(design.terms))
+
+
+def _forest(ax: Axes, table: pd.DataFrame, heights: Any, color: str) -> None:
+    values, coords = table.to_numpy(), {"term": np.arange(len(table))}
+    point = xr.Dataset({"w": ("term", values[:, 0])}, coords)
+    twig, trunk = (
+        xr.Dataset({"w": (("term", "ci_bound"), part)}, coords | {"ci_bound": ["lower", "upper"]})
+        for part in (values[:, 1:3], values[:, 3:])
+    )
+    azp.plot_forest(
+        point.expand_dims(chain=[0], draw=[0]),
+        combined=True,
+        labels=[],
+        plot_collection=_collection(ax, point, aes={"y": ["term"]}, y=list(heights)),
+        stats={"point_estimate": point, "twig": twig, "trunk": trunk},
+        visuals={
+            "twig": {"color": color, "width": 1.2},
+            "trunk": {"color": color, "width": 3.2},
+            "point_estimate": {"color": color, "zorder": 3, "size": 24},
+            "ticklabels": False,
+            "remove_axis": False,
+        },
+    )
+
+
+def coefficients(
+    fits: Result | Mapping[Any, Result],
+    terms: str | Sequence[str] | None = None,
+    *,
+    prob: float = 0.95,
+    per_sd: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot each weight's mean and credible interval, with the central 50% as a thick line.
+
+    Parameters
+    ----------
+    fits : a fit, or a dict of fits by name
+        Several are drawn side by side, and need not share all terms. A mode is a point alone.
+    terms : names, optional
+        By default all, or past 40 of them, the 40 whose effect on the response is largest.
+    prob : float
+        The probability of the equal-tailed intervals.
+    per_sd : bool
+        Multiply each weight by its column's sd, so that columns in different units compare.
+    """
+    named, prob = fits if isinstance(fits, Mapping) else {"": fits}, probability("prob", prob)
+    tables = {name: _intervals(fit, prob, per_sd) for name, fit in named.items()}
+    known = list(dict.fromkeys(term for table in tables.values() for term in table.index))
+    if not known:
+        raise ValueError("There are no weights to plot. Give a fit that has at least one term.")
+    shown, title = known if terms is None else _chosen("terms", terms, known), None
+    if terms is None and len(known) > _MOST_TERMS:
+        sizes = pd.concat([_intervals(fit, prob, True)[0].abs() for fit in named.values()])
+        largest = sizes.groupby(level=0).max().nlargest(_MOST_TERMS).index
+        shown = [term for term in known if term in largest]
+        title = f"The {_MOST_TERMS} largest of {len(known):,} terms"
+
+    ax = canvas.axes(ax, (6.4, 1.2 + len(shown) * (0.12 + 0.14 * len(tables))))
+    ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
+    entries = {}
+    for i, (name, table) in enumerate(tables.items()):
+        entries[name] = Line2D([], [], color=f"C{i}", marker="o", markerfacecolor="white")
+        if held := [term for term in shown if term in table.index]:
+            shift = 0.6 * (i - (len(tables) - 1) / 2) / len(tables)
+            _forest(
+                ax, table.loc[held], [-shown.index(term) - shift for term in held], f"C{i % 10}"
+            )
+    ax.set_yticks(-np.arange(len(shown)), list(map(canvas.plain, shown)))
+    ax.set_ylim(0.4 - len(shown), 0.6)
+    responses = ", ".join(dict.fromkeys(fit.model.data.design.response for fit in named.values()))
+    unit = "sd" if per_sd else "unit"
+    spans = not all(isinstance(fit, Estimate) for fit in named.values())
+    note = f", with {100 * prob:g}% credible interval" * spans
+    canvas.label(ax, f"Change in {responses} per {unit}{note}", title=title)
+    if isinstance(fits, Mapping):
+        canvas.legend(ax, entries)
+    return ax
+
+
+def predictive_check(
+    post: Posterior, draws: int = 50, *, kind: str = "kde", seed: Any = 0, ax: Axes | None = None
+) -> Axes:
+    """Plot the distribution of the response over those of `draws` data sets simulated from the fit.
+
+    `kind` is "kde" or "ecdf". The axis spans the bulk of the response, however far outliers lie.
+    """
+    _need_draws(post, "predictive_check")
+    choice("kind", kind, "kde", "ecdf")
+    y = post.model.data.rows.whole("A predictive check").y
+    simulated = post.predictive_draws(draws=count("draws", draws), seed=seed).to_numpy().T
+    lower, upper = np.quantile(y, [0.1, 0.9])
+    reach = (upper - lower) or np.ptp(np.quantile(simulated, [0.1, 0.9]))
+    low, high = max(y.min(), lower - 2 * reach), min(y.max(), upper + 2 * reach)
+    # Far values would take up the grid of the density, so they wait outside the picture.
+    edges = low - reach, high + reach
+    groups = {
+        "posterior_predictive": {"y": (("chain", "draw", "obs"), simulated.clip(*edges)[None])},
+        "observed_data": {"y": ("obs", y.clip(*edges))},
+    }
+    tree = xr.DataTree.from_dict({name: xr.Dataset(group) for name, group in groups.items()})
+    ax = canvas.axes(ax)
+    samples = xr.Dataset({"y": ("sample", np.zeros(draws))})
+    azp.plot_ppc_dist(
+        tree,
+        kind=kind,
+        num_samples=draws,
+        plot_collection=_collection(ax, samples, aes={"overlay_ppc": ["sample"]}),
+        visuals={"title": False, "remove_axis": False, "observed_dist": {"color": "black"}},
+    )
+    ax.set_xlim(low - reach / 4, high + reach / 4)
+    beyond = np.count_nonzero((y < low - reach / 4) | (y > high + reach / 4))
+    observed = f"observed ({beyond:,} beyond the axis)" if beyond else "observed"
+    canvas.legend(ax, {observed: ax.lines[-1], "simulated": ax.lines[-2]})
+    height = "Density" if kind == "kde" else "Cumulative share"
+    canvas.label(ax, post.model.data.design.response, height)
+    return ax
+
+
+def traces(post: Posterior, names: str | Sequence[str] | None = None) -> list[Axes]:
+    """Plot each chain's draws in order on a new figure, with divergences marked.
+
+    `names` are rows of `post.summary()`. By default all are shown, or past 12 of them, the 12 with
+    the lowest ESS. It returns one axes for each.
+    """
+    _need_draws(post, "traces")
+    if names is None:
+        shown = np.sort(np.argsort(post.diagnostics.ess_bulk)[:_MOST_TRACES]).tolist()
+    else:
+        shown = [post.labels.index(name) for name in _chosen("names", names, post.labels)]
+    tree, values = post.to_arviz(), post.stacked()
+    variables = {str(i): (("chain", "draw"), values[..., i]) for i in shown}
+    tree["posterior"] = xr.Dataset(
+        variables, {dim: tree.posterior[dim] for dim in ("chain", "draw")}
+    )
+    columns = min(len(shown), 3)
+    size = 1 + 3 * columns, 0.6 + 1.6 * -(-len(shown) // columns)
+    collection = azp.plot_trace(
+        tree,
+        backend="matplotlib",
+        col_wrap=columns,
+        figure_kwargs={"figsize": size, "layout": "constrained"},
+        visuals={"title": False, "trace": {"width": 0.5, "alpha": 0.7}},
+    )
+    panels: list[Axes] = [collection.get_target(str(i), {}) for i in shown]
+    for i, panel in zip(shown, panels, strict=True):
+        canvas.label(panel, title=post.labels[i])
+    return panels
+
+
+def comparison(table: pd.DataFrame) -> Axes:
+    """Plot, on a new figure, each fit's ELPD against the best, ± the difference's standard error.
+
+    `table` is the result of `linbayes.comparisons.compare`.
+    """
+    if not (isinstance(table, pd.DataFrame) and {"elpd_diff", "dse"} <= set(table.columns)):
+        raise TypeError("table must be the result of lb.comparisons.compare({name: fit, ...}).")
+    collection = azp.plot_compare(table.rename(index=canvas.plain), backend="matplotlib")
+    ax: Axes = collection.viz["plot"].item()
+    figure = collection.viz["figure"].item()
+    figure.set(size_inches=(6.4, 1.3 + 0.4 * len(table)), layout_engine="constrained")
+    ax.set_ylim(0.5, len(table) + 0.5)
+    canvas.label(ax, "Difference in LOO log predictive density, ± 1 standard error", title="")
+    return ax

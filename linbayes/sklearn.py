@@ -1,0 +1,148 @@
+"""scikit-learn estimators. They need the extra: `pip install linbayes[sklearn]`."""
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from linbayes.inference.modes.find import find_map
+from linbayes.inference.prediction import over_rows, regression
+from linbayes.inference.predictive import moments
+from linbayes.inference.sampling.sample import sample
+from linbayes.models.families.base import Likelihood, Prior
+from linbayes.models.hyperpriors import Normal
+from linbayes.models.regression import Regression
+from linbayes.runtime import Array
+
+
+class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    def _declare(self, X: Any, y: Any) -> Regression:
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2)
+        if hasattr(self, "feature_names_in_"):
+            X = pd.DataFrame(X, columns=self.feature_names_in_)
+        return Regression(
+            X,
+            y,
+            likelihood=self.likelihood,
+            prior=self.prior,
+            basis=self.basis,
+            intercept=self.intercept,
+            standardize=self.standardize,
+        )
+
+    def _rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False)
+
+
+class BayesianRegressor(_Regressor):
+    """A regressor that predicts from the posterior of `linbayes.Regression`.
+
+    Parameters
+    ----------
+    likelihood, prior, basis, intercept, standardize
+        As in `linbayes.Regression`.
+    draws, chains, sampler
+        As in `linbayes.sample`.
+    random_state : int or RandomState, optional
+
+    Attributes
+    ----------
+    posterior_ : Posterior
+        The whole result, with its intervals, summary and LOO.
+    coef_, intercept_
+        The posterior means.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood | None = None,
+        prior: Prior | None = None,
+        *,
+        basis: Any = None,
+        intercept: bool | Normal = True,
+        standardize: bool | None = None,
+        draws: int = 1000,
+        chains: int = 4,
+        sampler: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.likelihood = likelihood
+        self.prior = prior
+        self.basis = basis
+        self.intercept = intercept
+        self.standardize = standardize
+        self.draws = draws
+        self.chains = chains
+        self.sampler = sampler
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Draw from the posterior."""
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31 - 1)
+        model = self._declare(X, y)
+        self.posterior_ = sample(model, self.draws, self.chains, seed, self.sampler, False)
+        mean = model.problem.reported(self.posterior_.flat.mean(axis=0))
+        self.intercept_, self.coef_ = float(mean[0]), mean[1:]
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """Return the posterior mean and, if asked, the sd of a new observation, noise included."""
+        rows = self._rows(X)
+        if return_std:
+            mean, sd = moments(self.posterior_, rows).to_numpy().T.copy()
+            return mean, sd
+        mean = partial(regression, self.posterior_.flat.mean(axis=0))
+        return np.array(over_rows(self.posterior_.model.data.design, rows, mean))
+
+
+class MAPRegressor(_Regressor):
+    """A regressor that predicts from the exact posterior mode of `linbayes.Regression`.
+
+    Parameters
+    ----------
+    likelihood, prior, basis, intercept, standardize
+        As in `linbayes.Regression`.
+    penalty : float, optional
+        λ, as in `linbayes.find_map`. By default the prior's scale is learned.
+
+    Attributes
+    ----------
+    estimate_ : Estimate
+        The whole result, with its scales and its certificate.
+    coef_, intercept_
+        The mode.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood | None = None,
+        prior: Prior | None = None,
+        *,
+        penalty: float | None = None,
+        basis: Any = None,
+        intercept: bool | Normal = True,
+        standardize: bool | None = None,
+    ) -> None:
+        self.likelihood = likelihood
+        self.prior = prior
+        self.penalty = penalty
+        self.basis = basis
+        self.intercept = intercept
+        self.standardize = standardize
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Find the mode."""
+        self.estimate_ = find_map(self._declare(X, y), penalty=self.penalty)
+        self.intercept_, self.coef_ = self.estimate_.intercept, np.array(self.estimate_.coef)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return the regression function at the mode."""
+        rows = self._rows(X)
+        return np.array(self.estimate_.predict(rows))

@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import linbayes as lb
+from tests.plots.test_posterior import rendered  # noqa: F401
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "x": RNG.uniform(1, 9, 91),
+        "z": RNG.normal(size=91),
+        "g": RNG.choice(["$a^$", "_b", "c"], 91, p=[0.2, 0.6, 0.2]),
+        "day": pd.date_range("2020", periods=91),
+    },
+    index=[f"${i}^$" for i in range(91)],
+)
+TABLE["y"] = np.log(TABLE.x) * (1 + (TABLE.g == "c")) + TABLE.z + RNG.normal(0, 0.1, 91)
+MODEL = lb.Regression.from_formula("y ~ np.log(x) * g + z + day", TABLE)
+TYPICAL = {"x": TABLE.x.median(), "z": TABLE.z.median(), "g": "_b", "day": TABLE.day.median()}
+FITS = [lambda model: lb.sample(model, seed=0), lb.gaussian_posterior, lb.find_map]
+
+
+def estimate(fit, **values):
+    predicted = fit.predict(pd.DataFrame(TYPICAL | values))
+    return predicted if predicted.ndim == 1 else predicted.estimate
+
+
+@pytest.mark.parametrize("fit", FITS)
+def test_each_groups_curve_is_the_prediction_with_the_others_typical(fit):
+    fit = fit(MODEL)
+    ax = lb.plots.effect(fit, "x", by="g", at={"z": 2.0})
+    for line, (level, rows) in zip(ax.lines, TABLE.groupby("g"), strict=True):
+        grid, drawn = line.get_data()
+        assert (grid[0], grid[-1]) == (rows.x.min(), rows.x.max())
+        np.testing.assert_allclose(drawn, estimate(fit, x=grid, g=level, z=2.0))
+
+
+@pytest.mark.parametrize("fit", FITS)
+def test_a_categorical_predictor_has_a_point_for_each_level(fit):
+    fit = fit(MODEL)
+    (line,) = lb.plots.effect(fit, "g").lines
+    np.testing.assert_allclose(line.get_ydata(), estimate(fit, g=["$a^$", "_b", "c"]))
+
+
+def test_dates_and_numeric_groups():
+    ax = lb.plots.effect(lb.find_map(MODEL), "day", by="z", points=False)
+    assert len(ax.lines) == 3
+    assert not ax.collections
+    assert ax.get_xticklabels()[1].get_text().startswith("2020-")
+
+
+def test_a_narrow_bump_is_drawn_as_computed():
+    x = np.sort(np.append(np.linspace(0, 100, 50), RNG.normal(50, 0.02, 100)))
+    y = np.exp(-(((x - 50) / 0.02) ** 2) / 2) + RNG.normal(0, 0.01, 150)
+    post = lb.sample(lb.Regression(x, y, basis=lb.GaussianBasis([50.0], 0.02)), seed=0)
+    ax = lb.plots.effect(post, "x0")
+    grid, drawn = ax.lines[0].get_data()
+    table = post.predict(grid)
+    assert drawn.max() == pytest.approx(1, abs=0.02)
+    for band, prefix in zip(ax.collections, ("ci", "pi"), strict=False):
+        edges = table[[f"{prefix}_lower", f"{prefix}_upper"]]
+        np.testing.assert_array_equal(
+            np.unique(band.get_paths()[0].vertices[:, 1]), np.unique(edges)
+        )
+    np.testing.assert_allclose(np.sort(ax.collections[2].get_offsets()[:, 1]), np.sort(y))
+
+
+@pytest.mark.parametrize("fit", [FITS[0], lb.find_map])
+def test_outliers_are_marked_and_flatten_nothing(fit):
+    table = TABLE.assign(y=TABLE.y + 1e6 * (np.arange(91) == 5))
+    fit = fit(lb.Regression.from_formula("y ~ np.log(x) * g + z", table, likelihood=lb.StudentT()))
+    ax = lb.plots.residuals(fit, threshold=5)
+    assert [text.get_text() for text in ax.texts] == [r"\$5^\$"]
+    assert [len(points.get_offsets()) for points in ax.collections] == [90, 1]
+    ax = lb.plots.effect(fit, "x")
+    assert ax.get_ylim()[1] < 10
+    assert ax.lines[-1].get_xdata().tolist() == [TABLE.x.iloc[5]]
+
+
+def test_bad_arguments_are_named():
+    fit = lb.find_map(MODEL)
+    with pytest.raises(ValueError, match=r"no input 'np\.log\(x\)'\. It has 'x'"):
+        lb.plots.effect(fit, "np.log(x)")
+    with pytest.raises(ValueError, match="different inputs"):
+        lb.plots.effect(fit, "x", by="x")
+    with pytest.raises(TypeError, match=r"lb\.sample"):
+        lb.plots.residuals(MODEL)
