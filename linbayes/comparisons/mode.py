@@ -49,12 +49,10 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
     >>> lb.comparisons.check_map(model).passed
     True
     """
-    if not isinstance(model, Regression):
-        raise TypeError(f"model must be a Regression, got {type(model).__name__}.")
+    stated = Restated.of(model, "check_map")
     tolerance = positive("tolerance", tolerance)
     if not model.prior.has_mode:
         raise ValueError(f"{model.prior!r} has no mode to check. Use check_posterior.")
-    stated = Restated.of(model, "check_map")
     estimate = lb.find_map(model) if estimate is None else estimate
     if not hasattr(estimate, "coef"):
         raise TypeError(f"estimate must come from find_map, got {type(estimate).__name__}.")
@@ -66,6 +64,9 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
     status: Status = "failed"
     if np.isfinite(given).all():
         p, error = stated.locate(given[0], given[1:])
+        if not _scales(model, estimate)[0]:
+            # A limiting fit's objective may be 0, so the tolerance goes to its coefficients.
+            error += tolerance * np.abs(p)
         for stage in _stages(model, stated, estimate, p, error):
             ours, theirs, point, status = stage.judge(tolerance)
             if status != "passed":

@@ -17,7 +17,8 @@ class Restated:
     """The model as `target` = `rows`·p + σ·noise, each weight in p having the prior at τ.
 
     p holds the centred intercept, if there is one, and then `scaling`·(w − `center`), where
-    `scaling` is a diagonal or a triangle. The rows carry the square roots of their weights.
+    `scaling` is a diagonal or a triangle. The rows carry the square roots of their weights, and
+    the intercept's column is orthogonal to the rest.
     """
 
     design: Design
@@ -31,19 +32,18 @@ class Restated:
     @classmethod
     def of(cls, model: Regression, purpose: str) -> Self:
         """Restate a model from its rows and its public parameters."""
+        if not isinstance(model, Regression):
+            raise TypeError(f"model must be an lb.Regression, got {type(model).__name__}.")
         design, prior = model.data.design, model.prior
         phi, y, weights = model.data.rows.whole(purpose)
-        means = np.append(phi.mean(axis=0), y.mean()) * design.intercept
+        shares = np.ones(len(y)) if weights is None else weights
+        means = np.append(shares @ phi, shares @ y) / shares.sum() * design.intercept
         columns = phi - means[:-1]
-        scaling, center = _scaling(model, phi, columns), prior.center(design.terms)
+        scaling, center = _held_scaling(model, phi), prior.center(design.terms)
         if design.expansion is not None:
             center = np.linalg.solve(design.expansion[1:, 1:], center)
-        rows = (
-            columns / scaling
-            if scaling.ndim == 1
-            else solve_triangular(scaling, columns.T, trans="T").T
-        )
-        root = np.ones(len(y)) if weights is None else np.sqrt(weights)
+        rows = _divide(columns, scaling)
+        root = np.sqrt(shares)
         rows = np.hstack([np.ones((len(y), int(design.intercept))), rows]) * root[:, None]
         target = (y - means[-1] - columns @ center) * root
         return cls(design, rows, target, means, scaling, center, model.assumptions.intercept)
@@ -91,16 +91,48 @@ class Restated:
     @property
     def anchor(self) -> tuple[Array, Array]:
         """(A, m) such that m − Ap is standard normal: one row for a normal intercept, else none."""
-        size = self.rows.shape[1]
+        size, expansion = self.rows.shape[1], self.design.expansion
         if not isinstance(prior := self.intercept, Normal):
             return np.zeros((0, size)), np.zeros(0)
-        at_zero = self.coefficients(np.zeros(size))[:1]
-        return self.change(np.eye(size)).T[:1] / prior.scale, (prior.mean - at_zero) / prior.scale
+        origin = (0 if expansion is None else expansion[0, 1:]) - self.means[:-1]
+        row = np.append(1, _divide(origin, self.scaling))[None]
+        return row / prior.scale, (prior.mean - self.coefficients(np.zeros(size))[:1]) / prior.scale
 
 
-def _scaling(model: Regression, phi: Array, columns: Array) -> Array:
+def _divide(columns: Array, scaling: Array) -> Array:
+    """Return the columns that go with scaling·w."""
+    if scaling.ndim == 1:
+        return columns / scaling
+    return np.asarray(solve_triangular(scaling, columns.T, trans="T").T)
+
+
+def _held_scaling(model: Regression, phi: Array) -> Array:
+    """Return the scaling by all the rows or, after `update`, by the first ones, which set it."""
+    held, scaling = np.abs(model.assumptions.scaling), _scaling(model, phi)
+
+    def agrees(candidate: Array) -> bool:
+        return np.allclose(_norms(candidate), _norms(held), rtol=1e-7, atol=0)
+
+    if agrees(scaling):
+        return scaling
+    counts = np.arange(1, len(phi) + 1)
+    shifted = (phi - phi[0] * model.data.design.intercept) / _norms(held)
+    variances = np.cumsum(shifted**2, axis=0) / counts[:, None]
+    variances -= (np.cumsum(shifted, axis=0) / counts[:, None]) ** 2 * model.data.design.intercept
+    varying = np.count_nonzero(variances > 1e-20, axis=1)
+    misses = np.where(varying > 0, np.abs(variances.sum(axis=1) - varying), np.inf)
+    earlier = _scaling(model, phi[: misses.argmin() + 1])
+    return earlier if agrees(earlier) else scaling
+
+
+def _norms(scaling: Array) -> Array:
+    return scaling if scaling.ndim == 1 else np.asarray(np.linalg.norm(scaling, axis=0))
+
+
+def _scaling(model: Regression, phi: Array) -> Array:
     """Return what multiplies the weights before the prior is put on them."""
     design, prior = model.data.design, model.prior
+    columns = phi - phi.mean(axis=0) * design.intercept
     if not hasattr(prior, "scale"):
         # Zellner's form: any root of ΦᵀΦ/N.
         return np.asarray(np.linalg.qr(columns, mode="r") / np.sqrt(len(columns)))

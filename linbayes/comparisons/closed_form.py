@@ -1,0 +1,172 @@
+"""The posterior under Gaussian noise and a flat or normal prior, its free scales by quadrature."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from linbayes.comparisons.restated import Restated
+from linbayes.models.regression import Regression
+from linbayes.runtime import Array
+
+_MOST_COEFFICIENTS = 5_000
+_DEPTH = 16.0  # Nodes this far below the peak of the log density are left out.
+_CELLS = 2_000_000
+
+
+class QuadratureError(ArithmeticError):
+    """The posterior of the scales could not be integrated."""
+
+
+def has_closed_form(model: Regression) -> bool:
+    """Return whether the coefficients are normal given the scales."""
+    return model.likelihood.quadratic and (model.prior.quadratic or not model.prior.proper)
+
+
+class ClosedForm:
+    """A mixture of normals, one for each node of a grid over the free log σ and log τ.
+
+    Along a singular direction with the value d and the projected target c, a coefficient has the
+    precision d²/σ² + 1/τ², and the mean dc/σ² over that. A normal prior on the intercept is one
+    further observation. `held` fixes scales by name.
+    """
+
+    def __init__(self, model: Regression, stated: Restated, held: dict[str, float]) -> None:
+        rows, target, first = stated.rows, stated.target, stated.first
+        size, assumed = rows.shape[1], model.assumptions
+        if size > _MOST_COEFFICIENTS:
+            raise ValueError(
+                f"check_posterior takes at most {_MOST_COEFFICIENTS:,} coefficients, but the model "
+                f"has {size:,}. Check a model with fewer columns."
+            )
+        self.stated, self.count = stated, len(rows)
+        self.free = {name: prior for name, prior in assumed.free.items() if name not in held}
+        self.fixed: dict[str, Any] = {"sigma": assumed.sigma, "tau": assumed.tau or 1.0} | held
+
+        left, values, right = np.linalg.svd(rows[:, first:], full_matrices=size > len(rows))
+        left, level = left[:, : len(values)], np.linalg.norm(rows[:, :first], axis=0)
+        left = np.hstack([rows[:, :first] / level, left])
+        projected, unseen = left.T @ target, (0, size - first - len(values))
+        self.misfit = 0.0 if size >= len(rows) else np.sum((target - left @ projected) ** 2)
+        self.values = np.pad(np.append(level, values), unseen)
+        self.projected = np.pad(projected, unseen)
+        self.shrunk = (np.arange(size) >= first) * float(model.prior.proper)
+        directions = np.eye(size)
+        directions[first:, first:] = right
+        self.loadings = stated.change(directions)
+        anchor, mean = stated.anchor
+        self.anchor, self.anchor_mean = (anchor @ directions.T).sum(axis=0), mean.sum()
+
+    def _given(self, logs: Array) -> tuple[Array, Array, Array, Array]:
+        """Return the log posterior, and the directions' means, variances and anchor's gains.
+
+        `logs` has a row of free log scales for each node. The variances precede the anchor.
+        """
+        scales = self.fixed | dict(zip(self.free, np.exp(logs.T), strict=True))
+        sigma, tau = (np.broadcast_to(scales[name], len(logs)) for name in ("sigma", "tau"))
+        noise, prior = sigma[:, None] ** -2, self.shrunk / tau[:, None] ** 2
+        variance = 1 / (self.values**2 * noise + prior)
+        mean = variance * noise * self.values * self.projected
+        squares = self.misfit * noise[:, 0] + (variance * prior * noise) @ self.projected**2
+        spread, miss = 1 + variance @ self.anchor**2, self.anchor_mean - mean @ self.anchor
+        gain = variance * self.anchor / spread[:, None]
+        log = (np.log(variance).sum(axis=1) - np.log(spread) - squares - miss**2 / spread) / 2
+        log -= self.count * np.log(sigma) + self.shrunk.sum() * np.log(tau)
+        for hyperprior, column in zip(self.free.values(), logs.T, strict=True):
+            log += hyperprior.log_density_of_log(column)
+        return log, mean + gain * miss[:, None], variance, gain
+
+    def _blocks(self, values: Array) -> list[Array]:
+        return np.array_split(values, 1 + len(values) * len(self.values) // _CELLS)
+
+    @cached_property
+    def grid(self) -> tuple[Array, Array]:
+        """The nodes and their probabilities, by the trapezoid rule on a box fitted to the mass."""
+        dimensions = len(self.free)
+        if not dimensions:
+            return np.zeros((1, 0)), np.ones(1)
+        middle = np.log(np.sqrt(np.mean(self.stated.target**2)) or 1.0)
+        low, high, points = np.full(dimensions, middle - 48), np.full(dimensions, middle + 48), 65
+        for _ in range(40):
+            places = np.indices([points] * dimensions).reshape(dimensions, -1).T
+            step = (high - low) / (points - 1)
+            nodes = low + places * step
+            with np.errstate(all="ignore"):
+                log = np.concatenate([self._given(part)[0] for part in self._blocks(nodes)])
+            log[~np.isfinite(log)] = -np.inf
+            kept = log >= log.max() - _DEPTH
+            nodes, places, mass = nodes[kept], places[kept], np.exp(log[kept] - log.max())
+            start, end = places.min(axis=0), places.max(axis=0)
+            open_below, open_above = start == 0, end == points - 1
+            if open_below.any() or open_above.any() or (2 * (end - start) < points).any():
+                pad = (end - start) // 2 + 2
+                high = low + step * (end + np.where(open_above, pad, 1))
+                low = low + step * (start - np.where(open_below, pad, 1))
+            elif _resolved(nodes, places, mass):
+                return nodes, mass / mass.sum()
+            elif points < 500:
+                points = 2 * points - 1
+            else:
+                break
+        raise QuadratureError("the posterior of the scales is improper, or too sharp to integrate")
+
+    @cached_property
+    def components(self) -> tuple[Array, Array]:
+        """Each coefficient's mean and variance at each node."""
+        means, variances = [], []
+        for part in self._blocks(self.grid[0]):
+            _, mean, variance, gain = self._given(part)
+            spread = 1 + variance @ self.anchor**2
+            means.append(mean @ self.loadings)
+            variances.append(
+                variance @ self.loadings**2 - spread[:, None] * (gain @ self.loadings) ** 2
+            )
+        return np.vstack(means) + self._origin, np.maximum(np.vstack(variances), 0)
+
+    @property
+    def _origin(self) -> Array:
+        return self.stated.coefficients(np.zeros(len(self.values)))
+
+    def moments(self) -> tuple[Array, Array]:
+        """Return the mean and the sd of each coefficient, and then of each free scale."""
+        (nodes, mass), (means, variances) = self.grid, self.components
+        means = np.hstack([means, np.exp(nodes)])
+        mean = mass @ means
+        return mean, np.sqrt(mass @ (np.hstack([variances, 0 * nodes]) + (means - mean) ** 2))
+
+    def covariance(self) -> Array:
+        """Return the coefficients' covariance, where no scale is free."""
+        _, _, (variance,), (gain,) = self._given(self.grid[0])
+        pull = gain @ self.loadings * np.sqrt(1 + variance @ self.anchor**2)
+        return np.asarray(self.loadings.T * variance @ self.loadings - np.outer(pull, pull))
+
+    def density(self, column: int, values: Array) -> Array:
+        """Return the marginal density of one coefficient or free scale."""
+        nodes, mass = self.grid
+        if column >= len(self.values):
+            logs, places = np.unique(nodes[:, column - len(self.values)], return_inverse=True)
+            heights = np.bincount(places, mass) / np.diff(logs).min()
+            return np.asarray(np.exp(np.interp(np.log(values), logs, np.log(heights))) / values)
+        mean, variance = (part[:, column, None] for part in self.components)
+        bells = np.exp(-((values - mean) ** 2) / variance / 2) / np.sqrt(2 * np.pi * variance)
+        return np.asarray(mass @ bells)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Return independent draws of the coefficients and then the free scales, one to a row."""
+        nodes, mass = self.grid
+        parts = []
+        for logs in self._blocks(nodes[rng.choice(len(mass), count, p=mass)]):
+            _, mean, variance, gain = self._given(logs)
+            step = np.sqrt(variance) * rng.standard_normal(mean.shape)
+            step -= gain * (step @ self.anchor + rng.standard_normal(len(logs)))[:, None]
+            parts.append(np.hstack([(mean + step) @ self.loadings + self._origin, np.exp(logs)]))
+        return np.vstack(parts)
+
+
+def _resolved(nodes: Array, places: Any, mass: Array) -> bool:
+    """Return whether every second node alone gives the log scales nearly the same moments."""
+    mean = np.average(nodes, axis=0, weights=mass)
+    z = (nodes - mean) / np.sqrt(np.average((nodes - mean) ** 2, axis=0, weights=mass))
+    coarse = mass * (places % 2 == 0).all(axis=1)
+    errors = coarse @ np.hstack([z, z**2 - 1])
+    return bool(np.abs(errors).max() < 0.002 * coarse.sum())
