@@ -1,7 +1,7 @@
 """Results as JSON and flat arrays, and back. Only listed classes are made, and no code is run."""
 
 from collections import defaultdict
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from math import prod
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -131,7 +131,7 @@ _INDEXES: dict[str, Any] = {
 
 
 class Decoder:
-    """Rebuilds what an `Encoder` took apart."""
+    """Rebuilds what an `Encoder` took apart. A field that an older file lacks has its default."""
 
     def __init__(self, objects: list[Any], arrays: dict[str, Any]) -> None:
         self._arrays = arrays
@@ -170,11 +170,13 @@ class Decoder:
 
     def _object(self, name: str, values: dict[str, Any]) -> Any:
         kind = _class(name)
-        if kind is None or set(values) != {item.name for item in fields(kind)}:
+        defaults = {item.name: item.default for item in fields(kind)} if kind else {}
+        needed = {field for field, default in defaults.items() if default is MISSING}
+        if kind is None or not needed <= set(values) <= set(defaults):
             raise ValueError(f"it holds an unknown kind of object, {name!r:.60}")
         made = object.__new__(kind)
-        for field, value in values.items():
-            object.__setattr__(made, field, self(value))
+        for field, default in defaults.items():
+            object.__setattr__(made, field, self(values[field]) if field in values else default)
         if isinstance(made, Expression):
             made.vet()
         return made

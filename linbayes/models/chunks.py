@@ -147,7 +147,7 @@ class StreamedRows(Rows):
 
     def whole(self, purpose: str) -> Block:
         raise ValueError(
-            f"{purpose[:1].upper()}{purpose[1:]} needs all the rows in memory, but this model "
+            f"{purpose} needs all the rows in memory, but this model "
             "reads them in chunks. Declare it on data in memory, such as a sample of the rows."
         )
 

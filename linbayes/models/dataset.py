@@ -27,11 +27,11 @@ class AbsentRows(Rows):
     def reduce[T](
         self, function: Callable[[Block], T], merge: Callable[[T, T], T], label: str
     ) -> T:
-        return function(self.whole("this method"))
+        return function(self.whole("This method"))
 
     def whole(self, purpose: str) -> Block:
         raise ValueError(
-            f"{purpose[:1].upper()}{purpose[1:]} needs the training rows in memory, but this fit "
+            f"{purpose} needs the training rows in memory, but this fit "
             "was saved without them (by rows=False, or from chunks). Fit it again on the data."
         )
 

@@ -112,7 +112,10 @@ class Design:
     @cached_property
     def expansion(self) -> Array | None:
         """The matrix from [intercept, weights] on working columns to those on Φ, if they differ."""
-        return self._expansion(float)  # type: ignore[no-any-return]
+        try:
+            return self._expansion(float)  # type: ignore[no-any-return]
+        except OverflowError:
+            raise ValueError("The raw powers overflow. Rescale X, or lower the degree.") from None
 
     @cached_property
     def exact_expansion(self) -> Any:
@@ -151,11 +154,10 @@ class Design:
         products = self.products or ()
         used = dict.fromkeys(key for item in products for key in item)
         coded = {(i, reduced): self.factors[i].columns(table, reduced) for i, reduced in used}
-        start = 0
-        for item in products:
-            columns = reduce(_interact, (coded[key] for key in item))
-            out[:, start : start + columns.shape[1]] = columns
-            start += columns.shape[1]
+        # Columns are made as rows, where they are contiguous, and turned in one go.
+        parts = [reduce(_interact, (coded[key].T for key in item)) for item in products]
+        if parts:
+            out[:] = (parts[0] if len(parts) == 1 else np.concatenate(parts)).T
 
     def block(self, records: Records) -> Block:
         """Return the columns, response and weights of rows that have been read."""
@@ -188,7 +190,7 @@ def _crossed[T](parts: Sequence[Sequence[T]]) -> Iterator[tuple[T, ...]]:
 
 def _interact(first: Array, second: Array) -> Array:
     with np.errstate(all="ignore"):
-        return (second[:, :, None] * first[:, None, :]).reshape(len(first), -1)
+        return (second[:, None] * np.ascontiguousarray(first)).reshape(-1, first.shape[1])
 
 
 def _refuse_non_finite(values: Array, names: Sequence[str], index: pd.Index) -> None:

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linbayes.models.bases import Basis
 from linbayes.models.factors import Categories, Function, Numbers
 from linbayes.models.surveys import Recall
 from linbayes.models.tables import Table, listed
@@ -32,6 +33,15 @@ _SAFE_MEMBERS = {
 _SAFE_METHODS = {
     *("abs", "astype", "between", "clip", "isin", "map", "pow", "round", "where"),
     *("str", "contains", "endswith", "lower", "startswith", "strip", "upper"),
+    *("dt", "year", "quarter", "month", "day", "dayofyear", "dayofweek", "weekday", "hour"),
+}
+# Calls that `Binder` writes into the code.
+_HELPERS = {
+    # A basis knows its inputs by their type, which NumPy functions such as `where` lose.
+    "_series": lambda values: pd.Series(values) if isinstance(values, np.ndarray) else values,
+    "_dates": lambda days: (days * 86_400_000).round().astype("int64").astype("datetime64[ms]"),
+    # Mapped to numbers, categories would stay categories.
+    "_plain": lambda values: values.astype(object),
 }
 
 
@@ -48,19 +58,13 @@ class Expression:
     inputs: tuple[str, ...]
     functions: dict[str, Function]
 
-    @property
-    def marks_category(self) -> bool:
-        """Whether the code only declares its input to be categorical."""
-        return self.code.startswith(("C(_0)", "C(_0,"))
-
     def evaluate(self, table: Table, recall: Recall) -> Numbers | Categories:
         code = _compiled(self.code)
-        names = {"__builtins__": {}, **stateless()}
+        names = {"__builtins__": {}, **stateless(), **_HELPERS}
         names |= {name: partial(STATEFUL[name], recall) for name in STATEFUL.keys() & code.co_names}
         names |= {name: function.call for name, function in self.functions.items()}
         for i, name in enumerate(self.inputs):
             names[f"_{i}"] = pd.Series(table.column(name), name=name)
-        names["_series"] = _series
         result = eval(code, names)
         if isinstance(result, Numbers | Categories):
             return result
@@ -78,7 +82,7 @@ class Expression:
 
     def vet(self) -> None:
         """Refuse code that does more than arithmetic on its inputs and known, harmless calls."""
-        names = {*stateless(), *STATEFUL, "_series"} - set(_MODULES)
+        names = {*stateless(), *STATEFUL, *_HELPERS} - set(_MODULES)
         names |= {f"_{i}" for i in range(len(self.inputs))}
         nodes: list[ast.AST] = [ast.parse(self.code, mode="eval")]
         while nodes:
@@ -99,11 +103,6 @@ class Expression:
                 shown = node.attr if isinstance(node, ast.Attribute) else ast.unparse(node)
                 raise ValueError(f"the formula uses {shown!r}, which is not a known, harmless call")
             nodes.extend(ast.iter_child_nodes(node))
-
-
-def _series(values: Any) -> Any:
-    """Mark a basis's argument as a column, which NumPy functions such as `where` forget."""
-    return pd.Series(values) if isinstance(values, np.ndarray) else values
 
 
 class Binder(ast.NodeTransformer):
@@ -132,7 +131,10 @@ class Binder(ast.NodeTransformer):
             return self._input(dotted)
         if isinstance(node.value, ast.Name) and node.value.id in _MODULES:
             return node
-        return self.generic_visit(node)
+        node.value = self.visit(node.value)
+        if helper := {"dt": "_dates", "map": "_plain"}.get(node.attr):
+            node.value = ast.Call(ast.Name(helper), [node.value], [])
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if isinstance(node.op, ast.BitXor):
@@ -146,7 +148,10 @@ class Binder(ast.NodeTransformer):
             case ((ast.Name(name) | ast.Attribute(ast.Name("lb" | "linbayes"), name)), _):
                 node.func = ast.Name(name)
                 if name not in STATEFUL and name not in stateless():
-                    self.functions[name] = Function(_callers_function(name))
+                    if isinstance(found := _callers_function(name), Basis):
+                        node.func = ast.parse(repr(found), mode="eval").body
+                    else:
+                        self.functions[name] = Function(found)
             case _:
                 name, node.func = "", self.visit(node.func)
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
@@ -159,9 +164,10 @@ class Binder(ast.NodeTransformer):
 
 
 def spellings(names: tuple[str, ...]) -> dict[str, str]:
-    """Map each column's name, and Python's normal form of it, to the name."""
+    """Map each column's name, Python's normal form of it and its number, to the name."""
     normal = {unicodedata.normalize("NFKC", name): name for name in names}
-    return normal | {name: name for name in names}
+    numbered = {name[1:]: name for name in names if name[:1] == "x" and name[1:].isdigit()}
+    return normal | numbered | {name: name for name in names}
 
 
 def find_column(spelling: str, columns: Mapping[str, str]) -> str:
@@ -175,15 +181,15 @@ def find_column(spelling: str, columns: Mapping[str, str]) -> str:
     return columns[spelling]
 
 
-def _callers_function(name: str) -> Callable[..., Any]:
-    """Find a function by its name where the model is declared. Data is never looked up so."""
+def _callers_function(name: str) -> Any:
+    """Find a function or basis by name where the model is declared. Data never is."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("linbayes", "ast"):
         frame = frame.f_back
     found = frame.f_locals.get(name, frame.f_globals.get(name)) if frame else None
-    if not callable(found):
+    if not (callable(found) or isinstance(found, Basis)):
         raise ValueError(
             f"The formula calls {name!r}, which is not a known function. Use NumPy's as np.name, "
             f"one of {', '.join(['I', 'C', *STATEFUL])}, or compute the column first."
         )
-    return found  # type: ignore[no-any-return]
+    return found

@@ -26,6 +26,13 @@ class Numbers(NamedTuple):
     spans: bool = False
 
 
+class Coded(NamedTuple):
+    """Categories as positions in their levels."""
+
+    codes: Any
+    levels: tuple[Level, ...]
+
+
 class Categories(NamedTuple):
     """Categorical values, with formulaic's contrasts and the levels, if the user gave them."""
 
@@ -67,6 +74,8 @@ class Column:
     categorical: bool
 
     def evaluate(self, table: Table, recall: Recall) -> Numbers | Categories:
+        if self.categorical and self.name in table.levels:
+            return Categories(Coded(table.codes(self.name), table.levels[self.name]))
         values = table.column(self.name)
         return Categories(values) if self.categorical else Numbers(values[:, None])
 
@@ -109,8 +118,10 @@ class Mapped:
 
 def _factorize(values: Any) -> tuple[Any, tuple[Level, ...], list[int]]:
     """Return codes, the levels that they stand for, and which codes occur."""
-    categorical = pd.Categorical(values)
-    codes, levels = categorical.codes, tuple(map(as_level, categorical.categories.tolist()))
+    if not isinstance(values, Coded):
+        categorical = pd.Categorical(values)
+        values = Coded(categorical.codes, tuple(map(as_level, categorical.categories.tolist())))
+    codes, levels = values
     if (codes < 0).any():
         raise ValueError(f"it gives no category for {(codes < 0).sum():,} rows")
     return codes, levels, np.flatnonzero(np.bincount(codes)).tolist()
@@ -215,9 +226,7 @@ class Factor:
         codes = np.array([self._positions.get(level, 0) for level in levels], dtype=np.intp)[codes]
         if reduced and self.contrasts is not None:
             return np.asarray(self.contrasts[codes])
-        dummies = np.zeros((len(codes), len(self.levels)))
-        dummies[np.arange(len(codes)), codes] = 1
-        return dummies[:, int(reduced) :]
+        return np.asarray(np.arange(reduced, len(self.levels))[:, None] == codes, dtype=float).T
 
 
 type Scan = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]

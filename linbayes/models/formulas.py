@@ -60,6 +60,8 @@ def plan_formula(
         right = _parse(formula, text, columns, rest)[1]
     ordered = sorted((term for term in right if term != "1"), key=lambda term: term.degree)
     terms = [[part(factor) for factor in term.factors] for term in ordered]
+    if [outcome] in terms:
+        raise ValueError(f"The formula {formula!r} has its response on both sides. Remove one.")
     inputs = _inputs([item for term in terms for item in term])
     response = outcome if isinstance(outcome, str) else outcome.name
     reader = Reader(inputs, True, missing, outputs, column)

@@ -57,15 +57,13 @@ class Plan:
             if isinstance(name := parts[i], str) and first.kinds.get(name) == "text":
                 refuse_mistyped(name, factors[i].levels or ())
         levels = {name: factors[position[name]].levels or () for name in categorical}
-        for factor in factors:
-            if isinstance(source := factor.source, Expression) and source.marks_category:
-                levels[source.inputs[0]] = factor.levels or ()
+        levels |= {x: item.levels or () for item in factors if (x := _marks_category(item))}
         products = _full_rank(numbered, factors, self.intercept)
         design = Design(
             reader, self.response, self.intercept, levels, factors, products, response, self.formula
         )
         for factor in fitted:
-            if isinstance(factor.source, Expression | Mapped):
+            if isinstance(factor.source, Expression | Mapped) and not _marks_category(factor):
                 _refuse_dependence_on_rows(factor, first)
         return design
 
@@ -104,6 +102,14 @@ def plan_arrays(
     labels = list(y.columns) if hasattr(type(y), "columns") else [getattr(y, "name", None)]
     response = labels[0] if labels and isinstance(labels[0], str) and labels[0] else "y"
     return Plan(reader, response, intercept, basis=basis, centre=centre)
+
+
+def _marks_category(factor: Factor) -> str | None:
+    """Return x, if the factor is C(x) with or without contrasts."""
+    source = factor.source
+    if isinstance(source, Expression) and source.code.startswith(("C(_0)", "C(_0,")):
+        return source.inputs[0]
+    return None
 
 
 def sample_of(table: Table) -> Table:

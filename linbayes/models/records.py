@@ -107,7 +107,7 @@ class Reader:
         if by_name or (self.outputs and len(wanted) != 1) or not wanted:
             table = read_table(sheet, wanted, copy)
         elif sheet.shape[1] == len(wanted):
-            if isinstance(sheet, pd.DataFrame):
+            if isinstance(sheet, pd.DataFrame) and names_of(sheet) != wanted:
                 sheet = sheet.set_axis(list(wanted), axis=1)
             table = replace(read_table(sheet, None, copy), names=wanted)
         else:
@@ -120,7 +120,8 @@ class Reader:
 
 def read_vector(name: str, values: Any, index: pd.Index, labelled: bool, copy: bool) -> Array:
     """Read one number for each row of `index`, aligned by label if both sides have labels."""
-    sheet = as_sheet(values, name)
+    plain = isinstance(values, pd.Series) and values.dtype == np.float64
+    sheet = as_sheet(values.to_numpy() if plain and index.equals(values.index) else values, name)
     if sheet.shape[1] != 1:
         raise ValueError(f"{name} must be one column, got the shape {sheet.shape}.")
     if len(sheet) != len(index):

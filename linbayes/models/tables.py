@@ -45,11 +45,13 @@ class Table:
 
     def column(self, name: str) -> Any:
         """Return one column as an array or a `Categorical`."""
-        values = self.values[:, self._positions[name]]
         if name not in self.levels:
-            return values
-        codes = np.nan_to_num(values, nan=-1).astype(np.intp)
-        return pd.Categorical.from_codes(codes, pd.Index(self.levels[name]), ordered=True)
+            return self.values[:, self._positions[name]]
+        return pd.Categorical.from_codes(self.codes(name), pd.Index(self.levels[name]), True)
+
+    def codes(self, name: str) -> Any:
+        """Return each row's position in the column's levels, or −1 where it is missing."""
+        return np.fmax(self.values[:, self._positions[name]], -1).astype(np.intp)
 
     def select(self, names: tuple[str, ...]) -> "Table":
         """Return the named columns."""
@@ -158,7 +160,9 @@ def read_table(sheet: Sheet, wanted: Sequence[str] | None, copy: bool) -> Table:
         return Table(names, _floats(sheet, copy), pd.RangeIndex(len(sheet)))
     _refuse_repeats(names, names)
     index = sheet.index.copy()
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(sheet.dtypes)):
+    if all(
+        isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(sheet.dtypes.tolist())
+    ):
         return Table(names, _floats(sheet.to_numpy(), copy), index)
     table = Table(names, np.empty(sheet.shape), index)
     for position, (name, (_, column)) in enumerate(zip(names, sheet.items(), strict=True)):

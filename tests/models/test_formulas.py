@@ -2,6 +2,7 @@ import warnings
 
 import formulaic
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -98,6 +99,7 @@ def test_the_intercept_argument_recodes_factors():
         ("x + z", "no response"),
         ("", "no response"),
         ("y + z ~ x", "one response"),
+        ("y ~ x + y", "both sides"),
         ("g ~ x", "'g' must be one numeric column"),
         ("y ~ 2:x", "bare number"),
         ("y ~ DATA", "'DATA', but the table has no such column"),
@@ -120,6 +122,23 @@ def test_the_intercept_argument_recodes_factors():
 def test_faults_are_named(formula, message):
     with pytest.raises(ValueError, match=message):
         declare(formula)
+
+
+def test_categories_mapped_to_numbers_are_numbers():
+    model = declare("y ~ h.map({'u': 1, 'v': 4})")
+    assert_array_equal(columns(model)[:, 0], np.where(DATA.h == "u", 1, 4))
+
+
+def test_parts_of_dates():
+    times = pd.date_range("2020-01-01", periods=120, freq="7h")
+    model = declare("y ~ I(t.dt.hour) + I(t.dt.month)", DATA.assign(t=times))
+    assert_array_equal(columns(model), np.c_[times.hour, times.month])
+
+
+def test_a_numbered_column_and_a_basis_held_in_a_variable():
+    bumps = lb.GaussianBasis([1, 2], 0.5)
+    model = lb.Regression.from_formula("y ~ bumps(`1990`)", DATA.rename(columns={"z": 1990}))
+    assert_array_equal(columns(model), columns(lb.Regression(DATA.z, DATA.y, basis=bumps)))
 
 
 def test_text_numbers_may_be_declared_categories():
