@@ -59,6 +59,37 @@ def test_a_folder_of_parquet_files(tmp_path):
     assert_same_data(model, lb.Regression.from_formula(FORMULA, DATA))
 
 
+def declared_three_ways(**options):
+    """The model in memory, in chunks and on Dask."""
+    formula, chunks = "y ~ g + x + scale(z)", [DATA[a:b] for a, b in pairwise(CUTS)]
+    yield lb.Regression.from_formula(formula, DATA, **options)
+    yield lb.Regression.from_chunks(lambda: chunks, formula=formula, **options)
+    yield lb.Regression.from_formula(formula, frame(), **options)
+
+
+def test_closed_forms_equal_memory():
+    expected, *others = map(lb.gaussian_posterior, declared_three_ways(prior=lb.Ridge()))
+    for exact in others:
+        assert_allclose(exact.mean, expected.mean, rtol=1e-9)
+        assert_allclose(exact.cov, expected.cov, rtol=1e-9)
+        assert_allclose(exact.log_evidence, expected.log_evidence, rtol=1e-9)
+
+
+@pytest.mark.parametrize("likelihood", [lb.Gaussian(scale=1), lb.Huber(scale=1)], ids=str)
+def test_modes_equal_memory(likelihood):
+    models = declared_three_ways(likelihood=likelihood, prior=lb.Lasso(scale=0.1))
+    expected, *others = (lb.find_map(model).objective for model in models)
+    assert_allclose(others, expected, rtol=1e-8)
+
+
+def test_draws_equal_memory():
+    models = declared_three_ways(prior=lb.Lasso())
+    expected, *others = (lb.sample(model, seed=i).summary() for i, model in enumerate(models))
+    for found in others:
+        error = np.sqrt(sum(part["sd"] ** 2 / part["ess_bulk"] for part in (found, expected)))
+        assert (abs(found["mean"] - expected["mean"]) < 4 * error).all()
+
+
 def test_faults_are_named():
     with pytest.raises(ValueError, match=r"In partition 4 .*1 in 'x'"):
         lb.Regression.from_formula("y ~ x", frame(DATA.assign(x=DATA.x.where(DATA.index != 99))))
