@@ -1,5 +1,6 @@
 """scikit-learn estimators. They need the extra: `pip install linbayes[sklearn]`."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.modes.find import find_map
 from linbayes.inference.prediction import over_rows, regression
 from linbayes.inference.predictive import moments
@@ -36,6 +38,20 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Any) -> Any:
         check_is_fitted(self)
         return validate_data(self, X, reset=False)
+
+
+def _without_noise(model: Regression) -> Regression:
+    """Return the model with σ fixed at a millionth of the response's spread, and say so."""
+    moments = model.data.summary.plain
+    sigma = 1e-6 * float(moments.sd[-1] or abs(moments.mean[-1]) or 1)
+    warn(
+        f"So many rows are fitted exactly that sigma cannot be learned, so it is fixed at "
+        f"{sigma:.3g}. If there is noise, state it with the likelihood's scale=.",
+        DataWarning,
+    )
+    likelihood = replace(model.likelihood, scale=sigma)
+    held = replace(model.assumptions, likelihood=likelihood, sigma=sigma)
+    return Regression.assemble(model.data, held)
 
 
 class BayesianRegressor(_Regressor):
@@ -85,8 +101,14 @@ class BayesianRegressor(_Regressor):
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31 - 1)
-        model = self._declare(X, y)
-        self.posterior_ = sample(model, self.draws, self.chains, seed, self.sampler, False)
+        model, options = self._declare(X, y), (self.draws, self.chains, seed, self.sampler, False)
+        try:
+            self.posterior_ = sample(model, *options)
+        except ValueError as error:
+            # scikit-learn expects a regressor to fit data without noise.
+            if "improper" not in str(error):
+                raise
+            self.posterior_ = sample(_without_noise(model), *options)
         mean = model.problem.reported(self.posterior_.flat.mean(axis=0))
         self.intercept_, self.coef_ = float(mean[0]), mean[1:]
         return self

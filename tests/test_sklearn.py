@@ -64,3 +64,11 @@ def test_std_is_that_of_a_new_observation():
     np.testing.assert_allclose(sd, 50 * np.hypot(1, np.linalg.norm(rows @ inverse, axis=1)), 0.04)
     np.testing.assert_allclose(mean, fitted.intercept_ + X @ fitted.coef_)
     np.testing.assert_allclose(mean, fitted.predict(X))
+
+
+def test_data_without_noise_gives_the_limiting_fit_and_a_warning():
+    with pytest.warns(lb.DataWarning, match="fitted exactly"):
+        fitted = BayesianRegressor(random_state=0).fit(X, 2 * X.bmi + 1)
+    mean, sd = fitted.predict(X, return_std=True)
+    np.testing.assert_allclose(mean, 2 * X.bmi + 1, rtol=1e-6)
+    assert (sd < 1e-4).all()
