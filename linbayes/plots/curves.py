@@ -114,7 +114,12 @@ def fit(
         y = model.data.rows.whole("Plotting the rows").y
         many = len(y) > _VECTOR_POINTS
         size = np.clip(3000 / len(y), 1, 16)
-        style = {"color": "0.15", "linewidths": 0, "rasterized": many, "zorder": 0 if many else 2}
+        style: Any = {
+            "color": "0.15",
+            "linewidths": 0,
+            "rasterized": many,
+            "zorder": 0 if many else 2,
+        }
         entries["data"] = ax.scatter(model.data.inputs.iloc[:, 0], y, size, **style)
     legend(ax, entries)
     _label(ax, model, model.data.design.response)

@@ -54,7 +54,7 @@ class PrincipalComponents:
     def explained(self) -> pd.Series:
         """Each direction's share of the columns' variance."""
         squares = self.singular_values**2
-        return (squares / squares.sum()).rename("explained")
+        return pd.Series(squares / squares.sum(), name="explained")
 
     @property
     def shrinkage(self) -> pd.Series:

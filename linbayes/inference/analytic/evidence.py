@@ -31,24 +31,28 @@ def best_scales(problem: Problem, hyperpriors: bool = True) -> tuple[float, floa
 
 
 def _maximise(marginal: Marginal) -> tuple[float, float | None]:
-    best = {}
-    if marginal.free:
-        ratio, centre, height, _ = scan(marginal)
-        # Without hyperpriors the density levels off towards τ = 0 and σ = 0, and may peak there.
-        level = (height[:, [0, -1]] > height.max() - 1e-7) & (not marginal.hyperpriors)
-        if level.any():
-            peak, end = np.argwhere(level)[0]
-            point = np.array([ratio[-end], centre[peak, -end]])
-        else:
-            around = np.pad(height, [(0, 0), (1, 1)], constant_values=-np.inf)
-            tops = height >= np.maximum(around[:, :-2], around[:, 2:]).clip(height.max() - 0.5)
-            starts = [np.array([ratio[node], centre[row, node]]) for row, node in np.argwhere(tops)]
-            point = max((_polish(marginal, start) for start in starts), key=lambda top: top[0])[1]
-        best = {"sigma": float(np.exp(point[1])), "tau": float(np.exp(point.sum()))}
-        if level.any():
-            best["sigma" if end else "tau"] = 0.0
+    best = _highest(marginal) if marginal.free else {}
     sigma = best["sigma"] if isinstance(marginal.sigma, Hyperprior) else marginal.sigma
     return sigma, best["tau"] if isinstance(marginal.tau, Hyperprior) else marginal.tau
+
+
+def _highest(marginal: Marginal) -> dict[str, float]:
+    """Climb every peak of the scan that could be the highest, and return the best one's scales."""
+    ratio, centre, height, _ = scan(marginal, depth=1, roughness=4)
+    tops = height > height.max() - 1
+    tops[:, 1:] &= height[:, 1:] > height[:, :-1]
+    tops[:, :-1] &= height[:, :-1] >= height[:, 1:]
+    starts = (np.array([ratio[node], centre[row, node]]) for row, node in np.argwhere(tops))
+    summit, point = max((_polish(marginal, start) for start in starts), key=lambda top: top[0])
+    vanished = {}
+    if not marginal.hyperpriors:
+        # The evidence alone levels off towards τ = 0 and σ = 0, and may be greatest there.
+        for end, name in ((-1, "sigma"), (0, "tau")):
+            row = height[:, end].argmax()
+            if height[row, end] > summit - 1e-7:
+                summit, point = height[row, end], np.array([ratio[end], centre[row, end]])
+                vanished = {name: 0.0}
+    return {"sigma": float(np.exp(point[1])), "tau": float(np.exp(point.sum()))} | vanished
 
 
 def _polish(marginal: Marginal, point: Array) -> tuple[float, Array]:
@@ -63,10 +67,10 @@ def _polish(marginal: Marginal, point: Array) -> tuple[float, Array]:
         values = marginal.along(ratio)(log_sigma).reshape(-1, len(moves))
         gradients = values.imag / 1e-30
         curvature = (gradients[0] - gradients[1:]) / 1e-6
-        if np.linalg.eigvalsh(curvature)[0] <= 0:
+        if np.linalg.eigvalsh(curvature + curvature.T)[0] < 1e-7:  # a plateau, not a peak
             break
         step = np.linalg.solve(curvature, gradients[0]) @ moves
         point = point + step / max(1, 2 * np.abs(step).max())
-        if np.abs(step).max() < 1e-7:
+        if np.abs(step).max() < 1e-6:
             break
     return float(values[0, 0].real), point

@@ -104,7 +104,8 @@ class Marginal:
         spectrum, first = self.spectrum, self.problem.first
         values, targets = spectrum.values[first:], spectrum.targets[first:]
         sums = np.zeros((4, len(ratio)), ratio.dtype)
-        sums[1] = spectrum.rss
+        # Under a fixed σ the residual adds only a constant, which could drown the rest.
+        sums[1] = spectrum.rss if "sigma" in self.free else 0.0
         if self.tau is None:
             factor, inverse = np.ones(len(ratio)), values**-2
             sums[0] = 2 * np.log(values).sum()
@@ -154,4 +155,6 @@ class Marginal:
             if problem.design.expansion is not None:
                 constant += 2 * np.linalg.slogdet(problem.design.expansion[1:, 1:])[1]
         terms = self.terms(np.zeros_like(sigma) if tau is None else np.log(tau / sigma))
+        if "sigma" not in self.free:
+            terms = terms._replace(misfit=terms.misfit + self.spectrum.rss)
         return np.asarray(constant / 2 + self._log_likelihood(terms, np.log(sigma)))

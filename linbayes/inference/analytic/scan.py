@@ -10,8 +10,6 @@ from linbayes.runtime import Array
 
 # How far ρ is followed past the spectrum. At the end, one scale is e⁻¹⁰⁰ of any that matters.
 _TAIL = np.array([1, 2, 3, 4, 6, 8, 11, 15, 20, 28, 40, 60, 100.0])
-_DEPTH = 20.0
-_ROUGHNESS = 0.4
 _MOST_NODES = 1000
 _STENCIL = np.array([-1e-3, 0, 1e-3])
 
@@ -29,15 +27,19 @@ class Scan(NamedTuple):
     width: Array
 
 
-def scan(marginal: Marginal) -> Scan:
-    """Cover every ρ coarsely, then split cells until the high ones are nearly straight."""
+def scan(marginal: Marginal, depth: float = 20.0, roughness: float = 0.4) -> Scan:
+    """Cover every ρ coarsely, then split the cells that may come within `depth` of the top.
+
+    In the end their log density strays from a straight line by about `roughness`/8 at most.
+    """
     values = marginal.spectrum.values[marginal.spectrum.first :]
     low, high = -np.log(values[[0, -1]]) if len(values) else (0.0, 0.0)
     core = np.linspace(low - 3, high + 3, int(3 * (high - low)) + 19)
     ratio = np.concatenate([core[0] - _TAIL[::-1], core, core[-1] + _TAIL])
     found = _crest(marginal, ratio)
     for _ in range(12):
-        pieces = _pieces(ratio, *found)
+        rough = _bends(Scan(ratio, *found), depth) / roughness
+        pieces = np.where(rough > 1, np.minimum(2 * np.sqrt(rough), 16), 1).astype(int)
         if not (cells := np.flatnonzero(pieces > 1)).size or len(ratio) > _MOST_NODES:
             break
         cell = np.repeat(cells, pieces[cells] - 1)
@@ -48,8 +50,9 @@ def scan(marginal: Marginal) -> Scan:
     return Scan(ratio, *found)
 
 
-def _pieces(ratio: Array, centre: Array, height: Array, width: Array) -> Array:
-    """Return the number of pieces to cut each cell into."""
+def _bends(grid: Scan, depth: float) -> Array:
+    """Return how far the height or the crest bends in each cell, or 0 if the cell lies too low."""
+    ratio, centre, height, width = grid
     step = np.diff(ratio)
     slopes = np.diff([height, centre]) / step
     slopes = np.concatenate([slopes[..., :1], slopes, slopes[..., -1:]], axis=-1)
@@ -60,9 +63,7 @@ def _pieces(ratio: Array, centre: Array, height: Array, width: Array) -> Array:
     turns = np.abs(np.diff(slopes))
     bend = np.maximum(turns[..., :-1], turns[..., 1:]) * step
     rough = np.maximum(bend[0], bend[1] / width[:, 1:] / 2)
-    rough = np.where(ceiling > height.max() - _DEPTH, rough, 0).max(axis=0)
-    pieces = np.where(rough > _ROUGHNESS, np.minimum(2 * np.sqrt(rough / _ROUGHNESS), 16), 1)
-    return np.asarray(pieces.astype(int))
+    return np.asarray(np.where(ceiling > height.max() - depth, rough, 0).max(axis=0))
 
 
 @np.errstate(all="ignore")

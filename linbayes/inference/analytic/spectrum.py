@@ -49,7 +49,7 @@ _known: WeakKeyDictionary[Problem, Spectrum] = WeakKeyDictionary()
 def has_closed_form(problem: Problem) -> bool:
     """Return whether the posterior is normal once the scales are given."""
     held = problem.assumptions
-    return held.likelihood.quadratic and (held.prior.quadratic or not held.prior.proper)
+    return bool(held.likelihood.quadratic and (held.prior.quadratic or not held.prior.proper))
 
 
 def decompose(problem: Problem) -> Spectrum:

@@ -88,7 +88,7 @@ CASES = {
     "conflicting hyperpriors": (_data(9, 2), lb.HalfNormal(0.2), lb.HalfNormal(0.05), True),
     "normal intercept": (_data(10, 3), None, None, lb.Normal(1, 0.5)),
     "wide normal intercept": (_data(5, 8), None, None, lb.Normal(-1, 0.2)),
-    "conflicting intercept": (_data(12, 1), WIDE_PRIOR, lb.HalfNormal(1), lb.Normal(75, 8)),
+    "conflicting intercept": (_data(12, 1), WIDE_PRIOR, lb.HalfNormal(1), lb.Normal(75, 6.8)),
 }
 
 

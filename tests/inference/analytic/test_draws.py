@@ -105,3 +105,10 @@ def test_a_scale_that_runs_off_the_scan_warns():
     model = lb.Regression(X, y, prior=lb.Ridge(scale=lb.Gamma(0.001, 0.001)))
     with pytest.warns(lb.ConvergenceWarning, match="cut off"):
         draws.draw(model.problem, 10, 1, np.random.default_rng(0))
+
+
+def test_a_fixed_sigma_far_below_the_residuals_leaves_tau_well_sampled():
+    X, y = simulate(5000, 12)
+    model = lb.Regression(X, 1e7 * y, likelihood=lb.Gaussian(scale=1), prior=lb.Ridge())
+    _, scales = draws.draw(model.problem, 1000, 4, np.random.default_rng(0))
+    assert diagnose(scales["tau"][..., None]).ess_bulk.min() > 3000

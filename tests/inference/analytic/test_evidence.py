@@ -71,3 +71,14 @@ def test_row_order_moves_the_scales_only_by_rounding():
     X, y = simulate(20_000, 5)
     first, second = (lb.Regression(X[::k], y[::k], prior=lb.Ridge()).problem for k in (1, -1))
     assert best_scales(first) == pytest.approx(best_scales(second), rel=1e-11)
+
+
+@pytest.mark.filterwarnings("ignore:The evidence is greatest")
+@pytest.mark.parametrize("seed", range(25))
+def test_evidence_alone_is_global_among_the_plateaus_of_wide_data(seed):
+    X, y = simulate(5, 30, seed)
+    model = lb.Regression(X, y, prior=lb.Ridge(), intercept=False, standardize=False)
+    shapes = [share * np.eye(5) + (1 - share) * X @ X.T / 30 for share in np.linspace(0, 1, 41)]
+    covs = [shape * (y @ np.linalg.solve(shape, y) / 5) for shape in shapes]
+    best = max(stats.multivariate_normal(cov=cov).logpdf(y) for cov in covs)
+    assert best - 1e-7 < lb.gaussian_posterior(model, evidence_only=True).log_evidence < best + 0.01
