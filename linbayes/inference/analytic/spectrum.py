@@ -35,7 +35,7 @@ class Spectrum:
     @property
     def complete(self) -> bool:
         """Whether the rows see every direction of θ."""
-        return len(self.axes) == self.axes.shape[1]
+        return len(self.axes) == int(self.axes.shape[1])
 
     def split(self, rows: Array) -> tuple[Array, Array]:
         """Return vectors' coordinates on the axes and their remainders, which may be empty."""
@@ -49,7 +49,7 @@ _known: WeakKeyDictionary[Problem, Spectrum] = WeakKeyDictionary()
 def has_closed_form(problem: Problem) -> bool:
     """Return whether the posterior is normal once the scales are given."""
     held = problem.assumptions
-    return bool(held.likelihood.quadratic and (held.prior.quadratic or not held.prior.proper))
+    return held.likelihood.quadratic and (held.prior.quadratic or not held.prior.proper)
 
 
 def decompose(problem: Problem) -> Spectrum:
