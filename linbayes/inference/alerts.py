@@ -1,6 +1,7 @@
 """Warnings about a posterior that should not be taken as it is."""
 
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -86,7 +87,8 @@ def _some_residuals(working: Array, block: Block) -> tuple[Array, Array]:
     rows = len(block.y)
     rng = np.random.default_rng(rows)
     kept = min(rows, _ROWS_EXAMINED)
-    residuals = scores.residuals(working, block.take(rng.choice(rows, kept, replace=False)))
+    chosen: Any = rng.choice(rows, kept, replace=False)
+    residuals = scores.residuals(working, block.take(chosen))
     # The smallest arrivals of a process whose rate is the row count, so that merging is fair.
     return residuals, rng.standard_exponential(kept).cumsum() / rows
 

@@ -73,11 +73,17 @@ def _ess(values: Array, half: int, within: float, pooled: float) -> float:
 @compiled
 def _score(ordered: Array, places: Any, scores: Array, out: Array) -> None:
     """Write the normal score of each sorted value to its place."""
-    start = 0
+    ties = 0
     for i in range(ordered.size):
+        out[places[i]] = scores[2 * i]
+    for i in range(ordered.size - 1):
+        ties += ordered[i] == ordered[i + 1]
+    start = 0
+    for i in range(ordered.size if ties else 0):
         if i + 1 == ordered.size or ordered[i + 1] != ordered[i]:
-            for tied in range(start, i + 1):
-                out[places[tied]] = scores[start + i]
+            if i > start:
+                for tied in range(start, i + 1):
+                    out[places[tied]] = scores[start + i]
             start = i + 1
 
 
@@ -92,21 +98,26 @@ def _quantile(ordered: Array, level: float) -> float:
 def _diagnose(values: Array, order: Any, slots: Any, half: int, scores: Array, out: Array) -> None:
     """Fill `out` for one parameter, from an order that may be wrong among near ties.
 
-    `slots` is each draw's place in the split chains, or −1 for the middle draw of an odd number.
+    `slots` is each draw's place in the split chains, or beyond them for an odd chain's middle draw.
     """
     size = values.size
-    ordered, places = np.empty(size), np.empty(size, np.int64)
+    ordered, places = np.empty(size), np.empty(size, np.uint32)
     for i in range(size):
-        value, j = values[order[i]], i
-        while j and ordered[j - 1] > value:
-            ordered[j], places[j] = ordered[j - 1], places[j - 1]
-            j -= 1
-        ordered[j], places[j] = value, slots[order[i]]
+        ordered[i], places[i] = values[order[i]], slots[order[i]]
+    faults = 0
+    for i in range(size - 1):
+        faults += ordered[i] > ordered[i + 1]
+    for i in range(size if faults else 0):
+        while i and ordered[i - 1] > ordered[i]:
+            ordered[i - 1], ordered[i] = ordered[i], ordered[i - 1]
+            places[i - 1], places[i] = places[i], places[i - 1]
+            i -= 1
     cuts = _quantile(ordered, 0.05), _quantile(ordered, 0.95)
-    count = 0
-    for i in range(size):
-        ordered[count], places[count] = ordered[i], places[i]
-        count += places[i] >= 0
+    count = (scores.size + 1) // 2
+    kept = 0
+    for i in range(size if count < size else 0):
+        ordered[kept], places[kept] = ordered[i], places[i]
+        kept += places[i] < count
     ordered, work = ordered[:count], np.empty(count)
 
     _score(ordered, places, scores, work)
@@ -115,15 +126,14 @@ def _diagnose(values: Array, order: Any, slots: Any, half: int, scores: Array, o
     out[2] = np.sqrt(pooled / within) if ordered[0] < ordered[-1] else np.nan
 
     # The distances from the median are two sorted runs, which one merge puts in order.
-    distances, folded = np.empty(count), np.empty(count, np.int64)
+    distances, folded = np.empty(count), np.empty(count, np.uint32)
     median = (ordered[count // 2 - 1] + ordered[count // 2]) / 2
-    low, high = 0, count - 1
+    low = 0
     for i in range(count - 1, -1, -1):
-        below, above = median - ordered[low], ordered[high] - median
+        below, above = median - ordered[np.uint64(low)], ordered[np.uint64(low + i)] - median
         left = below > above
-        distances[i], folded[i] = max(below, above), places[high + left * (low - high)]
+        distances[i], folded[i] = max(below, above), places[np.uint64(low + i * (1 - left))]
         low += left
-        high -= 1 - left
     _score(distances, folded, scores, work)
     within, pooled = _spreads(work, half)
     if distances[0] < distances[-1]:
@@ -154,7 +164,7 @@ def _near_order(values: Array) -> Any:
     bits |= np.arange(values.shape[1])
     keys.sort(axis=1)
     bits &= mask
-    return bits
+    return bits.view(np.uint64)
 
 
 def diagnose(draws: Array) -> Diagnostics:
@@ -170,7 +180,7 @@ def diagnose(draws: Array) -> Diagnostics:
     half, out = length // 2, np.full((size, 3), np.nan)
     if length < 4:
         return Diagnostics(*out.T)
-    slots = np.full((chains, length), -1)
+    slots = np.full((chains, length), chains * length, np.uint32)
     slots[:, :half], slots[:, -half:] = np.arange(2 * chains * half).reshape(2, chains, half)
     scores, flat = _normal_scores(2 * chains * half), draws.reshape(chains * length, size)
     step = max(1, _CELLS_PER_TASK // len(flat))

@@ -176,7 +176,7 @@ class Posterior(Result):
         size = len(self.flat) if draws is None else count("draws", draws)
         return predictive.simulate(self, rows, size, noise, weights, seed)
 
-    def loo(self) -> Any:
+    def loo(self, *, progressbar: bool = True) -> Any:
         """Estimate the leave-one-out log predictive density by ArviZ's PSIS (Vehtari et al. 2017).
 
         The rows are worked through in blocks, so memory does not grow with rows × draws.
@@ -186,7 +186,7 @@ class Posterior(Result):
         arviz.ELPDData
             With `elpd`, `se`, `p`, and `elpd_i` and `pareto_k` by row.
         """
-        return scores.loo(self)
+        return scores.loo(self, progressbar)
 
     def outlier_scores(self) -> "pd.Series[float]":
         """Return how far each training row lies from the fit, in robust standard deviations.

@@ -72,7 +72,7 @@ def _psis(values: Array, efficiency: float) -> Array:
     return np.stack([_log_sum_exp(values + log_weights), _log_sum_exp(values) - np.log(size), k])
 
 
-def loo(post: "Posterior") -> Any:
+def loo(post: "Posterior", progressbar: bool) -> Any:
     """Return the result of `Posterior.loo`."""
     import xarray as xr
     from arviz_stats.base import array_stats
@@ -84,7 +84,7 @@ def loo(post: "Posterior") -> Any:
     ess = array_stats.ess(np.moveaxis(post.stacked(), 2, 0), method="mean")
     efficiency = float(ess.mean()) / size if len(post.working) > 1 else 1.0
     parts = []
-    with progress("Leaving one out", len(rows.y), "row") as bar:
+    with progress("Leaving one out", len(rows.y), "row", progressbar) as bar:
         for block in blocks(post, rows):
             parts.append(_psis(log_likelihood(post, block), efficiency))
             bar.update(len(block.y))

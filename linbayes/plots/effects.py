@@ -125,10 +125,12 @@ def effect(
     def predict(values: Any, held: dict[str, Any]) -> Any:
         return fit.predict(pd.DataFrame(typical | at | held | {x: values}), **options)
 
-    ax, entries, dots = canvas.axes(ax), {}, []
-    values, codes = [None], np.zeros(len(inputs), int)
+    values: list[Any] = [None]
+    codes = np.zeros(len(inputs), int)
     if by is not None:
         values, codes = _groups(inputs[by], by in design.levels)
+    entries: dict[Any, Any] = {}
+    ax, dots = canvas.axes(ax), []
     levels = pd.Index(design.levels[x]) if x in design.levels else None
     shown = _thinned(len(inputs))[: None if points else 0]
     residual = block.y[shown] - _estimate(fit.predict(inputs.iloc[shown]))
@@ -188,7 +190,7 @@ def residuals(fit: Any, *, threshold: float = 3.0, ax: Axes | None = None) -> Ax
         z = (block.y - fitted) * (1 if block.weights is None else np.sqrt(block.weights))
         z = (z - np.median(z)) / (scores.mad(z) / scores.NORMAL_MAD or np.abs(z).mean() or 1)
     far = np.abs(z) > threshold
-    near = np.flatnonzero(~far)[_thinned(np.count_nonzero(~far))]
+    near = np.flatnonzero(~far)[_thinned(int(np.sum(~far)))]
 
     ax = canvas.axes(ax)
     ax.axhspan(-threshold, threshold, color="0.95", zorder=0)

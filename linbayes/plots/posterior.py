@@ -155,7 +155,7 @@ def predictive_check(
     low, high = max(y.min(), lower - 2 * reach), min(y.max(), upper + 2 * reach)
     # Far values would take up the grid of the density, so they wait outside the picture.
     edges = low - reach, high + reach
-    groups = {
+    groups: dict[str, Any] = {
         "posterior_predictive": {"y": (("chain", "draw", "obs"), simulated.clip(*edges)[None])},
         "observed_data": {"y": ("obs", y.clip(*edges))},
     }

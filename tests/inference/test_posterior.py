@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import linbayes as lb
-from tests.catalogue import simulate
+from tests.catalogue import LIKELIHOODS, simulate
 from tests.inference.handmade import around_least_squares, curves
 
 X, Y = simulate(30, 3)
@@ -114,3 +114,29 @@ def test_printing_keeps_names_as_text():
     assert all(word in repr(post) for word in ("<b>", "<i>", "r_hat", "hand", "30 rows"))
     assert "<b>" not in post._repr_html_()
     assert "&lt;i&gt;" in post._repr_html_()
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS, ids=repr)
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.filterwarnings("ignore::linbayes.exceptions.DataWarning")
+def test_everything_follows_the_unit_of_y(likelihood, unit):
+    plain, scaled = (
+        around_least_squares(lb.Regression(X, Y * k, likelihood=likelihood), sigma=k, draws=100)
+        for k in (1, unit)
+    )
+    np.testing.assert_allclose(scaled.predict() / unit, plain.predict())
+    np.testing.assert_allclose(scaled.outlier_scores(), plain.outlier_scores())
+    np.testing.assert_allclose(scaled.r2(), plain.r2())
+    assert scaled.loo().elpd + 30 * np.log(unit) == pytest.approx(plain.loo().elpd)
+
+
+def test_a_posterior_on_chunks_does_all_that_needs_no_rows():
+    model = lb.Regression.from_chunks(lambda: [(X[:9], Y[:9]), (X[9:], Y[9:])])
+    post = around_least_squares(model, draws=100)
+    whole = dataclasses.replace(post, model=lb.Regression(X, Y))
+    pd.testing.assert_frame_equal(post.predict(X), whole.predict(X))
+    np.testing.assert_allclose(post.r2(), whole.r2())
+    assert set(post.to_arviz().children) == {"posterior"}
+    for call in (post.loo, post.outlier_scores, post.predict):
+        with pytest.raises(ValueError, match="memory"):
+            call()

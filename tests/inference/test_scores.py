@@ -26,6 +26,7 @@ def test_log_likelihood_is_scipys():
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS, ids=repr)
+@pytest.mark.filterwarnings("ignore:.*Pareto")
 def test_loo_is_arvizs(likelihood):
     post = around_least_squares(lb.Regression(X, Y, likelihood=likelihood, weights=WEIGHTS))
     ours, theirs = post.loo(), az.loo(post.to_arviz(log_likelihood=True), pointwise=True)

@@ -87,6 +87,7 @@ def test_traces_show_each_chain():
     assert ax.get_title() == "_b"
 
 
+@pytest.mark.filterwarnings("ignore:.*Pareto")
 def test_comparison_shows_the_differences():
     poor = around_least_squares(MODEL, sigma=3, spread=1, draws=200)
     table = az.compare({"$a^$": POST.loo(), "b": poor.loo()}, round_to="none")
