@@ -89,6 +89,38 @@ def _extend(X: Array, L: Array, active: Index, count: int, j: int, diagonal: flo
 
 
 @compiled
+def _restart(
+    X: Array, L: Array, u: Array, sign: Array, active: Index, l2: Array, factor: float
+) -> int:
+    """Factor the non-zero weights afresh, zeroing any that do not fit; return how many remain."""
+    chosen, total, count = np.zeros(len(u), np.int64), 0, 0
+    for j in range(len(u)):
+        sign[j] = 0.0
+        if u[j] != 0 and total < len(L) - 1:
+            chosen[total] = j
+            total += 1
+        else:
+            u[j] = 0.0
+    columns, places = np.zeros((total, X.shape[1])), np.zeros(total, np.int64)
+    for k in range(total):
+        _subtract(columns[k], -1.0, X[chosen[k]], X.shape[1])
+    gram = np.dot(columns, columns.T)
+    for k in range(total):
+        j, row = chosen[k], L[count]
+        for i in range(count):
+            row[i] = gram[k, places[i]]
+        _forward(L, row, count)
+        diagonal = gram[k, k] + factor * l2[j]
+        pivot = diagonal - _dot(row, row, count)
+        if pivot > _DEPENDENT * diagonal:
+            row[count], active[count], places[count], sign[j] = np.sqrt(pivot), j, k, np.sign(u[j])
+            count += 1
+        else:
+            u[j] = 0.0
+    return count
+
+
+@compiled
 def _descend(
     L: Array, u: Array, sign: Array, active: Index, pull: Array, step: Array, count: int
 ) -> int:
@@ -119,7 +151,7 @@ def solve_path(
     """
     size, n = X.shape
     path = np.zeros((len(factors), size))
-    u, sign, g, norm = np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size)
+    u, sign, g, norm = start.copy(), np.zeros(size), np.zeros(size), np.zeros(size)
     L = np.empty((capacity + 1, capacity + 1))
     active, watched = np.zeros(capacity + 1, np.int64), np.zeros(size, np.int64)
     pull, step, excess = np.zeros(capacity + 1), np.zeros(capacity + 1), np.zeros(size)
@@ -135,16 +167,7 @@ def solve_path(
         factor = factors[index]
         if index == 0 or curved:
             # The factor depends on λ through l2, so it is built anew from the last solution.
-            source, count = start if index == 0 else path[index - 1], 0
-            for j in range(size):
-                u[j] = sign[j] = 0.0
-                if source[j] != 0 and count < capacity and l1[j] < np.inf:
-                    diagonal = norm[j] ** 2 + factor * l2[j]
-                    pivot = _extend(X, L, active, count, j, diagonal)
-                    if pivot > _DEPENDENT * diagonal:
-                        L[count, count], active[count] = np.sqrt(pivot), j
-                        u[j], sign[j] = source[j], np.sign(source[j])
-                        count += 1
+            count = _restart(X, L, u, sign, active, l2, factor)
         # Tibshirani's strong rule picks the columns to watch.
         bar = factor if index == 0 else min(factor, 2 * factor - factors[index - 1])
         watching = 0
@@ -152,7 +175,7 @@ def solve_path(
             if sign[j] != 0 or abs(g[j]) > bar * l1[j]:
                 watched[watching] = j
                 watching += 1
-        stale, moved = True, True
+        stale, moved, repairs = True, index == 0 or curved, 0
         for _ in range(50 + 20 * capacity):
             if moved:
                 for i in range(n):
@@ -162,7 +185,9 @@ def solve_path(
             if stale:
                 for i in range(count):
                     j = active[i]
-                    pull[i] = _dot(X[j], r, n) - factor * (l1[j] * sign[j] + l2[j] * u[j])
+                    if moved:
+                        g[j] = _dot(X[j], r, n)
+                    pull[i] = g[j] - factor * (l1[j] * sign[j] + l2[j] * u[j])
                 count = _descend(L, u, sign, active, pull, step, count)
                 stale, moved = False, True
                 continue
@@ -177,6 +202,21 @@ def solve_path(
                         excess[k] = over / norm[j]
                         found += 1
             if not found:
+                # Rounding builds up in the factor, so the active weights are checked as well.
+                size_of_fit = 0.0
+                for i in range(count):
+                    size_of_fit += (norm[active[i]] * u[active[i]]) ** 2
+                slack = 8 * noise + 8e-15 * np.sqrt(size_of_fit)
+                for i in range(count):
+                    j = active[i]
+                    g[j] = _dot(X[j], r, n)
+                    wanted = factor * (l1[j] * sign[j] + l2[j] * u[j])
+                    stale = stale or abs(g[j] - wanted) > 1e-11 * abs(wanted) + slack * norm[j]
+                if stale:
+                    moved, repairs = False, repairs + 1
+                    if repairs > 6:
+                        return path, index
+                    continue
                 # A column whose product with r cannot have reached its threshold is skipped.
                 _subtract(before, 1.0, r, n)
                 travelled += np.sqrt(_dot(before, before, n))
@@ -187,8 +227,6 @@ def solve_path(
                 for j in range(size):
                     if seen[j] == np.inf:
                         seen[j] = travelled
-                        if sign[j] != 0:
-                            g[j] = factor * l1[j] * sign[j]
                     elif abs(g[j]) + norm[j] * (travelled - seen[j]) > factor * l1[j]:
                         g[j], seen[j] = _dot(X[j], r, n), travelled
                         if abs(g[j]) - factor * l1[j] * (1 + 1e-13) > noise * norm[j]:

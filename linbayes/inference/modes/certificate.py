@@ -76,7 +76,7 @@ def certify(
     value = fit + objective.penalty(theta)
     length, stiffness = np.sqrt(length), np.sqrt(stiffness / rows.shape[0])
     noise = _ROUNDING * columns * (max(length, _steepest(rows, loss)) + stiffness * magnitude)
-    held, offset = 0.0, 0.0
+    held, offset, blurred = 0.0, 0.0, np.array([_ROUNDING * magnitude])
     if objective.anchor is not None:
         row, mean = objective.anchor
         offset, blur = row @ theta - mean, _ROUNDING * (np.abs(row) @ np.abs(theta) + abs(mean))
@@ -121,7 +121,7 @@ def certify(
         if dual is not None or shrink < 1 or projection.any():
             rest, over = sweep(partial(settle, shrink, projection), _sum_and_max)
             gap += rest + 2 * (1 - 1 / over) * (work + np.abs(moved) @ np.abs(theta))
-        gap -= 4 * rounding(rows, loss, theta, length)
+        gap -= 4 * rounding(rows, loss, theta, length) + loss.value(blurred).max()
         # Zero is a lower bound too.
         return 0.0 if gap <= 0 or value <= 0 else min(1.0, float(gap / value))
 

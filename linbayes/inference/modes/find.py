@@ -9,9 +9,10 @@ import pandas as pd
 from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.modes.descent import Descent
 from linbayes.inference.modes.estimate import Estimate
+from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.objective import Solution
 from linbayes.inference.modes.precise import refined
-from linbayes.inference.modes.scales import Fitting, Scales
+from linbayes.inference.modes.scales import choose_scales, penalised_scales
 from linbayes.models import arguments
 from linbayes.models.assumptions import dependent_terms
 from linbayes.models.regression import Regression
@@ -55,7 +56,7 @@ def find_map(
     learning_rate : float, optional
         The step η of "gd" or "sgd", on standardised columns and the mean loss.
     max_iter : int, optional
-        The most steps of "gd" (50,000) or epochs of "sgd" (2,000).
+        The most steps of "gd" (50,000) or epochs of "sgd" (10⁷/N, from 200 to 20,000).
     seed : int, Generator or None
         Orders the rows for "sgd".
 
@@ -89,7 +90,7 @@ def find_map(
             )
 
     fitting, history = Fitting(model), None
-    scales = fitting.scales() if penalty is None else fitting.penalised_scales()
+    scales = choose_scales(fitting) if penalty is None else penalised_scales(fitting)
     if solver == "auto":
         found = fitting.mode(scales, penalty)
         remedy = "Rescale or remove nearly dependent columns, or use a stronger prior."
@@ -183,4 +184,5 @@ def _descend(
     if solver == "gd":
         return descent.batch(steps or 50_000)
     model.data.rows.whole('solver="sgd"')
-    return descent.stochastic(fitting.rows.table, steps or 2_000, np.random.default_rng(seed))
+    epochs = steps or min(20_000, max(200, 10**7 // model.problem.count))
+    return descent.stochastic(fitting.rows.table, epochs, np.random.default_rng(seed))

@@ -19,7 +19,8 @@ from linbayes.runtime import Array
 _SIGNS = np.array([[1.0], [-1.0]])
 _LADDER = 2.0 ** np.arange(-60, 61)
 _ITERATIONS = 150
-DEBUG = False
+_TOLERANCE = 1e-13
+_ENOUGH = 1e-11
 
 
 class _Parabola:
@@ -135,18 +136,20 @@ class _Split(_Parabola):
 
 
 def interior_point(
-    rows: Table, objective: Objective, start: Array | None = None, tolerance: float = 1e-13
+    rows: Table, objective: Objective, start: Array | None = None, rough: bool = False
 ) -> Solution:
     """Minimise a convex objective, with exact zeros wherever a kink holds the minimum."""
     Z, t, prior, first = rows.Z, rows.t, objective.prior, objective.first
     if prior is not None and np.isinf(prior.weight).any():
-        return _without_held(rows, objective, start, tolerance)
+        return _without_held(rows, objective, start, rough)
     count, size = Z.shape
 
     def value(theta: Array) -> float:
         return float(objective.loss.value(t - Z @ theta).sum()) + objective.penalty(theta)
 
     theta = np.zeros(size)
+    if start is None and objective.loss.linear and count > 2 * size:
+        start = _shifted_fit(rows, objective)
     if start is not None and value(start) < value(theta):
         theta = start
     if not (height := value(theta)):
@@ -193,23 +196,24 @@ def interior_point(
         if not np.isfinite(slack + strain):
             break
         late = slack < 1e-6 * height
-        if DEBUG: print(iteration, slack, strain, value(theta), best.gap, locals().get('primal'), locals().get('dual'))
         step, v, primal, dual = direction(0.0, False, late)
 
         last = iteration == _ITERATIONS - 1 or not any(side.pairs for side in sides)
-        if late or tolerance > 1e-6 or last:
+        if late or rough or last:
             # Gross outliers swell the objective, and must not loosen the fit of the other rows.
             losses = objective.loss.value(residuals)
             typical = np.minimum(losses, 100 * np.median(losses)).sum() + objective.penalty(theta)
             noise = rounding(rows, objective.loss, theta, float(np.linalg.norm(v))) / 4
+            if rough and slack + strain <= 3e-3 * typical + noise:
+                return Solution(theta, float(losses.sum()) + objective.penalty(theta), 1.0)
             duals = [v, *duals[:3]]
             stuck = slack + strain <= 1e-10 * typical + 100 * noise and slack > previous / 2
-            if slack + strain <= tolerance * typical + noise or stuck or last:
+            if slack + strain <= _TOLERANCE * typical + noise or stuck or last:
                 point = theta + min(1, primal) * step
-                found = _polish(rows, objective, point, sides, duals, 10 * tolerance)
+                found = _polish(rows, objective, point, sides, duals)
                 best = min(found, best, key=lambda solution: solution.gap)
                 stalls += 1
-                if best.gap <= 10 * tolerance or stalls > (2 if best.gap <= CERTIFIED else 10):
+                if best.gap <= _ENOUGH or stalls > (2 if best.gap <= CERTIFIED else 10):
                     break
         previous = slack
 
@@ -240,8 +244,19 @@ def interior_point(
     return best if np.isfinite(best.gap) else Solution(theta, value(theta), 1.0)
 
 
+def _shifted_fit(rows: Table, objective: Objective) -> Array:
+    """Return least squares, moved to the quantile that a piecewise linear loss seeks."""
+    Z, t = rows.root
+    faint = 1e-8 * np.where(rows.norms[0] > 0, rows.norms[0], 1.0) ** 2
+    theta = Normal(Z, np.ones(len(t)), faint, 0)(t, 0 * faint)[0]
+    if objective.first and (rows.Z[:, 0] > 0).all():
+        low, high = objective.loss.density.kink
+        theta[0] += np.quantile((rows.t - rows.Z @ theta) / rows.Z[:, 0], high / (high - low))
+    return theta
+
+
 def _polish(
-    rows: Table, objective: Objective, theta: Array, sides: list[_Parabola], duals: list[Array], enough: float
+    rows: Table, objective: Objective, theta: Array, sides: list[_Parabola], duals: list[Array]
 ) -> Solution:
     """Put θ exactly on the kinks that it is converging to, unless that makes it worse."""
     zero, exact = np.zeros(len(theta), bool), sides[0].pinned()
@@ -260,15 +275,13 @@ def _polish(
     # The last slopes are the closest to the dual's optimum, but also the most rounded.
     for candidate, dual in product(candidates, duals):
         found.append(certify(rows, objective, candidate, dual))
-        if found[-1].gap <= enough:
+        if found[-1].gap <= _ENOUGH:
             break
     least = min(solution.gap for solution in found)
-    return next(solution for solution in found if solution.gap <= 2 * least + enough)
+    return next(solution for solution in found if solution.gap <= 2 * least + _ENOUGH)
 
 
-def _without_held(
-    rows: Table, objective: Objective, start: Array | None, tolerance: float
-) -> Solution:
+def _without_held(rows: Table, objective: Objective, start: Array | None, rough: bool) -> Solution:
     """Solve without the columns whose weights an infinite penalty holds at zero."""
     assert objective.prior is not None
     moving = np.isfinite(objective.prior.weight)
@@ -282,6 +295,6 @@ def _without_held(
         anchor=anchor and (anchor[0][kept], anchor[1]),
     )
     start = None if start is None else start[kept]
-    found = interior_point(Table(rows.Z[:, kept], rows.t), smaller, start, tolerance)
+    found = interior_point(Table(rows.Z[:, kept], rows.t), smaller, start, rough)
     theta[kept] = found.theta
     return found._replace(theta=theta)

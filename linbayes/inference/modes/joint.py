@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linbayes.inference.modes.certificate import certify
-from linbayes.inference.modes.newton import expand, square_model
+from linbayes.inference.modes.newton import square_model
 from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution, Term
-from linbayes.inference.modes.passes import Passes, Table, add
+from linbayes.inference.modes.passes import Passes, Table, add, weighted_gram
 from linbayes.inference.modes.residuals import MAD, Residuals, Window, most_likely
 from linbayes.inference.modes.solve import search, solve
 from linbayes.inference.modes.squares import model_step
@@ -65,6 +65,7 @@ class Joint:
     free: Any
     by_median: bool
     floor: float
+    rough: bool = False
 
     def at(self, logs: Array) -> Objective:
         """Return the objective at (log σ, log ν)."""
@@ -114,7 +115,8 @@ class Joint:
         if self.rows.large and not loss.quadratic:
             table, weights = self.rows.pilot
             sampled = replace(self.objective, loss=replace(loss, weight=weights))
-            first = replace(self, rows=table, objective=sampled).fit(logs)
+            rough = isinstance(self.rows, Table)  # passes in memory are cheaper than care
+            first = replace(self, rows=table, objective=sampled, rough=rough).fit(logs)
             logs, theta = first.logs.copy(), first.solution.theta
             if self.collapsed(logs):
                 logs[0] = np.log(1e3 * self.floor)
@@ -148,9 +150,8 @@ class Joint:
         moves: list[Array] = []
         objective, top, step = self.at(logs), logs[0], np.zeros(2)
         alone = self.likelihood.scale_free and objective.prior is None and not objective.anchor
-        rough = self._sampled and objective.convex
         for turn in range(400):
-            found = solve(self.rows, self.at(logs), theta, rough)
+            found = solve(self.rows, self.at(logs), theta, self.rough)
             theta, new = found.theta, self._called_for(found, logs)
             if alone:
                 power = 2 if objective.loss.quadratic else 1
@@ -159,7 +160,7 @@ class Joint:
             if self.collapsed(new):
                 return Settled(found, new)
             move = new - logs
-            blur = 1e-2 if self._sampled else self.floor / np.exp(new[0]) / 8
+            blur = self._sampled * (1e-2 if self.rough else 1e-3) + self.floor / np.exp(new[0]) / 8
             if np.all(np.abs(move) <= _TOLERANCE + blur * (1 + 10 * (turn > 20))):
                 return Settled(found, logs)
             kept = -int(self.free.sum())
@@ -182,13 +183,16 @@ class Joint:
         moves: list[Array] = []
         unit = np.where(self.rows.norms[0] > 0, self.rows.norms[0], 1.0)
         unit = unit / np.exp(logs[0]) / np.sqrt(self.rows.shape[0])
+        fresh, previous = True, np.inf
         for turn in range(25):
             objective, (observe, join) = self.at(logs), self._readers(logs)
-            (_, pull, hessian), seen = self.rows.reduce(
-                partial(_both, objective.loss, theta, observe),
-                partial(_merge_both, join),
+            (pull, bent), seen = self.rows.reduce(
+                partial(_both, objective.loss, theta, fresh, observe), partial(_merge_both, join)
             )
-            model, new = square_model(pull, hessian), self._rescale(seen, logs)
+            if fresh:
+                hessian = bent * objective.loss.scale**2
+            model = square_model(pull, hessian / objective.loss.scale**2)
+            new = self._rescale(seen, logs)
             if model is None or self.collapsed(new):
                 return None
             proposal = model_step(objective, *model, theta)
@@ -199,6 +203,9 @@ class Joint:
                 return Settled(found, logs) if found.gap <= CERTIFIED else None
             if distance > (1.0 if turn < 3 else 0.1):
                 return None
+            # In memory the Hessian costs more than the pass, and is kept while it serves.
+            fresh = not isinstance(self.rows, Table) or distance > max(previous / 4, 1e-4)
+            previous = distance
             points = [*points[-3:], np.append(logs, theta * unit)]
             moves = [*moves[-3:], np.append(new - logs, (proposal - theta) * unit)]
             step = _extrapolate(points[1:], moves[1:]) if turn > 2 else moves[-1]
@@ -208,9 +215,11 @@ class Joint:
         return None
 
 
-def _both(loss: Term, theta: Array, observe: Any, Z: Array, t: Array) -> tuple[Any, _Seen]:
+def _both(
+    loss: Term, theta: Array, fresh: bool, observe: Any, Z: Array, t: Array
+) -> tuple[Any, _Seen]:
     r = t - Z @ theta
-    return expand(loss, 0.0, Z, r), observe(r)
+    return (loss.slope(r) @ Z, weighted_gram(Z, loss.curvature(r)) if fresh else 0.0), observe(r)
 
 
 def _merge_both(join: Any, a: tuple[Any, _Seen], b: tuple[Any, _Seen]) -> tuple[Any, _Seen]:

@@ -17,7 +17,7 @@ def _bend(loss: Term, r: Array, damping: float) -> Array:
     return np.maximum(bend, damping * loss.secant(r)) if damping else bend
 
 
-def expand(loss: Term, damping: float, Z: Array, r: Array) -> tuple[float, Array, Array]:
+def _expand(loss: Term, damping: float, Z: Array, r: Array) -> tuple[float, Array, Array]:
     """Return the loss of a block's residuals, its downhill gradient and its Hessian."""
     return float(loss.value(r).sum()), loss.slope(r) @ Z, weighted_gram(Z, _bend(loss, r, damping))
 
@@ -37,11 +37,11 @@ def _model(
         r = rows.t - rows.Z @ theta
         root = np.sqrt(_bend(loss, r, damping))
         return float(loss.value(r).sum()), (rows.Z * root[:, None], loss.slope(r) / root)
-    value, pull, hessian = rows.reduce(lambda Z, t: expand(loss, damping, Z, t - Z @ theta), add)
+    value, pull, hessian = rows.reduce(lambda Z, t: _expand(loss, damping, Z, t - Z @ theta), add)
     return value, square_model(pull, hessian)
 
 
-def newton(rows: Passes, objective: Objective, theta: Array, steps: int) -> Solution:
+def newton(rows: Passes, objective: Objective, theta: Array, steps: int, rough: bool) -> Solution:
     """Descend from θ to a minimum, local if the loss is not convex.
 
     Where the Hessian's step fails, it is damped towards that of reweighted least squares.
@@ -57,6 +57,8 @@ def newton(rows: Passes, objective: Objective, theta: Array, steps: int) -> Solu
             distance = float(np.sum((model[0] @ (proposal - theta)) ** 2))
             rounding = (8 * EPSILON * np.linalg.norm(np.abs(model[0]) @ np.abs(theta))) ** 2
             unit = min(value, count)
+            if rough and distance <= 1e-3 * unit:
+                return Solution(proposal, value, 1.0)
             stuck = previous <= distance <= 1e-13 * unit
             if distance <= (1e-20 if damping else 1e-16) * unit + rounding or stuck:
                 theta = proposal

@@ -39,6 +39,18 @@ def weighted_gram(Z: Array, weights: Array) -> Array:
     return gram
 
 
+def _reach(inverse: Array, Z: Array) -> Array:
+    squares, step = np.empty(len(Z)), max(_CELLS_IN_CACHE // Z.shape[1], 256)
+    for start in range(0, len(Z), step):
+        rows = Z[start : start + step]
+        if inverse.ndim == 1:
+            np.matmul(rows * rows, inverse**2, out=squares[start : start + step])
+        else:
+            white = rows @ inverse
+            np.einsum("ij,ij->i", white, white, out=squares[start : start + step])
+    return np.asarray(np.sqrt(squares) + 1e-100)
+
+
 class Passes(ABC):
     """Rows that can be read again and again. `problem` is theirs if they are a model's own."""
 
@@ -79,6 +91,23 @@ class Passes(ABC):
         Z, t = self.root
         return np.sqrt(np.einsum("ij,ij->j", Z, Z)), float(np.linalg.norm(t))
 
+    @cached_property
+    def whitening(self) -> tuple[Array, Array]:
+        """A triangle R with RᵀR = ZᵀZ, and its inverse: a vector if that is diagonal."""
+        gram = self.root[0].T @ self.root[0]
+        lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+        scaled, identity = gram / lengths / lengths[:, None], np.eye(len(gram))
+        root = np.linalg.cholesky(scaled + 1e-10 * identity).T * lengths
+        plain = np.abs(scaled - identity).max() < 1e-6
+        return root, 1 / lengths if plain else np.linalg.inv(root)
+
+    def reduce_with_reach[T](
+        self, function: Callable[[Array, Array, Array], T], merge: Callable[[T, T], T]
+    ) -> T:
+        """Make a pass that is also given the root of each row's leverage."""
+        inverse = self.whitening[1]
+        return self.reduce(lambda Z, t: function(Z, t, _reach(inverse, Z)), merge)
+
     def magnitude(self, theta: Array) -> float:
         """Return the length of what is summed in t − Zθ, which sets its rounding error."""
         columns, target = self.norms
@@ -108,13 +137,26 @@ class Table(Passes):
         thread_map(fill, range(0, count, step))
         return cls(Z, t, problem)
 
-    def reduce[T](self, function: Callable[[Array, Array], T], merge: Callable[[T, T], T]) -> T:
-        count, size = self.Z.shape
+    def _in_parts[T](self, function: Callable[..., T], *more: Array) -> list[T]:
+        (count, size), arrays = self.shape, (self.Z, self.t, *more)
         parts = min(self.Z.size // _CELLS_PER_TASK + 1, count // (8 * size))
         if parts < 2 or self.problem is None:  # a subproblem may weight its rows one by one
-            return function(self.Z, self.t)
-        cuts = zip(np.array_split(self.Z, parts), np.array_split(self.t, parts), strict=True)
-        return reduce(merge, thread_map(lambda cut: function(*cut), cuts))
+            return [function(*arrays)]
+        cuts = zip(*(np.array_split(array, parts) for array in arrays), strict=True)
+        return thread_map(lambda cut: function(*cut), cuts)
+
+    def reduce[T](self, function: Callable[[Array, Array], T], merge: Callable[[T, T], T]) -> T:
+        return reduce(merge, self._in_parts(function))
+
+    @cached_property
+    def _reaches(self) -> Array:
+        inverse = self.whitening[1]
+        return np.concatenate(self._in_parts(lambda Z, t: _reach(inverse, Z)))
+
+    def reduce_with_reach[T](
+        self, function: Callable[[Array, Array, Array], T], merge: Callable[[T, T], T]
+    ) -> T:
+        return reduce(merge, self._in_parts(function, self._reaches))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -131,8 +173,7 @@ class Table(Passes):
     @cached_property
     def pilot(self) -> tuple["Table", Array]:
         count, size = self.shape
-        leverage = np.square(self.Z) @ (1 / np.maximum(self.norms[0], 1e-100) ** 2)
-        chance = np.minimum(1, _pilot_rows(size) * (leverage / size + 1 / count) / 2)
+        chance = np.minimum(1, _pilot_rows(size) * (self._reaches**2 / size + 1 / count) / 2)
         kept = np.flatnonzero(np.random.default_rng(0).random(count) < chance)
         return Table(self.Z[kept], self.t[kept]), 1 / chance[kept]
 

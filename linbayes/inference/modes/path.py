@@ -8,8 +8,9 @@ import pandas as pd
 
 from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.modes.find import TOLERANCE, check_model, check_penalty
+from linbayes.inference.modes.fitting import Fitting
 from linbayes.inference.modes.penalties import default_penalties, follow
-from linbayes.inference.modes.scales import Fitting
+from linbayes.inference.modes.scales import penalised_scales
 from linbayes.inference.modes.validation import cross_validate, folds, has_exact_loo, leave_one_out
 from linbayes.inference.result import Result
 from linbayes.models.regression import Regression
@@ -126,7 +127,7 @@ def regularization_path(
     splits = None if exact or cv is None else folds(model, cv, seed)
 
     fitting = Fitting(model)
-    scales = fitting.penalised_scales()
+    scales = penalised_scales(fitting)
     if not scales.sigma:
         raise ValueError(
             "So many rows are fitted exactly that the noise's scale is zero, and no penalty moves "
@@ -150,4 +151,6 @@ def regularization_path(
     for array in (penalties, coefficients, error, spread):
         if array is not None:
             array.setflags(write=False)
-    return RegularizationPath(model, penalties, coefficients, scales.sigma, scales.nu, error, spread)
+    return RegularizationPath(
+        model, penalties, coefficients, scales.sigma, scales.nu, error, spread
+    )

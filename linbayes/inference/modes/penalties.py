@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.objective import Objective, Term
 from linbayes.inference.modes.passes import Table, add
-from linbayes.inference.modes.scales import Fitting, Scales
 from linbayes.inference.modes.solve import solve
 from linbayes.inference.modes.squares import profile, sparse_path
 from linbayes.runtime import Array
@@ -92,8 +92,14 @@ def follow(fitting: Fitting, scales: Scales, penalties: Array) -> tuple[Array, f
     solved = _at_once(fitting, fitting.objective(scales, 1.0), descending[descending > 0])
     thetas[order[: len(solved)]] = solved
     start = solved[-1] if len(solved) else None
-    for index in order[len(solved) :]:
-        found = fitting.mode(scales, float(penalties[index]), start)
+    # A mode that moves smoothly is followed, and tried against other starts ten times in all.
+    stride = max(1, len(order) // 10) if fitting.model.prior.convex else 1
+    for turn, index in enumerate(order[len(solved) :]):
+        penalty = float(penalties[index])
+        if turn % stride:
+            found = solve(fitting.rows, fitting.objective(scales, penalty), start)
+        else:
+            found = fitting.mode(scales, penalty, start)
         thetas[index] = start = found.theta
         gap = max(gap, found.gap)
     return thetas, gap

@@ -15,8 +15,6 @@ from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.laplace import Laplace, Lasso
 from linbayes.runtime import Array
 
-_ROUGH = 1e-4
-
 
 def solve(
     rows: Passes, objective: Objective, start: Array | None = None, rough: bool = False
@@ -31,19 +29,20 @@ def solve(
     if loss.quadratic:
         return least_squares(Table(*rows.root), objective, start)
     if start is None and rows.large:
-        start = solve(*on_pilot(rows, objective), rough=True).theta
+        start = solve(*on_pilot(rows, objective), rough=isinstance(rows, Table)).theta
     if loss.linear and rows.large and (count > 4 * kept_rows(rows) or not isinstance(rows, Table)):
         assert start is not None
         return glob(rows, objective, start)
     awkward = count <= size or (prior is not None and not prior.elastic and not rows.large)
     if loss.kinked or (awkward and loss.density.convex):
-        return interior_point(rows.table, objective, start, _ROUGH if rough else 1e-13)
+        return interior_point(rows.table, objective, start, rough)
 
     if start is None:
         start = solve(rows, replace(objective, loss=replace(loss, density=Gaussian()))).theta
     rescue = loss.density.convex and isinstance(rows, Table)
-    found = newton(rows, objective, start, 25 if rescue else 500 if isinstance(rows, Table) else 60)
-    if rescue and found.gap > CERTIFIED:
+    steps = 25 if rescue else 500 if isinstance(rows, Table) else 60
+    found = newton(rows, objective, start, steps, rough)
+    if rescue and found.gap > CERTIFIED and not rough:
         other = interior_point(rows.table, objective, found.theta)
         return min(found, other, key=lambda solution: solution.gap)
     return found
@@ -124,7 +123,7 @@ def search(rows: Passes, objective: Objective, known: Solution | None = None) ->
         if known and other is near:
             return known
         return _better(known, solve(rows, objective, other.theta))
-    best = known or solve(rows, objective)
+    best = _better(known, solve(rows, objective))
     for start in _starts(rows, objective):
         best = _better(best, solve(rows, objective, start))
     if objective.prior is not None and not objective.prior.density.convex:

@@ -15,8 +15,8 @@ from linbayes.runtime import Array
 
 SQUARES = Term(Gaussian())
 
-# Beyond this many non-zero weights, and as many as rows, the interior-point method is cheaper.
-_CAPACITY = 600
+# Beyond this many non-zero weights, and twice as many as rows, the interior-point method is cheaper.
+_CAPACITY = 1500
 
 
 def profile(rows: Table, objective: Objective) -> tuple[Array, Array, Callable[[Array], Array]]:
@@ -56,11 +56,16 @@ def sparse_path(
     assert prior.elastic is not None
     count, size = A.shape
     l1, l2 = (np.full(size, part, float) for part in prior.elastic)
-    capacity = min(size, max(count + 1, _CAPACITY * l2.any()))
-    start = np.zeros(size) if start is None else start.copy()
+    capacity = min(size, max(2 * count, _CAPACITY) if l2.any() else count + 1)
+    start = np.zeros(size) if start is None else np.where(np.isinf(l1), 0.0, start)
     columns = np.require(A.T, float, "CW")
     path, solved = solve_path(columns, c.copy(), l1, l2, factors.copy(), start, int(capacity))
     return path[:solved]
+
+
+def _unkinked(A: Array, c: Array, prior: Term | None) -> Array:
+    zeros = np.zeros(A.shape[1])
+    return ridge(A, c, zeros if prior is None else prior.curvature(zeros)) if A.size else zeros
 
 
 def least_squares(rows: Table, objective: Objective, start: Array | None = None) -> Solution:
@@ -69,11 +74,8 @@ def least_squares(rows: Table, objective: Objective, start: Array | None = None)
     if prior is not None and prior.elastic is None:
         return interior_point(rows, objective, start)
     A, c, complete = profile(rows, objective)
-    size = A.shape[1]
-    if not A.size:
-        u = np.zeros((1, size))
-    elif prior is None or not prior.kinked:
-        u = ridge(A, c, np.zeros(size) if prior is None else prior.curvature(np.ones(size)))[None]
+    if prior is None or not prior.kinked or not A.size:
+        u = _unkinked(A, c, prior)[None]
     else:
         u = sparse_path(A, c, prior, np.ones(1), None if start is None else start[first:])
     found = [certify(rows, objective, complete(each)) for each in u]
@@ -84,5 +86,9 @@ def least_squares(rows: Table, objective: Objective, start: Array | None = None)
 
 def model_step(objective: Objective, root: Array, slope: Array, theta: Array) -> Array:
     """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's prior and anchor."""
-    rows = Table(root, root @ theta + slope)
-    return least_squares(rows, replace(objective, loss=SQUARES), theta).theta
+    rows, prior = Table(root, root @ theta + slope), objective.prior
+    objective = replace(objective, loss=SQUARES)
+    if prior is not None and not prior.quadratic:
+        return least_squares(rows, objective, theta).theta
+    A, c, complete = profile(rows, objective)
+    return complete(_unkinked(A, c, prior))

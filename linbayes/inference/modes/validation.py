@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.passes import Table
 from linbayes.inference.modes.penalties import follow
-from linbayes.inference.modes.scales import Fitting, Scales
 from linbayes.inference.prediction import in_blocks
 from linbayes.models import arguments
 from linbayes.models.regression import Regression
@@ -34,7 +34,10 @@ def folds(model: Regression, cv: Any, seed: Any) -> list[Fold]:
             'cv must be a number of folds, "loo", a scikit-learn splitter or (train, test) pairs '
             f"of positions; got {cv!r}."
         )
-    pairs, positions = cv.split(block.phi, block.y) if hasattr(cv, "split") else cv, np.arange(count)
+    pairs, positions = (
+        cv.split(block.phi, block.y) if hasattr(cv, "split") else cv,
+        np.arange(count),
+    )
     try:
         found = [(positions[np.asarray(a)], positions[np.asarray(b)]) for a, b in pairs]
     except (IndexError, TypeError, ValueError) as error:

@@ -1,0 +1,167 @@
+"""A model as the solvers see it: its rows, its objective, and its limit as σ goes to zero."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from linbayes.inference.modes.objective import EPSILON, Objective, Solution, Term
+from linbayes.inference.modes.passes import Passes, Table, read
+from linbayes.inference.modes.solve import search, solve
+from linbayes.inference.modes.squares import SQUARES
+from linbayes.models.assumptions import dependent_terms
+from linbayes.models.families.laplace import Laplace
+from linbayes.models.hyperpriors import Hyperprior
+from linbayes.models.problem import Problem
+from linbayes.models.regression import Regression
+from linbayes.models.rows import Block
+from linbayes.runtime import Array
+
+
+class Scales(NamedTuple):
+    """σ, ν and τ; and the mode at them, or a θ near it, if finding them has produced one."""
+
+    sigma: float
+    nu: float | None
+    tau: float | None
+    solution: Solution | None = None
+    near: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Narrowed(Problem):
+    """A problem's rows on only some of Z's columns."""
+
+    whole: Problem
+    kept: Any
+
+    @property
+    def size(self) -> int:
+        return len(self.kept)
+
+    def standardize(self, block: Block) -> tuple[Array, Array]:
+        Z, t = self.whole.standardize(block)
+        return Z.take(self.kept, axis=1), t
+
+    @cached_property
+    def reduced(self) -> tuple[Array, Array]:
+        Z, t = self.whole.reduced
+        return Z.take(self.kept, axis=1), t
+
+
+@dataclass(frozen=True, eq=False)
+class Fitting:
+    """A model with its rows in the solvers' coordinates."""
+
+    model: Regression
+
+    @cached_property
+    def rows(self) -> Passes:
+        """The rows."""
+        return read(self.model.data.rows, self.model.problem, self.model.likelihood.quadratic)
+
+    @cached_property
+    def _independent(self) -> Problem:
+        """The problem on columns that span the rest, as a fit without a prior needs them."""
+        problem, first = self.model.problem, self.model.problem.first
+        orthogonal = problem.assumptions.scaling.ndim > 1
+        if orthogonal or not dependent_terms(problem.design, problem.summary):
+            return problem
+        moments, scaling = problem.summary.weighted, problem.assumptions.scaling
+        sizes = np.hypot(moments.mean, moments.sd)[:-1] * np.sqrt(moments.weight) / scaling
+        columns = problem.reduced[0][:, first:] / np.where(sizes > 0, sizes, 1.0)
+        triangle, order = linalg.qr(columns, mode="r", pivoting=True)
+        rank = max(1 - first, int(np.count_nonzero(np.abs(triangle.diagonal()) > 1e-13)))
+        kept = np.append(np.arange(first), first + np.sort(order[:rank]))
+        return _Narrowed(problem.assumptions, problem.design, problem.summary, problem, kept)
+
+    @cached_property
+    def plain_rows(self) -> Passes:
+        """The rows on independent columns; `widened` takes their θ to that of `rows`."""
+        if self._independent is self.model.problem:
+            return self.rows
+        return read(self.model.data.rows, self._independent, self.model.likelihood.quadratic)
+
+    def widened(self, found: Solution) -> Solution:
+        """Return a solution on `plain_rows` with zeros for the dependent columns."""
+        if not isinstance(self._independent, _Narrowed):
+            return found
+        theta = np.zeros(self.model.problem.size)
+        theta[self._independent.kept] = found.theta
+        return found._replace(theta=theta)
+
+    def objective(self, scales: Scales, penalty: float | None = None) -> Objective:
+        """Return the objective at the scales, or under a penalty in the place of τ."""
+        model, prior = self.model, None
+        if model.terms and penalty is None and scales.tau is not None:
+            prior = Term(model.prior, scales.tau) if scales.tau else Term.held(len(model.terms))
+        elif model.terms and penalty:
+            prior = Term(model.prior, 1.0, penalty)
+        loss = Term(model.likelihood.given(scales.nu), scales.sigma)
+        return Objective(loss, prior, model.problem.first, model.problem.anchor)
+
+    @cached_property
+    def _least_squares(self) -> Array:
+        problem = self.model.problem
+        if problem.count <= problem.size:  # any y fits, so only a constant one says anything
+            return np.zeros(problem.size)
+        rows = Table(*self._independent.reduced)
+        return self.widened(solve(rows, Objective(SQUARES, None, problem.first))).theta
+
+    @cached_property
+    def floor(self) -> float:
+        """The σ that is no more than the rounding error of the data and of the fit."""
+        problem, theta = self.model.problem, self._least_squares
+        moments, working = problem.summary.weighted, problem.working(theta)
+        sizes = np.hypot(moments.mean, moments.sd) * np.append(working[1:], 1.0)
+        stored = np.linalg.norm(sizes) * np.sqrt(moments.weight)
+        floor = EPSILON * (2 * stored + 64 * self.rows.magnitude(theta)) / np.sqrt(problem.count)
+        return max(float(floor), 1e-100)
+
+    @cached_property
+    def perfect(self) -> bool:
+        """Whether σ is free to reach zero, and the fit has no residual to stop it."""
+        problem, sigma = self.model.problem, self.model.assumptions.sigma
+        if not isinstance(sigma, Hyperprior) or sigma.form[2] or sigma.form[0] > problem.count:
+            return False
+        Z, t = problem.reduced
+        left = np.linalg.norm(t - Z @ self._least_squares)
+        return bool(left <= self.floor * np.sqrt(problem.count))
+
+    def _limit(self, scales: Scales, penalty: float | None) -> Solution:
+        """Return the limit of the mode as σ goes to zero. Its value is that of the priors alone."""
+        objective = self.objective(scales._replace(sigma=1.0, tau=scales.tau or 1.0), penalty)
+        prior, first, gap = objective.prior, objective.first, 0.0
+        if self.perfect:
+            theta = self._least_squares
+        elif objective.loss.density.convex:
+            loss = objective.loss if objective.loss.linear else Term(Laplace())
+            theta, _, gap = self.widened(solve(self.plain_rows, Objective(loss, None, first)))
+        else:
+            assert scales.near is not None
+            theta = scales.near
+        Z, _ = self.rows.root
+        if prior is not None and theta[first:].any() and self.plain_rows is not self.rows:
+            # Of all the weights that give this fit, the prior picks one, however faint it is.
+            target = Z @ theta
+            faint = 1e-12 * (target @ target) / prior.value(theta[first:]).sum()
+            prior = replace(prior, weight=prior.weight * faint)
+            theta = search(Table(Z, target), Objective(SQUARES, prior, first)).theta
+        if prior is not None and prior.kinked:
+            sizes = np.abs(theta) * self.rows.norms[0] / np.sqrt(self.rows.shape[0])
+            theta = np.where(sizes <= self.floor, 0.0, theta)
+        value = self.objective(scales._replace(sigma=1.0), penalty).penalty(theta)
+        return Solution(theta, value, gap)
+
+    def mode(self, scales: Scales, penalty: float | None, start: Array | None = None) -> Solution:
+        """Return the mode at the scales. A `start` near it saves time."""
+        if not scales.sigma:
+            return self._limit(scales, penalty)
+        if scales.solution is not None:
+            return scales.solution
+        objective = self.objective(scales, penalty)
+        start = scales.near if start is None else start
+        known = None if start is None else solve(self.rows, objective, start)
+        return search(self.rows, objective, known)
