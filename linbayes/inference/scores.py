@@ -91,10 +91,12 @@ def loo(post: "Posterior", progressbar: bool) -> Any:
     elpd, within, k = np.hstack(parts)
     good_k, coords = min(1 - 1 / np.log10(size), 0.7), {"obs": observations(post)}
     if bad := np.count_nonzero(k > good_k):
+        robust = "lb.StudentT() or " * post.model.likelihood.convex
         warn(
             f"Pareto k is above {good_k:.2f} for {bad} of {len(k):,} rows (the worst is row "
             f"{coords['obs'][k.argmax()]}), so the LOO estimate is unreliable, and probably too "
-            "high. Such rows sway the fit: see .pareto_k, and try lb.StudentT() or more shrinkage.",
+            f"high. Such rows sway the fit: see .pareto_k, and check them, or try {robust}"
+            "tighter priors.",
             DataWarning,
         )
     return ELPDDataLOO(

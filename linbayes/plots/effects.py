@@ -115,8 +115,11 @@ def effect(
         raise ValueError(f"The model has no input {listed(absent)}. It has {listed(inputs, 20)}.")
     if len(set(named)) < len(named):
         raise ValueError(f"x, by and at must name different inputs, got {listed(named)}.")
+    flags = [name for name, kind in (design.reader.kinds or {}).items() if kind == "boolean"]
+    inputs = inputs.astype({name: bool for name in flags if name in inputs})
+    known = dict.fromkeys(flags, (False, True)) | design.levels
     typical = {
-        name: column.mode().iloc[0] if name in design.levels else column.quantile(0.5, "lower")
+        name: column.mode().iloc[0] if name in known else column.quantile(0.5, "lower")
         for name, column in inputs.items()
     }
     weight = None if block.weights is None else float(np.median(block.weights))
@@ -128,10 +131,10 @@ def effect(
     values: list[Any] = [None]
     codes = np.zeros(len(inputs), int)
     if by is not None:
-        values, codes = _groups(inputs[by], by in design.levels)
+        values, codes = _groups(inputs[by], by in known)
     entries: dict[Any, Any] = {}
     ax, dots = canvas.axes(ax), []
-    levels = pd.Index(design.levels[x]) if x in design.levels else None
+    levels = pd.Index(known[x]) if x in known else None
     shown = _thinned(len(inputs))[: None if points else 0]
     residual = block.y[shown] - _estimate(fit.predict(inputs.iloc[shown]))
     for i, value in enumerate(values):
@@ -163,6 +166,8 @@ def effect(
     elif x in design.dates:
         ax.xaxis_date()
         ax.tick_params("x", rotation=30)
+    elif inputs[x].min() > 0 and inputs[x].max() > 100 * typical[x]:
+        ax.set_xscale("log")  # or nearly all the rows would lie on the axis
     canvas.label(ax, x, design.response)
     canvas.legend(ax, entries, by)
     return ax

@@ -86,3 +86,13 @@ def test_bad_arguments_are_named():
         lb.plots.effect(fit, "x", by="x")
     with pytest.raises(TypeError, match=r"lb\.sample"):
         lb.plots.residuals(MODEL)
+
+
+def test_booleans_keep_their_names_and_a_skewed_input_gets_a_log_axis():
+    table = TABLE.assign(size=np.exp(4 * TABLE.z), big=TABLE.x > 5)
+    fit = lb.find_map(lb.Regression.from_formula("y ~ np.log(size) + big", table))
+    ax = lb.plots.effect(fit, "size", by="big")
+    assert ax.get_xscale() == "log"
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["False", "True"]
+    (line,) = lb.plots.effect(fit, "big").lines
+    assert np.diff(line.get_ydata())[0] == pytest.approx(fit.coef["big"])
