@@ -126,7 +126,9 @@ class _Stage:
         point = found if self.within is None else self.p + self.within @ found
         if ours > theirs + slack:
             return ours, theirs, point, "failed"
-        return ours, theirs, point, "passed" if theirs <= ours + 10 * slack else "reference failed"
+        # No loss is negative, so an objective of 0 needs no confirming.
+        confirmed = ours == 0 or theirs <= ours + 10 * slack
+        return ours, theirs, point, "passed" if confirmed else "reference failed"
 
 
 def _scales(model: Regression, estimate: Any) -> tuple[float, float, float]:

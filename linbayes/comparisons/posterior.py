@@ -155,7 +155,8 @@ def _fault(post: Posterior, most_divergent: float = _MOST_DIVERGENT) -> str:
 
 def _curves(form: ClosedForm, draws: Array) -> dict[str, Array]:
     """Return the closed form's marginal densities, over the range of its draws."""
-    values = np.linspace(*np.quantile(draws, [0.001, 0.999], axis=0), _PLOTTED_POINTS).T
+    low, high = np.quantile(draws, [0.001, 0.999], axis=0)
+    values = np.linspace(low, high, _PLOTTED_POINTS).T
     density = np.array([form.density(column, row) for column, row in enumerate(values)])
     return {"values": values, "density": density}
 

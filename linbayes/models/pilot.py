@@ -60,7 +60,7 @@ def fit_pilot(problem: Problem, block: Block) -> Pilot:
         reach = np.sqrt(z**2 + leverage + 1e-4)
         before = np.append(precision, sigma)
         if "sigma" in held.free:
-            pull = precision @ z**2 + noise.tilt * z.sum()
+            pull = float(precision @ z**2 + noise.tilt * z.sum())
             step = np.sqrt((max(pull, 0) + 1) / (len(z) - first - shares.sum() + 1))
             sigma = max(sigma * step, 1e-14 * size)
         if "tau" in held.free:

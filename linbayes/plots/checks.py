@@ -86,14 +86,12 @@ def posterior_check(
     for row, column in enumerate(chosen):
         mean, sd = (0, 1) if alone else table[["reference_mean", "reference_sd"]].iloc[column]
         draws = (arrays["draws"][..., column].ravel() - mean) / sd
-        edges = np.linspace(*np.quantile(draws, [0.002, 0.998]), 41)
-        heights = _histogram(draws, edges)
+        heights, edges = _histogram(draws)
         if "density" in arrays:
             x, curve = (arrays["values"][column] - mean) / sd, arrays["density"][column] * sd
         else:
-            other = (arrays["reference"][..., column].ravel() - mean) / sd
-            span = np.linspace(*np.quantile(other, [0.002, 0.998]), 41)
-            x, curve = span.repeat(2)[1:-1], _histogram(other, span).repeat(2)
+            steps, span = _histogram((arrays["reference"][..., column].ravel() - mean) / sd)
+            x, curve = span.repeat(2)[1:-1], steps.repeat(2)
         unit = 1 if alone else 0.9 / max(heights.max(), curve.max())
         entries["draws"] = ax.stairs(unit * heights - row, edges, baseline=-row, fill=True)
         entries["draws"].set(color="C0", alpha=0.45, linewidth=0)
@@ -109,8 +107,10 @@ def posterior_check(
     return ax
 
 
-def _histogram(values: Any, edges: Any) -> Any:
-    return np.histogram(values, edges)[0] / len(values) / np.diff(edges)
+def _histogram(values: Any) -> tuple[Any, Any]:
+    """Return the density in equal bins over all but the far tails, and the bins' edges."""
+    counts, edges = np.histogram(values, 40, tuple(np.quantile(values, [0.002, 0.998])))
+    return counts / len(values) / np.diff(edges), edges
 
 
 def _legend_beside(ax: Axes, entries: dict[str, Any]) -> None:

@@ -125,6 +125,13 @@ def test_a_perfect_fit_of_duplicate_columns_must_also_satisfy_the_prior():
     assert not check_map(model, replace(estimate, coef=estimate.coef + np.array([0.01, -0.01])))
 
 
+def test_an_objective_of_zero():
+    likelihood, prior = lb.Quantile(0.9, scale=1), lb.Bridge(3, scale=1)
+    assert_passes(
+        lb.Regression(simulate(30, 3)[0], np.zeros(30), likelihood=likelihood, prior=prior)
+    )
+
+
 def test_a_model_that_holds_an_earlier_standardisation():
     X, y = simulate(40, 3)
     for prior in lb.Ridge(), lb.WeaklyInformative():
