@@ -4,6 +4,8 @@ from . import models as models
 from . import plots as plots
 from .exceptions import ConvergenceWarning as ConvergenceWarning
 from .exceptions import DataWarning as DataWarning
+from .exceptions import ImproperPosteriorError as ImproperPosteriorError
+from .inference.analytic.components import PrincipalComponents as PrincipalComponents
 from .inference.analytic.components import principal_components as principal_components
 from .inference.analytic.learning import learning_curve as learning_curve
 from .inference.analytic.posterior import GaussianPosterior as GaussianPosterior

@@ -1,4 +1,4 @@
-"""The warnings that linbayes raises."""
+"""The warnings and the error that are linbayes's own."""
 
 import warnings
 from pathlib import Path
@@ -10,6 +10,10 @@ class ConvergenceWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """Something in the data changed the fit, or makes it easy to misread."""
+
+
+class ImproperPosteriorError(ValueError):
+    """So many rows are fitted exactly that σ has no posterior."""
 
 
 def warn(message: str, category: type[Warning]) -> None:

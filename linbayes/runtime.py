@@ -13,19 +13,24 @@ from numpy.typing import NDArray
 
 type Array = NDArray[np.float64]
 
+# Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
+_ARITHMETIC = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
 
 
 def compiled[F: Callable[..., Any]](function: F) -> F:
-    """Compile with numba on first use, cached on disk and free of the GIL.
-
-    Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
-    """
+    """Compile with numba on first use, cached on disk and free of the GIL."""
     import numba
 
-    options = {"cache": True, "nogil": True, "error_model": "numpy"}
-    return cast(F, numba.njit(fastmath={"reassoc", "contract", "nsz"}, **options)(function))
+    return cast(F, numba.njit(cache=True, nogil=True, **_ARITHMETIC)(function))
+
+
+def compilable[F: Callable[..., Any]](function: F) -> F:
+    """Let compiled code call a function. It gets no wrapper for Python, so it compiles sooner."""
+    from numba.extending import register_jitable
+
+    return cast(F, register_jitable(no_cfunc_wrapper=True, **_ARITHMETIC)(function))
 
 
 @cache

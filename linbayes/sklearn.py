@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from linbayes.exceptions import DataWarning, warn
+from linbayes.exceptions import DataWarning, ImproperPosteriorError, warn
 from linbayes.inference.modes.find import find_map
 from linbayes.inference.prediction import over_rows, regression
 from linbayes.inference.predictive import moments
@@ -104,10 +104,8 @@ class BayesianRegressor(_Regressor):
         model, options = self._declare(X, y), (self.draws, self.chains, seed, self.sampler, False)
         try:
             self.posterior_ = sample(model, *options)
-        except ValueError as error:
+        except ImproperPosteriorError:
             # scikit-learn expects a regressor to fit data without noise.
-            if "improper" not in str(error):
-                raise
             self.posterior_ = sample(_without_noise(model), *options)
         mean = model.problem.reported(self.posterior_.flat.mean(axis=0))
         self.intercept_, self.coef_ = float(mean[0]), mean[1:]

@@ -1,8 +1,11 @@
 """What every fitted result shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from html import escape
 from os import PathLike
+from typing import Any
+
+import numpy as np
 
 from linbayes.models.regression import Regression
 
@@ -22,6 +25,16 @@ class Result:
         from linbayes.inference.storage import save
 
         save(self, path, rows=rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for value in state.values():
+            for item in value.values() if isinstance(value, dict) else [value]:
+                if isinstance(item, np.ndarray):
+                    item.flags.writeable = False
+        self.__dict__.update(state)
 
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"

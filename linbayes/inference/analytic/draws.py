@@ -7,7 +7,7 @@ that the draws are nearly independent. The coefficients are then normal.
 import numpy as np
 from scipy import special
 
-from linbayes.exceptions import ConvergenceWarning, warn
+from linbayes.exceptions import ConvergenceWarning, ImproperPosteriorError, warn
 from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.analytic.marginal import Marginal
 from linbayes.inference.analytic.scan import Scan, scan
@@ -26,7 +26,7 @@ def draw(
     if marginal.collapses:
         constant = not problem.summary.plain.sd[-1]
         fault = "is constant" if constant else "is fitted exactly by the columns"
-        raise ValueError(
+        raise ImproperPosteriorError(
             f"The response {problem.design.response!r} {fault}, so the posterior of sigma is "
             "improper: it piles up at 0. Fix the noise, as in lb.Gaussian(scale=0.1), or use "
             "lb.find_map for the exact fit."

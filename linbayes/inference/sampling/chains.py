@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.inference.sampling import energy, moves, native
+from linbayes.exceptions import ImproperPosteriorError
+from linbayes.inference.sampling import moves, native
 from linbayes.inference.sampling.sites import Sites
 from linbayes.inference.sampling.state import LEAP, NU, SCALES, SIGMA, TAU, State, Target
 from linbayes.models.hyperpriors import Hyperprior
@@ -16,6 +17,15 @@ from linbayes.runtime import Array, thread_map
 # Chains return to Python about this often, for the progress bar and Ctrl-C.
 _BATCH_SECONDS = 0.25
 _BATCH_CELLS = 2_000_000
+
+
+def _tiled(rows: Array) -> Array:
+    """Return tiles of up to 512 rows each, transposed."""
+    tiles = -(-len(rows) // 512)
+    length = 8 * -(-len(rows) // (8 * tiles)) if tiles else 8
+    padded = np.zeros((tiles * length, rows.shape[1]))
+    padded[: len(rows)] = rows
+    return padded.reshape(tiles, length, rows.shape[1]).transpose(0, 2, 1).copy()
 
 
 class Chains:
@@ -48,7 +58,7 @@ class Chains:
         self.positions = np.zeros((len(rngs), problem.size + len(SCALES)))
         self.prior_precision = np.zeros(problem.size)
         self.prior_pull = np.zeros(problem.size)
-        self.tuning = np.array([-1.0, -0.3, -1.0])
+        self.tuning = np.array([-1.0, 0.0, -1.0, -0.3])
         self.directions = 4 * np.eye(len(SCALES))[self.free]
         self.transported = np.empty(0)
         self.states: list[State] = []
@@ -66,6 +76,7 @@ class Chains:
     ) -> None:
         """Set the target: `latent` sites, the first `exact` of the `fixed` ones, and `judged` rows.
 
+        `count` is N, or 0 for a surrogate, whose chain is reversible and holds σ still.
         Without `exact_prior`, the weights' sites stand in for a prior that has no mixer.
         """
         problem, held = self.problem, self.problem.assumptions
@@ -80,11 +91,19 @@ class Chains:
             self.prior_precision[: problem.first] = 0
         normal = held.prior.quadratic or not held.prior.proper
         rows, response = judged or (np.empty((0, problem.size)), np.empty(0))
-        self.sites = sites
+        self.sites, self.judged = sites, (rows, response)
+        smooth_prior = exact_prior and not normal and held.prior.mixer is None
+        self.all_exact = not (len(rows) or smooth_prior)
+        sweeps = self.all_exact and count > 0 and not held.prior.convex
+        reference = self.positions[:, : problem.size].mean(axis=0)
+        tiles = _tiled(rows)
         self.target = Target(
             count=count,
             first=problem.first,
-            rows=np.ascontiguousarray(rows),
+            tiles=tiles,
+            coarse_tiles=tiles.astype(np.float32),
+            reference=reference,
+            reference_residual=_tiled((response - rows @ reference)[:, None])[:, 0].copy(),
             response=np.ascontiguousarray(response),
             site_rows=np.ascontiguousarray(sites.rows),
             site_response=sites.response,
@@ -96,11 +115,14 @@ class Chains:
             reweight=held.likelihood.mixer is None,
             tilt=held.likelihood.tilt,
             mixed_prior=held.prior.mixer is not None,
-            smooth_prior=exact_prior and not normal and held.prior.mixer is None,
+            smooth_prior=smooth_prior,
+            spike=held.prior.typical if sweeps else 0.0,
+            site_columns=sites.rows[: sweeps * len(sites.rows)].T.copy(),
             prior_shape=held.prior.shape,
             forms=self.forms,
             lower=self.lower,
             directions=self.directions,
+            reversible=count == 0,
             transported=self.transported,
         )
         self._batch = max(1, int(2e8 // (sites.rows.size * min(sites.rows.shape) + 50 * rows.size)))
@@ -108,21 +130,24 @@ class Chains:
     def _state(self, position: Array) -> State:
         target, size = self.target, self.problem.size
         theta, scales = position[:size].copy(), position[size:].copy()
-        observed = len(target.site_rows) - target.anchored - target.observed
-        residual = np.empty(len(target.rows) + observed)
-        energy.find_residuals(target, theta, residual)
+        observed = slice(target.observed, len(target.site_rows) - target.anchored)
+        residual = np.append(
+            self.judged[1] - self.judged[0] @ theta,
+            target.site_response[observed] - target.site_rows[observed] @ theta,
+        )
         shape = self.problem.assumptions.likelihood.given(np.exp(scales[NU])).shape
         sites = self.sites.precision, self.sites.pull, self.prior_precision, self.prior_pull
         copies = [array.copy() for array in (*sites, self.tuning)]
         return State(theta, scales, shape, residual, *copies, jumps=np.zeros(len(SCALES)))  # type: ignore[misc]
 
     def run(self, draws: int, thin: int = 1, rate: float = 0.0, **changes: Any) -> Array:
-        """Advance every chain from its position, adapting step sizes at `rate`; return the trace."""
+        """Advance every chain, adapting step sizes at `rate`, and return the trace."""
         moving = {"directions": self.directions, "transported": self.transported}
         target = self.target._replace(**moving | changes)
         self.states = [self._state(position) for position in self.positions]
         width, done, total = self.positions.shape[1], 0, draws * thin
         trace = np.empty((len(self.rngs), draws, width))
+        self.bar.total = self.bar.n + total
         while done < total:
             length = min(self._batch, total - done, max(1, _BATCH_CELLS // width))
             batch = np.empty((len(self.rngs), length, width))
@@ -146,7 +171,7 @@ class Chains:
     def _refuse_collapse(self, batch: Array) -> None:
         least = np.exp(batch[..., self.problem.size + SIGMA].min())
         if self.free[SIGMA] and not least > self.negligible:
-            raise ValueError(
+            raise ImproperPosteriorError(
                 "So many rows are fitted exactly (or y is constant) that the posterior of sigma is "
                 "improper: it collapses to zero. Fix the likelihood's scale, give it a prior that "
                 "excludes zero such as lb.InverseGamma, or use find_map for the limiting fit."
@@ -159,10 +184,14 @@ class Chains:
         floor = 0.1 / np.array([self.target.count + 1, self.target.count + 1, self.problem.size])
         covariance = np.cov(flat.T) * np.outer(self.free, self.free) + np.diag(floor)
         covariance[TAU, :TAU] = covariance[:TAU, TAU] = 0
-        self.directions = 12 * np.linalg.cholesky(covariance).T[self.free].copy()
+        self.directions = 20 * np.linalg.cholesky(covariance).T[self.free].copy()
         jumps = np.sum([state.jumps for state in self.states], axis=0) / len(flat)
-        slow = jumps < np.array([0.5, 0, 1.0]) * covariance.diagonal()
-        self.transported = np.array([k for k in (SIGMA, TAU) if self.free[k] and slow[k]], float)
+        slow = jumps < 0.5 * covariance.diagonal()
+        slow[TAU] |= bool(self.target.spike)
+        # In the wide form, these moves are cheap beside the inner products that they share.
+        cheap = self.all_exact and not self.target.fixed_gram.size
+        slow[NU] = cheap and not self.target.reweight
+        self.transported = np.flatnonzero(self.free & slow).astype(float).repeat(2 if cheap else 1)
 
     @property
     def leap(self) -> float:

@@ -2,9 +2,9 @@
 
 With precision Q and mean m, B is a matrix with BBᵀ = Q⁻¹, so θ = m + Bξ for standard normal ξ.
 The tall form has B = L⁻ᵀ with LLᵀ = Q. The wide form scales the rows and columns so that
-Q = I + AᵀA, factors LLᵀ = I + AAᵀ, and has B = I − AᵀL⁻ᵀ(L + I)⁻¹A (Andrews 1968), at a cost of N²M.
-The mean is never formed: ξ = Bᵀ∇, from the sites' gradient at the current θ, suffers no cancellation
-however closely the rows are fitted.
+Q = I + AᵀA, factors LLᵀ = I + AAᵀ, and has B = I − AᵀL⁻ᵀ(L + I)⁻¹A (Andrews 1968), which costs N²M.
+The mean is never formed: ξ = Bᵀ∇, from the sites' gradient at the current θ, suffers no
+cancellation however closely the rows are fitted.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 
 from linbayes.inference.sampling import native
 from linbayes.inference.sampling.state import SIGMA, TAU, State, Target
-from linbayes.runtime import Array, compiled
+from linbayes.runtime import Array, compilable
 
 
 class Factor(NamedTuple):
@@ -26,7 +26,7 @@ class Factor(NamedTuple):
     half_log_det: float
 
 
-@compiled
+@compilable
 def _scaled(rows: Array, row_scale: Array, column_scale: Array) -> Array:
     scaled = np.empty(rows.shape)
     for i in range(len(rows)):
@@ -35,7 +35,7 @@ def _scaled(rows: Array, row_scale: Array, column_scale: Array) -> Array:
     return scaled
 
 
-@compiled
+@compilable
 def inner_products(target: Target, state: State) -> Array:
     """Return the costly part of the factor, which does not depend on σ or τ."""
     rows = target.site_rows
@@ -58,7 +58,7 @@ def inner_products(target: Target, state: State) -> Array:
     return products
 
 
-@compiled
+@compilable
 def factorise(target: Target, state: State, products: Array, scales: Array) -> Factor:
     """Factor the precision at the given log scales; by QR where Cholesky would lose accuracy."""
     rows, first = target.site_rows, target.first
@@ -105,13 +105,31 @@ def factorise(target: Target, state: State, products: Array, scales: Array) -> F
     return Factor(root, shifted, row_scale, column_scale, half_log_det)
 
 
-@compiled
+@compilable
+def least_energy(target: Target, state: State, factor: Factor, scales: Array) -> float:
+    """Return the least energy of the sites over θ, for a factor of the wide form."""
+    rows, sigma, total = target.site_rows, np.exp(scales[SIGMA]), 0.0
+    level = state.prior_pull[0] / state.prior_precision[0] if target.first else 0.0
+    gaps = np.empty(len(rows))
+    for i in range(len(rows)):
+        center = state.row_pull[i] / state.row_precision[i]
+        total -= center * state.row_pull[i]
+        gaps[i] = (
+            target.site_response[i] - level * rows[i, 0] - sigma * center
+        ) * factor.row_scale[i]
+    native.solve(factor.root, gaps, False)
+    for gap in gaps:
+        total += gap * gap
+    return float(total - level * state.prior_pull[0]) / 2
+
+
+@compilable
 def _rescale(vector: Array, scale: Array) -> None:
     for i in range(vector.size):
         vector[i] *= scale[i]
 
 
-@compiled
+@compilable
 def apply(rows: Array, factor: Factor, vector: Array, transposed: bool) -> None:
     """Overwrite the vector with B·vector, or with Bᵀ·vector."""
     if len(factor.root) == vector.size:

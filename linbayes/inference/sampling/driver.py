@@ -1,6 +1,7 @@
 """Choose an engine from the model's structure, and thin its chains until they have converged."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,30 +14,58 @@ from linbayes.inference.subsample import subsample
 from linbayes.models.regression import Regression
 from linbayes.runtime import progress
 
-# With this many rows for each coefficient, a robust posterior is near enough to Gaussian.
-_TALL = 400
+# With this many rows for each coefficient, a posterior may be near enough to Gaussian.
+_TALL = 60
 # Chunked rows of up to this many cells (40 MB) are simply gathered.
 _GATHERED_CELLS = 5_000_000
 
+type Engine = MarkovSampler | ResamplingSampler
 
-def _warm_engine(model: Regression, chains: Chains) -> MarkovSampler | ResamplingSampler:
+
+def _engines(model: Regression, new_chains: Callable[[], Chains]) -> Iterator[Engine]:
+    """Yield the engines that suit the model, warmed up, the fastest first."""
     problem, rows = model.problem, model.data.rows
     if model.likelihood.quadratic:
         design, response = problem.reduced
     else:
         fits = rows.in_memory or problem.count * problem.size <= _GATHERED_CELLS
-        if not fits or problem.count >= max(_TALL * problem.size, 5000):
-            tall = ResamplingSampler(chains, rows)
+        if not fits or problem.count >= max(_TALL * problem.size, 3000):
+            tall = ResamplingSampler(new_chains(), rows)
             tall.warm_up()
-            if not fits or tall.acceptance >= POOR_ACCEPTANCE:
-                return tall
+            if not fits or tall.acceptance >= 2 * POOR_ACCEPTANCE:
+                yield tall
+            if not fits:
+                return
         if rows.in_memory:
             design, response = problem.standardize(rows.whole("Sampling"))
         else:
             design, response, _ = subsample(rows, problem, problem.count, 0)
-    engine = MarkovSampler(chains, design, response, problem.count)
+    engine = MarkovSampler(new_chains(), design, response, problem.count)
     engine.warm_up()
-    return engine
+    yield engine
+
+
+def _converge(model: Regression, engine: Engine, draws: int) -> tuple[Posterior, bool]:
+    """Draw, and double the thinning while the diagnostics fall short, up to the engine's bound."""
+    thin, trace = 1, engine.draw(draws, 1)
+    # Short runs cannot show R̂ < 1.01 or an ESS of 400 however well they mix.
+    least_ess, most_r_hat = min(450, draws * len(trace) / 5), 1 + max(0.009, 9 / draws)
+    while True:
+        theta, logs = np.split(trace, [model.problem.size], axis=-1)
+        scales = dict(zip(SCALES, np.exp(logs).transpose(2, 0, 1), strict=True))
+        posterior = Posterior.from_theta(model, theta, scales, engine.name, {"thinning": thin})
+        found = posterior.diagnostics
+        ess, r_hat = min(found.ess_bulk.min(), found.ess_tail.min()), found.r_hat.max()
+        converged = draws < 20 or bool(ess >= least_ess and r_hat <= most_r_hat)
+        if converged or not engine.can_thin(2 * thin):
+            return posterior, converged
+        thin *= 2
+        if r_hat > 10 * most_r_hat - 9:
+            engine.restart(trace)
+            trace = engine.draw(draws, thin)
+        else:
+            kept = trace[:, (draws + 1) % 2 :: 2]
+            trace = np.concatenate([kept, engine.draw(draws - kept.shape[1], thin)], axis=1)
 
 
 def run_chains(
@@ -46,29 +75,13 @@ def run_chains(
     progressbar: bool,
     threads: int | None,
 ) -> Posterior:
-    """Warm up, then draw; double the thinning while the diagnostics fall short, up to a bound."""
-    problem, free = model.problem, model.assumptions.free
-    # Short runs cannot show R̂ < 1.01 or an ESS of 400 however well they mix.
-    least_ess = min(450, draws * len(rngs) / 5)
-    most_r_hat = 1 + max(0.009, 9 / draws)
+    """Return the draws of the first engine that converges, or else of the last."""
     with progress("Sampling", None, " iterations", progressbar) as bar:
-        engine = _warm_engine(model, Chains(problem, free, rngs, threads, bar))
-        thin, trace = 1, engine.draw(draws, 1)
-        while True:
-            theta, logs = np.split(trace, [problem.size], axis=-1)
-            scales = {name: np.exp(logs[..., SCALES.index(name)]) for name in free}
-            posterior = Posterior.from_theta(model, theta, scales, engine.name)
-            found = posterior.diagnostics
-            ess, r_hat = min(found.ess_bulk.min(), found.ess_tail.min()), found.r_hat.max()
-            if not (ess < least_ess or r_hat > most_r_hat) or thin >= engine.most_thinning:
+        new_chains = partial(Chains, model.problem, model.assumptions.free, rngs, threads, bar)
+        for engine in _engines(model, new_chains):
+            posterior, converged = _converge(model, engine, draws)
+            if converged:
                 break
-            thin *= 2
-            if r_hat > 10 * most_r_hat - 9:
-                engine.restart(trace)
-                trace = engine.draw(draws, thin)
-            else:
-                kept = trace[:, (draws + 1) % 2 :: 2]
-                trace = np.concatenate([kept, engine.draw(draws - kept.shape[1], thin)], axis=1)
     if isinstance(engine, ResamplingSampler):
         engine.warn_if_poor()
     return posterior

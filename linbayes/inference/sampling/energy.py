@@ -6,27 +6,24 @@ from linbayes.inference.sampling import native
 from linbayes.inference.sampling.state import SIGMA, TAU, State, Target
 from linbayes.models.families.base import Energy
 from linbayes.models.hyperpriors import log_scale_kernel
-from linbayes.runtime import Array, compiled
+from linbayes.runtime import Array, compilable
 
-_log_scale_kernel = compiled(log_scale_kernel)
-# A run of rows this large is still in cache when the gradient reads it again.
-_CELLS = 16_384
+compilable(log_scale_kernel)
 
 
-@compiled
-def of_scales(target: Target, scales: Array) -> float:
-    """Return the hyperpriors' energy, with the normalisers N log σ and M log τ."""
+@compilable
+def of_scale(target: Target, which: int, log_scale: float) -> float:
+    """Return one hyperprior's energy, with the normaliser N log σ or M log τ."""
+    if log_scale < target.lower[which]:
+        return np.inf
     width = target.site_rows.shape[1] - target.first
-    total = target.count * scales[SIGMA] + width * scales[TAU]
-    for k in range(scales.size):
-        if scales[k] < target.lower[k]:
-            return np.inf
-        if target.forms[k, 0] != 0:
-            total -= _log_scale_kernel(scales[k], target.forms[k])
+    total = log_scale * (target.count if which == SIGMA else width if which == TAU else 0)
+    if target.forms[which, 0] != 0:
+        total -= log_scale_kernel(log_scale, target.forms[which])
     return float(total)
 
 
-@compiled
+@compilable
 def of_sites(
     target: Target, state: State, theta: Array, scales: Array, exact_only: bool, gradient: Array
 ) -> float:
@@ -52,31 +49,39 @@ def of_sites(
     return total
 
 
-@compiled
+@compilable
 def of_residuals(
     target: Target, state: State, noise: Energy, residual: Array, scales: Array
 ) -> float:
-    """Return the energy of `target.rows`, given their residuals."""
-    judged = residual[: len(target.rows)]
+    """Return the energy of the judged rows, given their residuals."""
+    judged = residual[: target.response.size]
     return noise(judged, np.exp(-scales[SIGMA]), state.noise_shape, np.empty(judged.size))
 
 
-@compiled
+@compilable
 def add_row_gradient(
     target: Target, state: State, noise: Energy, theta: Array, gradient: Array
 ) -> None:
-    """Add the gradient of the energy of `target.rows`, in one pass over them."""
-    step, inverse = max(16, _CELLS // theta.size), np.exp(-state.scales[SIGMA])
-    slope = np.empty(step)
-    for start in range(0, len(target.rows), step):
-        rows = target.rows[start : start + step]
-        residual = target.response[start : start + step].copy()
-        native.add_product(residual, -1.0, rows, theta)
-        noise(residual, inverse, state.noise_shape, slope)
-        native.add_transposed(gradient, -inverse, rows, slope)
+    """Add the gradient of the judged rows' energy, in one pass over them."""
+    length, inverse = target.tiles.shape[2], np.exp(-state.scales[SIGMA])
+    single, double = np.empty(2 * theta.size + length, np.float32), np.empty((2, length))
+    step, part, image = single[: theta.size], single[theta.size : -length], single[-length:]
+    residual, slope = double[0], double[1]
+    for j in range(theta.size):
+        step[j] = (theta[j] - target.reference[j]) * inverse
+    for k in range(len(target.tiles)):
+        native.single_product(image, target.coarse_tiles[k], step, True)
+        for i in range(length):
+            residual[i] = target.reference_residual[k, i] * inverse - image[i]
+        noise(residual, 1.0, state.noise_shape, slope)
+        for i in range(length):
+            image[i] = slope[i]
+        native.single_product(part, target.coarse_tiles[k], image, False)
+        for j in range(theta.size):
+            gradient[j] -= part[j] * inverse
 
 
-@compiled
+@compilable
 def of_weights(
     target: Target, prior: Energy, theta: Array, scales: Array, gradient: Array
 ) -> float:
@@ -90,20 +95,22 @@ def of_weights(
     return total
 
 
-@compiled
+@compilable
 def find_residuals(target: Target, theta: Array, residual: Array) -> None:
     """Write the residuals at θ, laid out as in `State.residual`."""
-    split, start = len(target.rows), target.observed
-    stop = len(target.site_rows) - target.anchored
+    split, start, length = target.response.size, target.observed, target.tiles.shape[2]
+    fitted = np.zeros(len(target.tiles) * length)
+    for k in range(len(target.tiles)):
+        native.add_transposed(fitted[k * length :], 1.0, target.tiles[k], theta)
     for i in range(split):
-        residual[i] = target.response[i]
+        residual[i] = target.response[i] - fitted[i]
+    stop = len(target.site_rows) - target.anchored
     for i in range(start, stop):
         residual[split + i - start] = target.site_response[i]
-    native.add_product(residual, -1.0, target.rows, theta)
     native.add_product(residual[split:], -1.0, target.site_rows[start:stop], theta)
 
 
-@compiled
+@compilable
 def total(
     target: Target,
     state: State,
@@ -113,10 +120,11 @@ def total(
     scales: Array,
     residual: Array,
 ) -> float:
-    """Return the whole energy given the latent precisions, at a θ whose residuals are known."""
+    """Return the energy given ν and the latent precisions, at a θ whose residuals are known."""
     none = np.empty(0)
     return (
-        of_scales(target, scales)
+        of_scale(target, SIGMA, scales[SIGMA])
+        + of_scale(target, TAU, scales[TAU])
         + of_sites(target, state, theta, scales, True, none)
         + of_residuals(target, state, noise, residual, scales)
         + of_weights(target, prior, theta, scales, none)

@@ -7,16 +7,11 @@ from linbayes.inference.sampling.chains import Chains
 from linbayes.inference.sampling.sites import Cloud, Sites
 from linbayes.inference.sampling.state import NU, SIGMA, TAU
 from linbayes.inference.subsample import leverage
-from linbayes.models.families.base import Density
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
 _MOST_WINDOWS = 25
-
-
-def _typical(density: Density) -> float:
-    """Return a typical size of z."""
-    return float(np.median(np.abs(density.draw(np.random.default_rng(0), 101))))
+_MOST_THINNING = 128
 
 
 def _drifts(scales: Array) -> bool:
@@ -52,8 +47,6 @@ def fit_prior_sites(chains: Chains, trace: Array) -> None:
 class MarkovSampler:
     """Gibbs and Hamiltonian moves on rows in memory, or on the reduced rows of Gaussian noise."""
 
-    most_thinning = 256
-
     def __init__(self, chains: Chains, rows: Array, response: Array, count: int) -> None:
         self.chains, self.rows, self.response, self.count = chains, rows, response, count
         self.problem, self.held = chains.problem, chains.problem.assumptions
@@ -62,8 +55,7 @@ class MarkovSampler:
     @property
     def name(self) -> str:
         """How θ is drawn."""
-        target = self.chains.target
-        return "split-hmc" if len(target.rows) or target.smooth_prior else "gibbs"
+        return "gibbs" if self.chains.all_exact else "split-hmc"
 
     def _start(self) -> None:
         """Scatter the chains about a fit that gross outliers do not move."""
@@ -79,7 +71,7 @@ class MarkovSampler:
         chains.negligible = 3e-14 * (spread + offset)
         norms = np.sqrt(np.einsum("ij,ij->j", self.rows, self.rows) / self.count)
         width = float(np.median(norms[norms > 0])) if norms.any() else 1.0
-        typical = _typical(held.prior) if held.prior.proper else 1.0
+        typical = held.prior.typical if held.prior.proper else 1.0
         scales = np.array([spread, 4.0, spread / width / typical])
         for k, value in ((SIGMA, held.sigma), (TAU, held.tau)):
             scales[k] = value if isinstance(value, float) else scales[k]
@@ -118,7 +110,7 @@ class MarkovSampler:
             self.retune(trace, window == 0)
             trace = self.chains.run(50, rate=0.4 if window == 0 else 0.15)
             stalled = self.chains.leap < 0.05 and window < 8
-            if window and not (stalled or _drifts(trace[:, :, size:])):
+            if (window or self.chains.all_exact) and not (stalled or _drifts(trace[:, :, size:])):
                 break
         self.chains.tune_scales(trace)
 
@@ -135,7 +127,7 @@ class MarkovSampler:
             chains.aim(fixed, self.nothing, count=self.count, exact=len(self.rows))
             return
 
-        flat = trace.reshape(-1, trace.shape[-1])
+        flat = trace[:, :: -(-trace.shape[1] // 100)].reshape(-1, trace.shape[-1])
         scales, cloud = np.exp(flat[:, size:].mean(axis=0)), Cloud.of(flat[:, :size])
         density, own = self.held.likelihood.given(scales[NU]), self.own
         z, sd = (part / scales[SIGMA] for part in cloud.residuals(self.rows, self.response))
@@ -145,7 +137,8 @@ class MarkovSampler:
             fixed = sites.stand_ins(
                 cloud.mean, *sites.expansion(density, bulk[0], z[~own], sd[~own])
             )
-        precision = sites.secant_precision(density, z[own], sd[own])
+        apart_z = (self.response[own] - flat[:, :size] @ self.rows[own].T) / np.exp(flat[:, [size]])
+        precision = sites.secant_precision(density, apart_z.mean(axis=0), apart_z.std(axis=0))
         apart = Sites.of(self.rows[own], self.response[own], precision, -density.tilt)
         if density.mixer is None:
             judged = self.rows, self.response
@@ -156,6 +149,10 @@ class MarkovSampler:
     def draw(self, draws: int, thin: int) -> Array:
         """Return the next draws, keeping one iteration in `thin`."""
         return self.chains.run(draws, thin)
+
+    def can_thin(self, thin: int) -> bool:
+        """Return whether keeping one iteration in `thin` is within the bound."""
+        return thin <= _MOST_THINNING
 
     def restart(self, trace: Array) -> None:
         """Treat a trace that mixed badly as more warm-up."""

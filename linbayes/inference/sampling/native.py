@@ -15,7 +15,7 @@ from numba.core.types.function_type import CompileResultWAP
 from numba.extending import get_cython_function_address, intrinsic
 
 from linbayes.models.families.base import Energy, Mixer
-from linbayes.runtime import Array, compiled
+from linbayes.runtime import Array, compilable, compiled
 
 _VECTOR = types.float64[::1]
 _LOWER, _PLAIN, _TRANSPOSED = b"LNT"
@@ -24,7 +24,9 @@ _LOWER, _PLAIN, _TRANSPOSED = b"LNT"
 @cache
 def _pointer(kernel: Any, signature: Any) -> Any:
     kernel.compile(signature)
-    return CompileResultWAP(kernel.overloads[signature.args])
+    pointer = CompileResultWAP(kernel.overloads[signature.args])
+    pointer._numba_type_ = typeof(pointer)  # or numba works it out again at every call
+    return pointer
 
 
 def energy_pointer(energy: Energy) -> Any:
@@ -71,25 +73,34 @@ def _routine(library: str, name: str) -> Any:
 
 
 _gemv, _gemm = _routine("blas", "dgemv"), _routine("blas", "dgemm")
+_single_gemv = _routine("blas", "sgemv")
 _syrk, _trsv = _routine("blas", "dsyrk"), _routine("blas", "dtrsv")
 _potrf, _gelq2 = _routine("lapack", "dpotrf"), _routine("lapack", "dgelq2")
 
 
-@compiled
+@compilable
 def add_product(out: Array, factor: float, matrix: Array, vector: Array) -> None:
     """out += factor·matrix·vector."""
     rows, columns = matrix.shape
     _gemv((_TRANSPOSED, columns, rows, factor, matrix, columns, vector, 1, 1.0, out, 1))
 
 
-@compiled
+@compilable
 def add_transposed(out: Array, factor: float, matrix: Array, vector: Array) -> None:
     """out += factor·matrixᵀ·vector."""
     rows, columns = matrix.shape
     _gemv((_PLAIN, columns, rows, factor, matrix, columns, vector, 1, 1.0, out, 1))
 
 
-@compiled
+@compilable
+def single_product(out: Any, matrix: Any, vector: Any, transposed: bool) -> None:
+    """Write matrix·vector or matrixᵀ·vector, all in single precision."""
+    (rows, columns), one, zero = matrix.shape, np.float32(1), np.float32(0)
+    letter = _PLAIN if transposed else _TRANSPOSED
+    _single_gemv((letter, columns, rows, one, matrix, columns, vector, 1, zero, out, 1))
+
+
+@compilable
 def multiply(out: Array, left: Array, right: Array) -> None:
     """Write left·rightᵀ to the leading rows and columns of out."""
     (rows, inner), columns = left.shape, len(right)
@@ -97,7 +108,7 @@ def multiply(out: Array, left: Array, right: Array) -> None:
     _gemm((_TRANSPOSED, _PLAIN) + operands)  # noqa: RUF005  (numba cannot unpack here)
 
 
-@compiled
+@compilable
 def add_gram(out: Array, matrix: Array, of_rows: bool) -> None:
     """Add the inner products of the matrix's columns, or of its rows, to one triangle of out."""
     rows, columns = matrix.shape
@@ -105,7 +116,7 @@ def add_gram(out: Array, matrix: Array, of_rows: bool) -> None:
     _syrk((_LOWER, letter, size, inner, 1.0, matrix, columns, 1.0, out, size))
 
 
-@compiled
+@compilable
 def cholesky(matrix: Array) -> bool:
     """Overwrite one triangle with L, where LLᵀ is the matrix; return whether L is accurate."""
     size = len(matrix)
@@ -119,7 +130,7 @@ def cholesky(matrix: Array) -> bool:
     return bool(accurate)
 
 
-@compiled
+@compilable
 def triangulate(stack: Array) -> Array:
     """Return L with LLᵀ = stackᵀ·stack by Householder reflections, overwriting the stack."""
     rows, size = stack.shape
@@ -131,7 +142,7 @@ def triangulate(stack: Array) -> Array:
     return root
 
 
-@compiled
+@compilable
 def solve(root: Array, vector: Array, transposed: bool) -> None:
     """Overwrite the vector with L⁻¹·vector or L⁻ᵀ·vector."""
     size = len(root)

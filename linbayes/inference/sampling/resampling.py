@@ -1,10 +1,10 @@
 """The engine for very tall data: one pass over the rows scores thousands of proposals.
 
 A *surrogate* posterior keeps the prior and the few rows of high leverage, and replaces all other
-rows by a quadratic. Its reversible chain is run forwards and backwards from the current draw, placed
-at random among the results. Given that pool, choosing a member in proportion to the ratio of the true
-likelihood to the surrogate's is a Gibbs step that leaves the true posterior exactly invariant
-(iterated importance resampling; Tjelmeland 2004, Andrieu et al. 2010).
+rows by a quadratic. Its reversible chain is run forwards and backwards from the current draw, which
+is placed at random among the results. Given that pool, choosing a member in proportion to the ratio
+of the true posterior to the surrogate is a Gibbs step that leaves the true posterior exactly
+invariant (iterated importance resampling).
 """
 
 from functools import partial
@@ -25,7 +25,6 @@ from linbayes.models.rows import Block, Rows
 from linbayes.runtime import Array, compiled
 
 _MOST_EXPANSIONS = 12
-_SURROGATE_THINNING = 4
 _HIGH_LEVERAGE = 0.02
 POOR_ACCEPTANCE = 0.15
 
@@ -66,7 +65,6 @@ class ResamplingSampler:
     """Exact draws from passes over the rows, each of which scores a whole pool of proposals."""
 
     name = "importance-resampling"
-    most_thinning = 4
 
     def __init__(self, pilot: Chains, rows: Rows) -> None:
         self.pilot, self.rows, self.problem = pilot, rows, pilot.problem
@@ -80,7 +78,7 @@ class ResamplingSampler:
         seed = int(chains.rngs[0].integers(2**32))
         rows, response, _ = subsample(self.rows, problem, max(2000, 50 * size), seed)
         trace = MarkovSampler(self.pilot, rows, response, len(rows)).settle()
-        own = leverage(rows, problem) > _HIGH_LEVERAGE
+        own = leverage(rows, problem) > max(_HIGH_LEVERAGE, 3 * size / problem.count)
         self.own = rows[own], response[own]
         chains.positions, chains.prior_precision = self.pilot.positions, self.pilot.prior_precision
         chains.transported = np.array([TAU] * int(chains.free[TAU]), float)
@@ -89,28 +87,26 @@ class ResamplingSampler:
             fit_prior_sites(chains, trace)
             self.surrogate.aim(chains)
             chains.run(40, rate=0.3)
-            trace = chains.run(max(400, 4 * size) // len(chains.rngs), 2, rate=0.05)
+            trace = chains.run(max(400, 4 * size) // len(chains.rngs), rate=0.05)
             self.surrogate.draw_noise_scales(trace, chains.rngs)
             if self.surrogate.covers(trace):
                 break
         chains.tune_scales(trace)
+        centred = np.delete(trace - trace.mean(axis=(0, 1)), [size + SIGMA, size + NU], axis=2)
+        lagged, squares = centred[:, 1:] * centred[:, :-1], centred**2 + np.finfo(float).tiny
+        memory = (lagged.mean(axis=(0, 1)) / squares.mean(axis=(0, 1)))[: size + chains.free[TAU]]
+        self.thin = int(np.clip(16 * (memory.max() - 0.1), 1, 10))
         self.current = trace[:, -1]
         self.draw(max(50, 200 // len(chains.rngs)), 1)
 
-    def _pool(self, length: int) -> tuple[Array, Array]:
-        """Return pools of surrogate draws, and where the current draw stands in each."""
-        runs = []
-        for _ in range(2):
+    def _pool(self, length: int) -> Array:
+        """Return a pool of surrogate draws for each chain, with its current draw among them."""
+        place, runs = int(self.chains.rngs[0].integers(length)), []
+        for steps in (place, length - place - 1):
             self.surrogate.place(self.chains, self.current)
-            runs.append(self.chains.run(length, _SURROGATE_THINNING))
-        places = np.array([rng.integers(length) for rng in self.chains.rngs])
-        pools = np.empty_like(runs[0])
-        for pool, place, back, forth in zip(pools, places, *runs, strict=True):
-            pool[:place], pool[place + 1 :] = back[:place][::-1], forth[: length - place - 1]
-            pool[place] = back[0]
-        self.surrogate.draw_noise_scales(pools, self.chains.rngs)
-        pools[np.arange(len(pools)), places] = self.current
-        return pools, places
+            runs.append(self.chains.run(steps + 1, self.thin)[:, :steps])
+            self.surrogate.draw_noise_scales(runs[-1], self.chains.rngs)
+        return np.concatenate([runs[0][:, ::-1], self.current[:, None], runs[1]], axis=1)
 
     def _log_weights(self, points: Array) -> Array:
         """Return the log of the true posterior over the surrogate, up to a constant."""
@@ -118,6 +114,7 @@ class ResamplingSampler:
         # Rows in memory are cheap to read again, so short passes keep Ctrl-C prompt.
         passes = 1 + self.rows.in_memory * (len(points) * problem.count // 2_000_000_000)
         energies: list[Any] = []
+        self.chains.bar.total = self.chains.bar.n + len(points)
         for some in np.array_split(points, min(passes, len(points))):
             energies.append(
                 self.rows.reduce(partial(_score_block, problem, some), np.add, "Scoring")
@@ -135,7 +132,7 @@ class ResamplingSampler:
     def draw(self, draws: int, thin: int) -> Array:
         """Return the next draws, resampled from a pool at least `thin` times as large."""
         extra = np.clip(0.6 / self.acceptance, 1, 4) if self.acceptance else 1
-        pools, _ = self._pool(int(draws * thin * extra))
+        pools = self._pool(int(draws * thin * extra))
         chains, length, width = pools.shape
         log_weights = self._log_weights(pools.reshape(-1, width)).reshape(chains, length)
         weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
@@ -150,6 +147,10 @@ class ResamplingSampler:
         self.current = trace[:, -1].copy()
         return trace
 
+    def can_thin(self, thin: int) -> bool:
+        """Return whether a pool `thin` times as large is within the bound, and likely to help."""
+        return thin <= 4 and self.acceptance >= POOR_ACCEPTANCE / 5
+
     def restart(self, trace: Array) -> None:
         """Keep the surrogate: a larger pool is the only remedy."""
 
@@ -157,8 +158,8 @@ class ResamplingSampler:
         """Say so if few proposals counted."""
         if self.acceptance < POOR_ACCEPTANCE:
             warn(
-                f"Acceptance is poor ({self.acceptance:.1%} of the proposals counted): the posterior "
-                "is far from Gaussian, as with many tied responses or few rows for each column. "
-                "Fit rows held in memory, which uses Hamiltonian moves, or use fewer columns.",
+                f"Acceptance is poor ({self.acceptance:.1%} of the proposals counted): the "
+                "posterior is far from Gaussian, as with many tied responses or few rows for each "
+                "column. Fit rows held in memory, which allows Hamiltonian moves.",
                 ConvergenceWarning,
             )

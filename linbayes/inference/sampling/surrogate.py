@@ -19,7 +19,7 @@ _STEP = 1e-3
 
 
 def _differences(function: Callable[[Array], Array], point: Array, axes: list[int]) -> Array:
-    """Return a vector function's derivatives along the axes, then the second ones of its entry 0."""
+    """Return a vector function's derivatives along the axes, then entry 0's second ones."""
     steps = _STEP * np.eye(len(point))[axes]
     middle = function(point)
     above, below = (np.array([function(point + sign * step) for step in steps]) for sign in (1, -1))
@@ -85,7 +85,7 @@ class Surrogate:
         rest = _differences(remainder, self.scales, axes)
         hessian[size:, size:] += rest[:, 1:]
         if SIGMA in axes and gradient[-1] < 0 < rest[-1, 0]:
-            # The rows' pull on log σ is nearly exponential in it, so Newton's step is taken in logs.
+            # The rows' pull is nearly exponential in log σ, so Newton's step is taken in logs.
             rest[-1, 0] = gradient[-1] * (np.log(-gradient[-1] / rest[-1, 0]) - 1)
         gradient[size:] += rest[:, 0]
 

@@ -65,7 +65,7 @@ class Density(ABC):
         """The compiled `mixer(z, shape, rng, precision)`, if the density is a normal mixture.
 
         It draws each latent precision p given z, such that z given p has the density
-        ∝ exp(−p·z²/2 − tilt·z).
+        ∝ exp(−p·z²/2 − tilt·z). If ν can be free, an empty z asks for draws from p's prior.
         """
         return None
 
@@ -104,6 +104,11 @@ class Density(ABC):
         """Return loss″(z) away from any kink; by differences, unless the density knows better."""
         step = 1e-5 * np.maximum(np.abs(z), 1e-3)
         return (self.slope(z + step) - self.slope(z - step)) / (2 * step)
+
+    @property
+    def typical(self) -> float:
+        """A rough median of |z|."""
+        return float(np.median(np.abs(self.draw(np.random.default_rng(0), 101))))
 
     def log_density(self, z: Any, xp: Any = np) -> Any:
         """Return the normalised log density of each z."""

@@ -1,6 +1,7 @@
 """The horseshoe prior."""
 
 from dataclasses import dataclass
+from math import factorial
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,21 @@ from linbayes.models.families.base import Energy, Mixer, ShrinkagePrior, Size
 from linbayes.runtime import Array, compiled
 
 _TINY = 1e-300
+_SERIES = np.array([(-1) ** (k + 1) / (k * factorial(k)) for k in range(1, 28)])
 
 
 @compiled
 def _scaled_exp1(x: float) -> float:
     """Return eˣE₁(x), by its series or its continued fraction (Abramowitz and Stegun 5.1)."""
     if x < 3:
-        term, total, k = x, x, 1
-        while abs(term) > 1e-16:
-            k += 1
-            term *= -x / k
-            total += term / k
+        total = 0.0
+        for k in range(9 if x < 0.1 else 17 if x < 1 else 26, -1, -1):
+            total = x * (total + _SERIES[k])
         return float(np.exp(x) * (total - np.euler_gamma - np.log(x)))
-    tail = 0.0
-    for k in range(6 + int(90 / x), 0, -1):
-        tail = k * k / (x + 2 * k + 1 - tail)
-    return 1 / (x + 1 - tail)
+    top, bottom = 0.0, 1.0
+    for k in range(6 + int(90 / x) if x < 1e9 else 0, 0, -1):
+        top, bottom = k * k * bottom, (x + 2 * k + 1) * bottom - top
+    return bottom / ((x + 1) * bottom - top)
 
 
 @compiled

@@ -39,6 +39,8 @@ def _energy(values: Array, factor: float, shape: Array, slope: Array) -> float:
 @compiled
 def _mixer(z: Array, shape: Array, rng: np.random.Generator, precision: Array) -> None:
     nu = shape[0]
+    for i in range(z.size, precision.size):
+        precision[i] = 2 * rng.standard_gamma(nu / 2) / nu
     for i in range(z.size):
         precision[i] = 2 * rng.standard_gamma((nu + 1) / 2) / (nu + z[i] * z[i])
 

@@ -26,14 +26,15 @@ class Line:
     """y = b + w·x + noise under default scales, on a grid over b, w, σ, ν and τ.
 
     x must have mean 0 and sd 1. The grid of w has an edge at 0, where a prior may have a pole.
+    `zoom` refines the grid of σ, for more rows.
     """
 
-    def __init__(self, x, y, likelihood):
+    def __init__(self, x, y, likelihood, zoom=1):
         self.spread = y.std()
         unit = stats.median_abs_deviation(y)
         b, b_edges, b_width = _stretched(np.median(y), unit / 3, 60, 120)
         self.w, w_edges, _ = _stretched(0, unit, 20, 200)
-        sigma, sigma_edges, sigma_width = _stretched(np.log(unit), 1, 5, 60)
+        sigma, sigma_edges, sigma_width = _stretched(np.log(unit), 1 / zoom, 5, 60 * zoom)
         nu, nu_edges, nu_prior = np.zeros(1), None, np.zeros(1)
         if likelihood.nu_prior:
             nu_edges = np.linspace(0, 2.3, 21) ** 2

@@ -9,7 +9,6 @@ import linbayes as lb
 from linbayes.inference.sampling import driver, markov, resampling, surrogate
 from linbayes.inference.sampling.chains import Chains
 from linbayes.models.families import laplace
-from linbayes.runtime import progress
 from tests.catalogue import LIKELIHOODS, PAIRS
 from tests.inference.sampling.quadrature import Line, worst_error
 
@@ -40,14 +39,20 @@ def hamiltonian(monkeypatch):
 
 @pytest.fixture
 def resampled(monkeypatch):
-    """Use the engine for very tall data, on rows far too few for its surrogate."""
+    """Use the engine for very tall data, on rows too few for its surrogate to be close."""
 
-    def warm_engine(model, chains):
-        engine = resampling.ResamplingSampler(chains, model.data.rows)
+    def engines(model, new_chains):
+        engine = resampling.ResamplingSampler(new_chains(), model.data.rows)
         engine.warm_up()
-        return engine
+        yield engine
 
-    monkeypatch.setattr(driver, "_warm_engine", warm_engine)
+    monkeypatch.setattr(driver, "_engines", engines)
+
+
+def resampling_error(likelihood):
+    x, y = np.tile(X, 8), np.tile(Y, 8) + np.linspace(-0.5, 0.5, 96)
+    post = lb.sample(lb.Regression(x, y, likelihood=likelihood, prior=lb.Lasso()), 4000, seed=0)
+    return worst_error(post.draws, Line(x, y, likelihood, zoom=3).marginals(lb.Lasso()))
 
 
 @pytest.mark.parametrize(
@@ -65,6 +70,17 @@ def test_hamiltonian_moves_match_integration(hamiltonian, likelihood, prior):
     sampler, worst = error(likelihood, prior)
     assert sampler == "split-hmc"
     assert worst < LIMIT
+
+
+@pytest.mark.parametrize("likelihood", [lb.Quantile(0.7), lb.Huber()], ids=repr)
+def test_resampling_matches_integration(resampled, likelihood):
+    assert resampling_error(likelihood) < LIMIT
+
+
+def test_a_planted_bug_in_the_resampling_weights_is_caught(resampled, monkeypatch):
+    energy = surrogate.Surrogate.energy
+    monkeypatch.setattr(surrogate.Surrogate, "energy", lambda *both: 0.8 * energy(*both))
+    assert resampling_error(lb.Huber()) > LIMIT
 
 
 def test_a_planted_bug_in_the_latent_draw_is_caught(monkeypatch):

@@ -1,0 +1,97 @@
+"""The samplers that linbayes is measured against, each giving (seconds, worst bulk ESS)."""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import nutpie
+import pymc as pm
+import pytensor.tensor as pt
+from arviz_stats.base import array_stats
+from threadpoolctl import threadpool_limits
+
+import linbayes as lb
+
+
+def worst_ess(draws):
+    """The least bulk ESS, by ArviZ, in a mapping of arrays shaped (chain, draw, ...)."""
+    names = [name for name in ("intercept", "w", "sigma", "nu", "tau") if name in draws]
+    each = [array_stats.ess(np.asarray(draws[name]), chain_axis=0, draw_axis=1) for name in names]
+    return float(min(np.min(ess) for ess in each))
+
+
+def _weights(prior, spread, width, wide):
+    if isinstance(prior, lb.Flat):
+        return pm.Flat("w", shape=width)
+    if isinstance(prior, lb.WeaklyInformative):
+        return pm.Normal("w", 0, 2.5 * spread, shape=width)
+    tau = pm.HalfStudentT("tau", nu=3, sigma=spread)
+    scale = tau * pm.HalfCauchy("local", 1, shape=width) if prior == lb.Horseshoe() else tau
+    # Non-centred where the prior outweighs the data, as one would write it by hand.
+    name, inner = ("z", 1.0) if wide else ("w", scale)
+    if isinstance(prior, lb.Lasso):
+        w = pm.Laplace(name, 0, inner, shape=width)
+    elif isinstance(prior, lb.Ridge | lb.Horseshoe):
+        w = pm.Normal(name, 0, inner, shape=width)
+    else:
+        w = pm.Flat(name, shape=width, initval=np.full(width, 0.1))
+        pm.Potential("prior", -prior.loss(w / inner, pt).sum() - width * pt.log(inner))
+    return pm.Deterministic("w", scale * w) if wide else w
+
+
+def hand_written(X, y, likelihood, prior):
+    """The same model in plain PyMC, on standardised columns."""
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    with pm.Model() as model:
+        w = _weights(prior, y.std(), X.shape[1], X.shape[1] > len(X))
+        # Nearly flat: nutpie refuses to start where a gradient is exactly 0, as Laplace's can be.
+        mu = pm.Normal("intercept", y.mean(), 1000 * y.std()) + pt.dot(X, w)
+        sigma = pm.HalfStudentT("sigma", nu=3, sigma=y.std())
+        if isinstance(likelihood, lb.Gaussian):
+            pm.Normal("y", mu, sigma, observed=y)
+        elif isinstance(likelihood, lb.Laplace):
+            pm.Laplace("y", mu, sigma, observed=y)
+        elif isinstance(likelihood, lb.StudentT):
+            nu = pm.Truncated("nu", pm.Gamma.dist(2, 0.1), lower=1)
+            pm.StudentT("y", nu=nu, mu=mu, sigma=sigma, observed=y)
+        else:
+            pm.Potential("y", -likelihood.loss((y - mu) / sigma, pt).sum() - len(y) * pt.log(sigma))
+    return model
+
+
+def nutpie_run(X, y, likelihood, prior):
+    """nutpie with its default warm-up, BLAS on one thread, and compilation left out."""
+    compiled = nutpie.compile_pymc_model(hand_written(X, y, likelihood, prior))
+    options = {"draws": 1000, "chains": 4, "cores": 2, "seed": 1, "progress_bar": False}
+    with threadpool_limits(1):
+        started = time.perf_counter()
+        trace = nutpie.sample(compiled, save_warmup=False, **options)
+        seconds = time.perf_counter() - started
+    draws = {name: values.values for name, values in trace.posterior.data_vars.items()}
+    draws["intercept"] = draws["intercept"] - draws["w"] @ (X.mean(axis=0) / X.std(axis=0))
+    return seconds, worst_ess(draws)
+
+
+_MCMCPACK = """
+suppressMessages(library(MCMCpack))
+d <- read.csv("data.csv")
+started <- Sys.time()
+chains <- parallel::mclapply(1:4, function(k) {call}(y ~ ., d, burnin = 100, mcmc = 1000, seed = k),
+                             mc.cores = 2)
+cat(as.numeric(Sys.time() - started, units = "secs"))
+write.csv(do.call(rbind, chains), "draws.csv", row.names = FALSE)
+"""
+
+
+def mcmcpack_run(X, y, call):
+    """Four chains on two cores, with a short burn-in and R's start-up left out."""
+    with tempfile.TemporaryDirectory() as folder:
+        header = ",".join([*(f"x{j}" for j in range(X.shape[1])), "y"])
+        table = np.column_stack([X, y])
+        np.savetxt(Path(folder, "data.csv"), table, delimiter=",", header=header, comments="")
+        command = ["Rscript", "-e", _MCMCPACK.format(call=call)]
+        done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
+        draws = np.loadtxt(Path(folder, "draws.csv"), delimiter=",", skiprows=1)
+    return float(done.stdout), worst_ess({"w": draws.reshape(4, 1000, -1)})
