@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from linbayes.inference.modes.linear import row_space
 from linbayes.inference.modes.objective import EPSILON, Objective, Solution, Term
 from linbayes.inference.modes.passes import Passes, Table, read
 from linbayes.inference.modes.solve import search, solve
@@ -155,13 +156,41 @@ class Fitting:
         value = self.objective(scales._replace(sigma=1.0), penalty).penalty(theta)
         return Solution(theta, value, gap)
 
-    def mode(self, scales: Scales, penalty: float | None, start: Array | None = None) -> Solution:
-        """Return the mode at the scales. A `start` near it saves time."""
+    @cached_property
+    def _rotated(self) -> tuple[Array, Table, tuple[Array, float] | None]:
+        """A basis of the span of the rows, and the rows and the anchor in it."""
+        table, first, anchor = self.rows.table, self.model.problem.first, self.model.problem.anchor
+        Z = table.Z if anchor is None else np.vstack([table.Z, anchor[0]])
+        basis, square = row_space(Z[:, first:])
+        Z = np.hstack([Z[:, :first], square])
+        return basis, Table(Z[: len(table.t)], table.t), anchor and (Z[-1], anchor[1])
+
+    def mode(
+        self,
+        scales: Scales,
+        penalty: float | None,
+        start: Array | None = None,
+        explore: bool = True,
+    ) -> Solution:
+        """Return the mode at the scales: from `start`, and from others too if it may `explore`."""
         if not scales.sigma:
             return self._limit(scales, penalty)
         if scales.solution is not None:
             return scales.solution
-        objective = self.objective(scales, penalty)
-        start = scales.near if start is None else start
-        known = None if start is None else solve(self.rows, objective, start)
-        return search(self.rows, objective, known)
+        objective, start = self.objective(scales, penalty), scales.near if start is None else start
+        (count, size), first = self.rows.shape, objective.first
+        normal = objective.prior is not None and objective.prior.quadratic
+        if objective.loss.quadratic or not normal or size < count + 3:
+            return _mode(self.rows, objective, start, explore)
+        # A normal prior is alike in every direction, so the weights lie in the span of the rows.
+        basis, rows, anchor = self._rotated
+        start = None if start is None else np.append(start[:first], start[first:] @ basis)
+        found = _mode(rows, replace(objective, anchor=anchor), start, explore)
+        return found._replace(theta=np.append(found.theta[:first], basis @ found.theta[first:]))
+
+
+def _mode(rows: Passes, objective: Objective, start: Array | None, explore: bool) -> Solution:
+    if start is None:
+        return search(rows, objective)
+    known = solve(rows, objective, start)
+    return search(rows, objective, known) if explore else known

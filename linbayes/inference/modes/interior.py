@@ -175,7 +175,7 @@ def interior_point(
         step, v = system(p if anchor is None else np.append(p, miss), g, refine)
         reach = [sides[0].direct(v[:count], -(Z @ step))]
         if prior is not None:
-            reach.append(sides[1].direct(diagonal[first:] * step[first:] - g[first:], step[first:]))
+            reach.append(sides[1].direct(sides[1].weights * step[first:] - g[first:], step[first:]))
         return step, v[:count], min(item[0] for item in reach), min(item[1] for item in reach)
 
     def barrier(length: float, target: float) -> float:
@@ -189,6 +189,8 @@ def interior_point(
         weights, diagonal = sides[0].weights, np.zeros(size)
         if prior is not None:
             diagonal[first:] = sides[1].weights
+            if size > count:  # the wide system magnifies rounding by the inverse of this
+                diagonal[first:] += 1e-8 * prior.secant(theta[first:]) * (theta[first:] != 0)
         if anchor is not None:
             weights, miss = np.append(weights, 1.0), anchor[1] - anchor[0] @ theta
         system = Normal(matrix, weights, diagonal, first)
@@ -219,10 +221,13 @@ def interior_point(
 
         primal, dual = min(1.0, primal), min(1.0, dual)
         ratio = sum(side.slack(primal, dual) for side in sides) / (slack or 1.0)
-        target = max(min(1.0, max(ratio**3, 1e-4)) * slack, min(slack, 0.1 * strain)) / pairs
+        target = max(min(0.2, max(ratio**3, 1e-4)) * slack, min(slack, 0.1 * strain)) / pairs
         for correct in (True, False):
             step, v, primal, dual = direction(target, correct, late)
-            keep = 0.99 if curved else 0.9995
+            if correct and min(primal, dual) < 0.1:  # off centre, where the corrector misleads
+                target = max(target, 0.2 * slack / pairs)
+                continue
+            keep = 0.9 + (0.09 if curved else 0.0995) * min(1.0, 1.25 * primal, 1.25 * dual)
             primal, dual = min(1.0, keep * primal), min(1.0, keep * dual)
             if any(not side.pairs for side in sides) or anchor is not None:
                 primal = dual = min(primal, dual)

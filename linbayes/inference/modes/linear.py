@@ -41,13 +41,13 @@ def _normal_solver(rows: Array, weights: Array, diagonal: Array) -> Solver:
 class Normal:
     """Solves (ZᵀWZ + D)x = Zᵀp + g for diagonal W and D, and gives v = p − WZx with it.
 
-    D and g are zero on the `first` leading entries. With more columns than rows, and D positive on the
-    rest, the system solved is that of v, which is N × N.
+    D and g are zero on the `first` leading entries. With more columns than rows, and D
+    positive on the rest, the system solved is that of v, which is N × N.
     """
 
     def __init__(self, Z: Array, weights: Array, diagonal: Array, first: int) -> None:
         self.Z, self.weights, self.diagonal, self.first = Z, weights, diagonal, first
-        self.wide = Z.shape[1] > 2 * len(Z) and bool((diagonal[first:] > 0).all())
+        self.wide = Z.shape[1] > len(Z) and bool((diagonal[first:] > 0).all())
         if self.wide:
             # v is orthogonal to the leading column, so any spread for it is exact. This is stable.
             squares, spread = np.einsum("ij,ij->j", Z, Z), 1 / diagonal[first:]
@@ -70,9 +70,9 @@ class Normal:
 
     def __call__(self, p: Array, g: Array, refine: bool = False) -> tuple[Array, Array]:
         x, v = self._once(p, g)
-        if not refine:
+        if not (refine or self.wide):
             return x, v
-        for _ in range(2):
+        for _ in range(1 + refine):
             if self.wide:
                 more, extra = self._once(p - v - self.weights * (self.Z @ x), 0 * g)
             else:
@@ -81,17 +81,21 @@ class Normal:
         return x, v
 
 
+def row_space(A: Array) -> tuple[Array, Array]:
+    """Return an orthonormal basis Q of a wide matrix's rows, and the square AQ."""
+    # Longest first, or the rounding error of long columns swamps the short ones.
+    order = np.argsort(-np.einsum("ij,ij->j", A, A))
+    basis, triangle = np.linalg.qr(A.T[order])
+    return basis[np.argsort(order)], triangle.T
+
+
 def ridge(A: Array, c: Array, precision: Array) -> Array:
     """Minimise ‖c − Au‖² + Σ precision·u² by QR, at a cost of N²M if A is wide."""
     count, size = A.shape
     if size > count and precision.all():
         spread = 1 / np.sqrt(precision)
-        # Longest first, or the rounding error of long columns swamps the short ones.
-        order = np.argsort(-np.einsum("ij,ij->j", A, A) / precision)
-        basis, triangle = np.linalg.qr((A * spread).T[order])
-        u = np.empty(size)
-        u[order] = basis @ ridge(triangle.T, c, np.ones(count))
-        return u * spread
+        basis, square = row_space(A * spread)
+        return np.asarray(basis @ ridge(square, c, np.ones(count)) * spread)
     stack = np.zeros((count + size, size + 1))
     stack[:count, :size], stack[:count, size] = A, c
     floor = 1e-30 * np.einsum("ij,ij->j", A, A) + ~A.any(axis=0)

@@ -15,7 +15,7 @@ _COUNT = 100
 
 
 def default_penalties(fitting: Fitting, scales: Scales) -> Array:
-    """Return 100 penalties, evenly spaced in logs, from (nearly) no weights to (nearly) free ones."""
+    """Return 100 penalties, even in logs, from (nearly) no weights to (nearly) free ones."""
     objective = fitting.objective(scales, 1.0)
     loss, prior, first = objective.loss, objective.prior, objective.first
     assert prior is not None
@@ -95,11 +95,7 @@ def follow(fitting: Fitting, scales: Scales, penalties: Array) -> tuple[Array, f
     # A mode that moves smoothly is followed, and tried against other starts ten times in all.
     stride = max(1, len(order) // 10) if fitting.model.prior.convex else 1
     for turn, index in enumerate(order[len(solved) :]):
-        penalty = float(penalties[index])
-        if turn % stride:
-            found = solve(fitting.rows, fitting.objective(scales, penalty), start)
-        else:
-            found = fitting.mode(scales, penalty, start)
+        found = fitting.mode(scales, float(penalties[index]), start, explore=not turn % stride)
         thetas[index] = start = found.theta
         gap = max(gap, found.gap)
     return thetas, gap

@@ -15,7 +15,7 @@ from linbayes.runtime import Array
 
 SQUARES = Term(Gaussian())
 
-# Beyond this many non-zero weights, and twice as many as rows, the interior-point method is cheaper.
+# Past this many non-zero weights, and twice the rows, the interior-point method is cheaper.
 _CAPACITY = 1500
 
 
@@ -77,7 +77,12 @@ def least_squares(rows: Table, objective: Objective, start: Array | None = None)
     if prior is None or not prior.kinked or not A.size:
         u = _unkinked(A, c, prior)[None]
     else:
-        u = sparse_path(A, c, prior, np.ones(1), None if start is None else start[first:])
+        # From nothing, it is quicker to come down by way of larger penalties.
+        top = 1.0 if start is not None else max(1.0, float((np.abs(c @ A) / prior.kink[1]).max()))
+        factors = np.geomspace(top, 1, 1 + min(20, int(np.log2(top))))
+        factors[-1] = 1
+        u = sparse_path(A, c, prior, factors, None if start is None else start[first:])
+        u = u[len(factors) - 1 :]
     found = [certify(rows, objective, complete(each)) for each in u]
     if not found or found[0].gap > CERTIFIED:
         found.append(interior_point(rows, objective, start))
