@@ -38,7 +38,8 @@ def sample_nuts(
             chains=chains,
             cores=min(chains, threads or os.cpu_count() or 1),
             random_seed=int(np.random.default_rng(seed).integers(2**31)),
-            target_accept=0.9,
+            # Local scales reach places that the whitening fits less well.
+            target_accept=0.97 if model.prior.has_local_scales else 0.9,
             nuts_sampler="nutpie",
             progressbar=progressbar,
             quiet=not progressbar,
