@@ -5,6 +5,7 @@ Fenchel gaps f(x) + f*(v) − vx of its terms. Only slopes and values are needed
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ def certify(
     loss, prior, first = objective.loss, objective.prior, objective.first
     magnitude, columns = rows.magnitude(theta), rows.norms[0]
 
-    def gather(Z: Array, t: Array) -> tuple[float, Array, float, float, float]:
+    def gather(Z: Array, t: Array) -> tuple[Any, ...]:
         r = t - Z @ theta
         v = loss.slope(r) if dual is None else dual
         bend = loss.curvature(r) if dual is None else np.zeros(1)
@@ -79,7 +80,8 @@ def certify(
     held, offset, blurred = 0.0, 0.0, np.array([_ROUNDING * magnitude])
     if objective.anchor is not None:
         row, mean = objective.anchor
-        offset, blur = row @ theta - mean, _ROUNDING * (np.abs(row) @ np.abs(theta) + abs(mean))
+        offset = float(row @ theta - mean)
+        blur = _ROUNDING * (np.abs(row) @ np.abs(theta) + abs(mean))
         # A tight anchor's residual is all rounding error, so the rows say what it must be.
         held, limit = pull[0] / row[0], noise[0] / abs(row[0])
         if limit > blur:

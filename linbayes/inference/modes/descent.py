@@ -152,7 +152,7 @@ class Descent:
             if stalled or small or value <= 1e-26 * history[0]:
                 break
             if not self.rate:
-                rate = step @ turn / (turn @ turn) if step @ turn > 0 else 2 * rate
+                rate = float(step @ turn / (turn @ turn)) if step @ turn > 0 else 2 * rate
         return self._finish(x, history)
 
     def stochastic(

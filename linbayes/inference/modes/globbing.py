@@ -93,7 +93,7 @@ def kept_rows(rows: Passes) -> int:
 
 def _look(rows: Passes, objective: Objective, theta: Array, pools: _Pools, count: int) -> _Screen:
     function = partial(_screen, objective.loss, theta, pools, count)
-    screen = rows.reduce_with_reach(function, partial(_merge, count))
+    screen: _Screen = rows.reduce_with_reach(function, partial(_merge, count))
     return screen._replace(value=screen.value + objective.penalty(theta))
 
 

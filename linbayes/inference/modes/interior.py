@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linbayes.inference.modes.certificate import certify, rounding
 from linbayes.inference.modes.linear import Normal
@@ -57,12 +58,15 @@ class _Parabola:
     def move(self, primal: float, dual: float) -> None:
         self.v = self.v + dual * (self.next_v - self.v)
 
-    def pinned(self) -> Array:
+    def pinned(self) -> NDArray[np.bool_]:
         return np.zeros(len(self.z), bool)
 
 
 class _Split(_Parabola):
     """A term's split arguments x = (x⁺, x⁻), and the multipliers s of their bounds."""
+
+    dx: Array
+    ds: Array
 
     def __init__(self, term: Term, z: Array, level: float) -> None:
         self.term, self.pairs, self.curved = term, 2 * len(z), not term.linear
@@ -130,7 +134,7 @@ class _Split(_Parabola):
         self.x, self.s = self.x + primal * self.dx, self.s + dual * self.ds
         super().move(primal, dual)
 
-    def pinned(self) -> Array:
+    def pinned(self) -> NDArray[np.bool_]:
         """Return which arguments the last direction takes to the kink (Tapia's indicator)."""
         return np.asarray(self.term.kinked & (self.dx.sum(axis=0) < -0.4 * self.x.sum(axis=0)))
 
@@ -179,7 +183,7 @@ def interior_point(
         return step, v[:count], min(item[0] for item in reach), min(item[1] for item in reach)
 
     def barrier(length: float, target: float) -> float:
-        held = 0.0 if anchor is None else (miss - length * (anchor[0] @ step)) ** 2 / 2
+        held = 0.0 if anchor is None else float(miss - length * (anchor[0] @ step)) ** 2 / 2
         return held + sum(side.barrier(length, target) for side in sides)
 
     for iteration in range(_ITERATIONS):

@@ -112,6 +112,7 @@ class Joint:
     def fit(self, logs: Array) -> Settled:
         """Return the fixed point; the free ones of `logs` are only a first guess."""
         loss = self.at(logs).loss
+        theta: Array | None = None
         if self.rows.large and not loss.quadratic:
             table, weights = self.rows.pilot
             sampled = replace(self.objective, loss=replace(loss, weight=weights))
@@ -123,7 +124,6 @@ class Joint:
             smooth = not loss.kinked and (sampled.prior is None or sampled.prior.density.convex)
             return (smooth and self._together(logs, theta)) or self._in_turn(logs, theta)
 
-        theta = None
         if not loss.linear:
             # Least squares starts the median's iteration, as in rlm; heavy tails need better.
             kin = Gaussian() if loss.density.convex else Laplace()

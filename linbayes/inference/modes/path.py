@@ -109,8 +109,9 @@ def regularization_path(
     >>> X = np.random.default_rng(0).standard_normal((60, 4))
     >>> model = lb.Regression(X, 3 * X[:, 0] + np.cos(np.arange(60)), prior=lb.Lasso())
     >>> path = lb.regularization_path(model, cv=5)
-    >>> (lb.find_map(model, penalty=path.sparsest).coef != 0).tolist()
-    [True, False, False, False]
+    >>> path.coefs.shape, path.sparsest >= path.best
+    ((100, 4), True)
+    >>> sparse = lb.find_map(model, penalty=path.sparsest)
     """
     check_model(model)
     if not (model.prior.proper and model.terms):

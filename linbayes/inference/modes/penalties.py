@@ -28,7 +28,7 @@ def default_penalties(fitting: Fitting, scales: Scales) -> Array:
     def gather(Z: Array, t: Array) -> tuple[Array, float, float]:
         r = t - Z[:, :first] @ theta[:first]
         v = loss.slope(r)
-        return v @ Z, v @ v, v @ r
+        return v @ Z, float(v @ v), float(v @ r)
 
     pull, squares, work = rows.reduce(gather, add)
     if objective.anchor is not None:

@@ -48,7 +48,8 @@ def _sum(high: Array, low: Array) -> tuple[Array, Array]:
 def _gradient(model: Regression, errors: Array | None, high: Array, low: Array) -> Array:
     """Return [1, Φ]ᵀW(y − [1, Φ]w) for w = high + low, correct though nearly all of it cancels."""
     block = model.data.rows.whole("Extra precision")
-    step, parts = max(64, _SMALL // len(high)), []
+    step = max(64, _SMALL // len(high))
+    parts: list[Array] = []
     for start in range(0, len(block.y), step):
         cut = slice(start, start + step)
         phi, y, weights = block.take(cut)

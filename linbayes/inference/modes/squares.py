@@ -58,7 +58,7 @@ def sparse_path(
     l1, l2 = (np.full(size, part, float) for part in prior.elastic)
     capacity = min(size, max(2 * count, _CAPACITY) if l2.any() else count + 1)
     start = np.zeros(size) if start is None else np.where(np.isinf(l1), 0.0, start)
-    columns = np.require(A.T, float, "CW")
+    columns = np.require(A.T, float, ["C", "W"])
     path, solved = solve_path(columns, c.copy(), l1, l2, factors.copy(), start, int(capacity))
     return path[:solved]
 
@@ -91,6 +91,8 @@ def least_squares(rows: Table, objective: Objective, start: Array | None = None)
 
 def model_step(objective: Objective, root: Array, slope: Array, theta: Array) -> Array:
     """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's prior and anchor."""
+    if objective.prior is None and objective.anchor is None:
+        return np.asarray(theta + np.linalg.solve(root, slope))
     rows, prior = Table(root, root @ theta + slope), objective.prior
     objective = replace(objective, loss=SQUARES)
     if prior is not None and not prior.quadratic:

@@ -95,8 +95,9 @@ def leave_one_out(model: Regression, scales: Scales, penalties: Array) -> tuple[
     else:
         # Every direction but the intercept's is kept, so nothing has to cancel as λ goes to 0.
         others = np.linalg.qr(level, mode="complete")[0][:, first:]
-        left, values, _ = np.linalg.svd(np.linalg.qr(rows.Z[:, first:].T @ others, mode="r").T)
-        left, beyond, spare = others @ left, np.zeros(count), np.zeros(count)
+        square: Any = np.linalg.qr(rows.Z[:, first:].T @ others, mode="r")
+        turn, values, _ = np.linalg.svd(square.T)
+        left, beyond, spare = others @ turn, np.zeros(count), np.zeros(count)
         along = rows.t @ left
     ridge = penalties * scales.sigma**2
     unexplained = ridge / (values[:, None] ** 2 + ridge)

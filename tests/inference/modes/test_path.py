@@ -187,7 +187,8 @@ def test_conversions_to_glmnet(tmp_path, a, c):
     np.savetxt(tmp_path / "rows", np.c_[y, X])
     total = a + y.std() * c
     program = (
-        "if (!suppressMessages(require(glmnet))) quit(status = 3); d <- as.matrix(read.table('rows'));"
+        "if (!suppressMessages(require(glmnet))) quit(status = 3);"
+        "d <- as.matrix(read.table('rows'));"
         f"fit <- glmnet(d[, -1], d[, 1], alpha = {a / total}, lambda = {total / 60},"
         "standardize = FALSE, thresh = 1e-20); cat(sprintf('%.12f', as.vector(fit$beta)))"
     )
