@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
+from linbayes.inference import psis
 from linbayes.inference.prediction import regression
 from linbayes.inference.predictive import even_noise
 from linbayes.models.rows import Block
@@ -51,27 +52,6 @@ def observations(post: "Posterior") -> Any:
     return np.arange(post.model.problem.count)
 
 
-def _log_sum_exp(values: Array) -> Array:
-    """SciPy's takes ten times as long."""
-    top = values.max(axis=1)
-    return np.asarray(top + np.log(np.exp(values - top[:, None]).sum(axis=1)))
-
-
-def _psis(values: Array, efficiency: float) -> Array:
-    """Return each row's elpd, its log predictive density within the fit, and Pareto's k."""
-    from arviz_stats.base import array_stats
-
-    size = values.shape[1]
-    log_weights, k = np.full_like(values, -np.log(size)), np.zeros(len(values))
-    # A row that no parameter bears on has equal weights, and no tail to fit.
-    if (varies := np.ptp(values, axis=1) > 0).any():
-        with np.errstate(all="ignore"):
-            log_weights[varies], k[varies] = array_stats.psislw(values[varies], r_eff=efficiency)
-    # No Pareto tail fits where a few draws hold all the weight, which is the worst case.
-    k[np.isnan(k)] = np.inf
-    return np.stack([_log_sum_exp(values + log_weights), _log_sum_exp(values) - np.log(size), k])
-
-
 def loo(post: "Posterior", progressbar: bool) -> Any:
     """Return the result of `Posterior.loo`."""
     import xarray as xr
@@ -86,7 +66,7 @@ def loo(post: "Posterior", progressbar: bool) -> Any:
     parts = []
     with progress("Leaving one out", len(rows.y), "row", progressbar) as bar:
         for block in blocks(post, rows):
-            parts.append(_psis(log_likelihood(post, block), efficiency))
+            parts.append(psis.leave_one_out(log_likelihood(post, block), efficiency))
             bar.update(len(block.y))
     elpd, within, k = np.hstack(parts)
     good_k, coords = min(1 - 1 / np.log10(size), 0.7), {"obs": observations(post)}
