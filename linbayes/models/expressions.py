@@ -35,6 +35,12 @@ _SAFE_METHODS = {
     *("str", "contains", "endswith", "lower", "startswith", "strip", "upper"),
     *("dt", "year", "quarter", "month", "day", "dayofyear", "dayofweek", "weekday", "hour"),
 }
+# Functions and methods that look across rows, unless they are given an axis.
+_REDUCTIONS = {"mean", "median", "std", "var", "sum", "min", "max", "amin", "amax", "ptp", "cumsum"}
+_ACROSS_ROWS = {
+    *("quantile", "percentile", "rank", "qcut", "shift", "diff", "pct_change", "roll", "rolling"),
+    *("expanding", "ewm", "groupby", "duplicated", "value_counts", "nunique", "cummax", "cummin"),
+}
 # Calls that `Binder` writes into the code.
 _HELPERS = {
     # A basis knows its inputs by their type, which NumPy functions such as `where` lose.
@@ -157,10 +163,34 @@ class Binder(ast.NodeTransformer):
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         node.args = [self.visit(argument) for argument in node.args]
         for i, argument in enumerate(node.args):
-            used = {part.id for part in ast.walk(argument) if isinstance(part, ast.Name)}
-            if name in STATEFUL and used & set(self.inputs.values()):
+            if name in STATEFUL and self._uses_columns(argument):
                 node.args[i] = ast.Call(ast.Name("_series"), [argument], [])
+        if (call := _looks_across_rows(node)) and self._uses_columns(node):
+            raise dependence_on_rows(f"{call}(...)")
         return node
+
+    def _uses_columns(self, node: ast.AST) -> bool:
+        names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+        return not set(self.inputs.values()).isdisjoint(names)
+
+
+def _looks_across_rows(node: ast.Call) -> str | None:
+    """Return the name of a call such as x.mean() or np.quantile(x, 0.9), whatever the data."""
+    if not isinstance(node.func, ast.Attribute) or any(k.arg == "axis" for k in node.keywords):
+        return None
+    name = node.func.attr.removeprefix("nan")
+    function = isinstance(node.func.value, ast.Name) and node.func.value.id in _MODULES
+    whole = name in _REDUCTIONS and len(node.args) == function
+    return node.func.attr if whole or name in _ACROSS_ROWS else None
+
+
+def dependence_on_rows(name: str) -> ValueError:
+    """Return the error for a term that would mean something else for new rows."""
+    return ValueError(
+        f"The value of {name!r} in one row depends on the other rows, so it would change its "
+        "meaning for new ones. Use center(x), scale(x) or a basis of linbayes, which keep their "
+        "training state, or compute the column first."
+    )
 
 
 def spellings(names: tuple[str, ...]) -> dict[str, str]:

@@ -9,13 +9,15 @@ import numpy as np
 
 from linbayes.models.bases import Basis, Polynomial
 from linbayes.models.design import Design, Product
-from linbayes.models.expressions import Expression
+from linbayes.models.expressions import Expression, dependence_on_rows
 from linbayes.models.factors import Column, Expanded, Factor, Function, Mapped, Scan, fit_factors
 from linbayes.models.records import Reader
 from linbayes.models.tables import Table, as_sheet, is_named, listed, names_of, refuse_mistyped
 
 type Part = str | Factor
 """A factor of a term: the name of a column, or something computed."""
+
+_INPUTS_PROBED = 8
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Plan:
         )
         for factor in fitted:
             if isinstance(factor.source, Expression | Mapped) and not _marks_category(factor):
-                _refuse_dependence_on_rows(factor, first)
+                _refuse_dependence_on_rows(factor, first, factor.source.inputs)
         return design
 
     def _own_terms(self, first: Table) -> list[list[Part]]:
@@ -112,29 +114,42 @@ def _marks_category(factor: Factor) -> str | None:
     return None
 
 
+def _spread(table: Table) -> Any:
+    return np.linspace(0, len(table) - 1, min(len(table), 8)).astype(np.intp)
+
+
 def sample_of(table: Table) -> Table:
     """Return a copy of a few rows, from all over the table."""
-    return table.take(np.linspace(0, len(table) - 1, min(len(table), 8)).astype(np.intp))
+    return table.take(_spread(table))
 
 
-def _refuse_dependence_on_rows(factor: Factor, table: Table) -> None:
-    """Refuse a factor such as x − x.mean(), which would mean something else for new rows."""
-    sample = sample_of(table)
+def _extremes(column: Any) -> tuple[int, int, int]:
+    """Return a row with the least value, one with the greatest, and one with the next greatest."""
+    least, greatest = column.argmin(), column.argmax()
+    return least, greatest, np.where(column < column[greatest], column, column[least]).argmax()
+
+
+def _refuse_dependence_on_rows(factor: Factor, table: Table, inputs: Sequence[str]) -> None:
+    """Refuse a factor such as x − x.mean(), which would mean something else for new rows.
+
+    Rows are evaluated together and apart. The inputs' extremes are among them, since capping, or
+    scaling a column that is mostly zero, shows nowhere else.
+    """
+    columns = [table.values[:, table.names.index(name)] for name in inputs[:_INPUTS_PROBED]]
+    extremes = sorted({row for column in columns for row in _extremes(column)})
+    sample = table.take(np.array([*extremes, *_spread(table)]))
     last = len(sample) - 1
+    alone = [[row, row] for row in (*range(len(extremes)), last)]
     together = factor.evaluate(sample)[0].values
     numeric = factor.levels is None
     tolerance = 1e-5 * np.abs(np.nan_to_num(together, posinf=0, neginf=0)).max(0) if numeric else 0
-    for rows in ([0, 0], [last // 2] * 2, [last, last], list(range(last // 2 + 1))):
+    for rows in (*alone, list(range(last, last // 2 - 1, -1))):
         apart = factor.evaluate(sample.take(rows))[0].values
         before, after = np.asarray(together)[rows], np.asarray(apart)
         if before.shape != after.shape or not np.all(
             np.isclose(before, after, 0, tolerance, equal_nan=True) if numeric else before == after
         ):
-            raise ValueError(
-                f"The value of {factor.name!r} in one row depends on the other rows, so it would "
-                "change its meaning for new ones. Use center(x), scale(x) or a basis of linbayes, "
-                "which keep their training state, or compute the column first."
-            )
+            raise dependence_on_rows(factor.name)
 
 
 def _full_rank(

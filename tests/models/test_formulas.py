@@ -197,3 +197,38 @@ def test_a_huge_interaction_is_refused_before_it_is_built():
     data = table(2000).assign(a=np.arange(2000), b=np.arange(2000))
     with pytest.raises(ValueError, match="too large"):
         declare("y ~ C(a):C(b)", data)
+
+
+def capped(values):
+    return np.minimum(values, np.quantile(values, 0.99))
+
+
+def over_its_largest(values):
+    return values / (values.max() or 1)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        *("I(big / big.mean())", "I(x.rank())", "I(x.shift().fillna(0))", "I(x.duplicated())"),
+        *("I(x.clip(upper=x.quantile(0.99)))", "I(x > np.nanpercentile(x, 99))", "capped(x)"),
+        *("I(rare / rare.max())", "over_its_largest(rare)", "I(x[::-1].values)", "I(x / x.size)"),
+    ],
+)
+def test_dependence_on_rows_is_found_where_few_rows_show_it(term):
+    x = np.random.default_rng(0).normal(size=500)
+    table = {"x": x, "big": 1e9 + x, "rare": np.bincount([7, 7, 9], minlength=500), "y": x**3}
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        lb.Regression.from_formula(f"y ~ {term}", table)
+
+
+def test_dependence_on_rows_is_found_where_no_chunk_shows_it():
+    chunks = [pd.DataFrame({"year": year, "y": [1.0, 2.0, 4.0]}) for year in (2020, 2021)]
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        lb.Regression.from_chunks(lambda: chunks, formula="y ~ I(year - year.mean())")
+
+
+@pytest.mark.parametrize("term", ["np.max([x, z], axis=0)", "np.column_stack([x, z]).max(1)"])
+def test_reductions_along_a_row_are_taken(term):
+    model = lb.Regression.from_formula(f"y ~ I({term})", DATA)
+    assert model.data.design.matrix({"x": [1, 5], "z": [3, 2]})[0].tolist() == [[3], [5]]
