@@ -81,14 +81,7 @@ class Posterior(Result):
 
         A term named like a variable, such as "sigma", appears as "w[sigma]".
         """
-        design = self.model.data.design
-        taken, terms = {"intercept", "sigma", "nu", "tau", *design.terms}, []
-        for term in design.terms:
-            if term in ("intercept", "sigma", "nu", "tau"):
-                while term in taken:
-                    term = f"w[{term}]"
-            terms.append(term)
-        return (*["intercept"] * design.intercept, *terms, *self.scales)
+        return (*self.model.data.design.labels(("sigma", "nu", "tau")), *self.scales)
 
     def stacked(self) -> Array:
         """Return all the variables as one array, chain × draw × label."""
@@ -177,7 +170,7 @@ class Posterior(Result):
         return predictive.simulate(self, rows, size, noise, weights, seed)
 
     def loo(self, *, progressbar: bool = True) -> Any:
-        """Estimate the leave-one-out log predictive density by ArviZ's PSIS (Vehtari et al. 2017).
+        """Estimate the leave-one-out log density by PSIS (Vehtari et al. 2017), as `az.loo` does.
 
         The rows are worked through in blocks, so memory does not grow with rows × draws.
 

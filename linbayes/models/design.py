@@ -76,6 +76,20 @@ class Design:
             raise ValueError(f"Several terms are named {listed(repeated)}. Rename their columns.")
         return tuple(terms)
 
+    def labels(self, reserved: Sequence[str] = ()) -> list[str]:
+        """Return a distinct name for each coefficient, the intercept first.
+
+        A term named "intercept", or one of `reserved`, appears as "w[name]".
+        """
+        clashing = {"intercept", *reserved}
+        taken, labels = {*clashing, *self.terms}, ["intercept"] * self.intercept
+        for term in self.terms:
+            if term in clashing:
+                while term in taken:
+                    term = f"w[{term}]"
+            labels.append(term)
+        return labels
+
     @cached_property
     def groups(self) -> Any:
         """A label from 0 for each term; the terms of one label share a standardising factor."""

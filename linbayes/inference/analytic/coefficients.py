@@ -4,17 +4,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from linbayes.inference.analytic.conditional import Conditional
-from linbayes.models.design import Design
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
 _LARGEST_COVARIANCE = 5_000
-
-
-def labels(design: Design) -> list[str]:
-    """Return the coefficients' names, the intercept first."""
-    terms = [f"w[{term}]" if term == "intercept" else term for term in design.terms]
-    return ["intercept"] * design.intercept + terms
 
 
 def _origin(problem: Problem) -> Array:

@@ -15,7 +15,7 @@ from linbayes.inference.analytic.evidence import best_scales
 from linbayes.inference.analytic.loo import LeaveOneOut, leave_one_out, training_residuals
 from linbayes.inference.analytic.marginal import Marginal
 from linbayes.inference.analytic.spectrum import decompose, has_closed_form
-from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows
+from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows, regression
 from linbayes.inference.result import Result
 from linbayes.models.arguments import choice, count, probability
 from linbayes.models.regression import Regression
@@ -51,7 +51,7 @@ class GaussianPosterior(Result):
 
     @cached_property
     def _labels(self) -> pd.Index:
-        return pd.Index(coefficients.labels(self.model.data.design), name="term")
+        return pd.Index(self.model.data.design.labels(), name="term")
 
     def _reported(self, theta: Array) -> Array:
         problem = self.model.problem
@@ -164,11 +164,7 @@ class GaussianPosterior(Result):
 
     def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
         """Return the regression function at new rows under `draw(n, seed)`, one to a column."""
-        working = self.model.problem.working(self._draw(n, seed))
-
-        def values(phi: Array, weights: Array | None) -> Array:
-            return working[:, 0] + phi @ working[:, 1:].T
-
+        values = partial(regression, self.model.problem.working(self._draw(n, seed)))
         return over_rows(self.model.data.design, new, values, columns=range(n), width=n)
 
     def equivalent_kernel(self, new: Any, against: Any = None) -> pd.DataFrame:
