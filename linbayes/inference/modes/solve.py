@@ -25,7 +25,7 @@ def solve(
         start = solve(rows, _convex_kin(objective), rough=True).theta
     if prior is not None and not prior.density.convex:
         assert start is not None
-        return _reweight(rows, objective, start)
+        return _reweight(rows, objective, start, rough)
     if loss.quadratic:
         return least_squares(Table(*rows.root), objective, start)
     if start is None and rows.large:
@@ -64,7 +64,7 @@ def _convex_kin(objective: Objective) -> Objective:
     return replace(objective, loss=loss, prior=prior)
 
 
-def _reweight(rows: Passes, objective: Objective, theta: Array) -> Solution:
+def _reweight(rows: Passes, objective: Objective, theta: Array, rough: bool) -> Solution:
     """Descend under a concave penalty by weighted lassos that touch it (Zou and Li 2008)."""
     prior, first = objective.prior, objective.first
     assert prior is not None
@@ -78,7 +78,7 @@ def _reweight(rows: Passes, objective: Objective, theta: Array) -> Solution:
         value = found.value - tangent.penalty(found.theta) + objective.penalty(found.theta)
         last, change = change, float(np.abs(new[u != 0] / u[u != 0] - 1).max(initial=0))
         theta = found.theta
-        if change <= 1e-10 or last <= change <= 1e-7:
+        if change <= (0.02 if rough else 1e-10) or last <= change <= 1e-7:
             break
     return Solution(theta, value, max(found.gap, min(change, 1.0) ** 2))
 
@@ -123,17 +123,28 @@ def search(rows: Passes, objective: Objective, known: Solution | None = None) ->
         if known and other is near:
             return known
         return _better(known, solve(rows, objective, other.theta))
-    best = _better(known, solve(rows, objective))
+    best = _rival(rows, objective, known, None) if known else solve(rows, objective)
     for start in _starts(rows, objective):
-        best = _better(best, solve(rows, objective, start))
+        best = _rival(rows, objective, best, start)
     if objective.prior is not None and not objective.prior.density.convex:
         # A weight can rest in a local minimum of its own that zero beats.
         sizes = (np.abs(best.theta) * rows.norms[0])[objective.first :]
         for j in objective.first + np.argsort(sizes)[np.count_nonzero(sizes == 0) :][:8]:
             if best.theta[j]:
                 start = np.where(np.arange(len(best.theta)) == j, 0.0, best.theta)
-                best = _better(best, solve(rows, objective, start))
+                best = _rival(rows, objective, best, start)
     return best
+
+
+def _rival(rows: Passes, objective: Objective, held: Solution, start: Array | None) -> Solution:
+    """Return the mode that `start` leads to, if it beats the one held."""
+    if objective.prior is not None and not objective.prior.density.convex:
+        # Reweighting settles slowly, and is finished only if it is going somewhere new.
+        start, value, _ = solve(rows, objective, start, rough=True)
+        alike = np.array_equal(np.sign(start), np.sign(held.theta))
+        if value > held.value * (1 - 1e-9 if alike else 1 + 1e-4):
+            return held
+    return _better(held, solve(rows, objective, start))
 
 
 def _better(held: Solution | None, other: Solution) -> Solution:
