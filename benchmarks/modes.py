@@ -1,17 +1,18 @@
 """Modes and paths beside the specialists, from arrays to answer, at the same accuracy.
 
-Run `python benchmarks/modes.py`. R's `quantreg` and `glmnet` are timed inside R, without its
-start-up or the loading of the data. Each note compares the objectives that both sides reached.
+R's `quantreg` and `glmnet` are timed inside R, without its
+start-up or the loading of the data. The excess is our objective over the peer's, relatively.
 """
 
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 import linbayes as lb
+from benchmarks.measure import best_of, duration, multiple
+from tests.catalogue import simulate
 
 R_PROGRAM = """
 suppressMessages(library({package}))
@@ -26,28 +27,6 @@ for (i in 1:{repeats}) {{
 }}
 writeBin(c(best, as.vector({extract})), "answer")
 """
-
-
-def simulate(rows, columns, nu=None):
-    """Columns correlated 0.7 with their neighbours, ten effects, and normal or t noise."""
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal((columns, rows))
-    for j in range(1, columns):
-        X[j] = 0.7 * X[j - 1] + np.sqrt(1 - 0.7**2) * X[j]
-    w = np.zeros(columns)
-    w[rng.permutation(columns)[:10]] = rng.standard_normal(10)
-    noise = rng.standard_normal(rows) if nu is None else rng.standard_t(nu, rows)
-    return np.ascontiguousarray(X.T), 1 + w @ X + noise
-
-
-def best_of(repeats, function):
-    """Return the least time of some calls, and the answer."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        answer = function()
-        times.append(time.perf_counter() - start)
-    return min(times), answer
 
 
 def in_r(package, call, extract, X, y, extra, repeats):
@@ -66,12 +45,11 @@ def in_r(package, call, extract, X, y, extra, repeats):
 def row(job, ours, peer, theirs, target, our_objective, their_objective):
     excess = np.max((np.asarray(our_objective) - their_objective) / their_objective)
     return {
-        "job": job,
-        "ours_seconds": ours,
-        "peer": peer,
-        "peer_seconds": theirs,
-        "target": target,
-        "note": f"our objective over the peer's, relatively: {excess:+.0e} at worst",
+        "Job": job,
+        "Ours": duration(ours),
+        "Peer": f"{peer}, {duration(theirs)}",
+        "Ratio": multiple(theirs / ours, target),
+        "Excess": f"{excess:+.0e}",
     }
 
 
@@ -162,8 +140,8 @@ def penalised_jobs():
         yield row(job, ours, "cvxpy with Clarabel", theirs, 20, estimate.objective, value)
 
 
-def run() -> list[dict]:
-    """Time every job; `target` is the least ratio of the peer's time to ours."""
+def run():
+    """Time every job."""
     return [
         *quantile_jobs(100_000),
         *quantile_jobs(1_000_000),
@@ -172,12 +150,3 @@ def run() -> list[dict]:
         path_job(500, 5_000, 1),
         *penalised_jobs(),
     ]
-
-
-if __name__ == "__main__":
-    for result in run():
-        ratio = result["peer_seconds"] / result["ours_seconds"]
-        print(
-            "{job:40} {ours_seconds:7.3f} s  {peer:26} {peer_seconds:7.3f} s".format(**result),
-            f"{ratio:6.1f}× (target {result['target']}×)  {result['note']}",
-        )

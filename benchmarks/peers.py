@@ -2,7 +2,6 @@
 
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from arviz_stats.base import array_stats
 from threadpoolctl import threadpool_limits
 
 import linbayes as lb
+from benchmarks.measure import best_of
 
 
 def worst_ess(draws):
@@ -61,37 +61,39 @@ def hand_written(X, y, likelihood, prior):
     return model
 
 
-def nutpie_run(X, y, likelihood, prior):
-    """nutpie with its default warm-up, BLAS on one thread, and compilation left out."""
+def nutpie_runner(X, y, likelihood, prior):
+    """Compile, and return a run of nutpie with its default warm-up and BLAS on one thread."""
     compiled = nutpie.compile_pymc_model(hand_written(X, y, likelihood, prior))
-    options = {"draws": 1000, "chains": 4, "cores": 2, "seed": 1, "progress_bar": False}
-    with threadpool_limits(1):
-        started = time.perf_counter()
-        trace = nutpie.sample(compiled, save_warmup=False, **options)
-        seconds = time.perf_counter() - started
-    draws = {name: values.values for name, values in trace.posterior.data_vars.items()}
-    draws["intercept"] = draws["intercept"] - draws["w"] @ (X.mean(axis=0) / X.std(axis=0))
-    return seconds, worst_ess(draws)
+    options = {"draws": 1000, "chains": 4, "cores": 2, "progress_bar": False, "save_warmup": False}
+
+    def run(seed):
+        with threadpool_limits(1):
+            seconds, trace = best_of(1, lambda: nutpie.sample(compiled, seed=seed, **options))
+        draws = {name: values.values for name, values in trace.posterior.data_vars.items()}
+        draws["intercept"] = draws["intercept"] - draws["w"] @ (X.mean(axis=0) / X.std(axis=0))
+        return seconds, worst_ess(draws)
+
+    return run
 
 
 _MCMCPACK = """
 suppressMessages(library(MCMCpack))
 d <- read.csv("data.csv")
 started <- Sys.time()
-chains <- parallel::mclapply(1:4, function(k) {call}(y ~ ., d, burnin = 100, mcmc = 1000, seed = k),
-                             mc.cores = 2)
+chain <- function(k) {call}(y ~ ., d, burnin = 100, mcmc = 1000, seed = {seed} + k)
+chains <- parallel::mclapply(1:4, chain, mc.cores = 2)
 cat(as.numeric(Sys.time() - started, units = "secs"))
 write.csv(do.call(rbind, chains), "draws.csv", row.names = FALSE)
 """
 
 
-def mcmcpack_run(X, y, call):
+def mcmcpack_run(X, y, call, seed):
     """Four chains on two cores, with a short burn-in and R's start-up left out."""
     with tempfile.TemporaryDirectory() as folder:
         header = ",".join([*(f"x{j}" for j in range(X.shape[1])), "y"])
         table = np.column_stack([X, y])
         np.savetxt(Path(folder, "data.csv"), table, delimiter=",", header=header, comments="")
-        command = ["Rscript", "-e", _MCMCPACK.format(call=call)]
+        command = ["Rscript", "-e", _MCMCPACK.format(call=call, seed=10 * seed)]
         done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
         draws = np.loadtxt(Path(folder, "draws.csv"), delimiter=",", skiprows=1)
     return float(done.stdout), worst_ess({"w": draws.reshape(4, 1000, -1)})

@@ -33,6 +33,7 @@ from .models.families.horseshoe import Horseshoe as Horseshoe
 from .models.families.huber import Huber as Huber
 from .models.families.laplace import Laplace as Laplace
 from .models.families.laplace import Lasso as Lasso
+from .models.families.logistic import Logistic as Logistic
 from .models.families.quantile import Quantile as Quantile
 from .models.families.student_t import StudentT as StudentT
 from .models.hyperpriors import Gamma as Gamma

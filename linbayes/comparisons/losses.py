@@ -76,6 +76,7 @@ LOSSES: dict[type, Loss] = {
     lb.StudentT: _student_t,
     lb.Huber: lambda density, z: z.unit**2 / 2 * cp.huber(z.x, density.delta / z.unit),
     lb.Quantile: lambda density, z: z.split(density.q, 1 - density.q),
+    lb.Logistic: lambda density, z: 2 * cp.logistic(z.expression) - z.expression - np.log(4),
     lb.Flat: lambda density, z: 0 * z.x,
     lb.WeaklyInformative: lambda density, z: z.power(2) / 2,
     lb.Ridge: lambda density, z: z.power(2) / 2,

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from linbayes.runtime import Array, thread_map
 
@@ -18,7 +18,7 @@ class Block(NamedTuple):
     y: Array
     weights: Array | None = None
 
-    def take(self, rows: "slice | Array") -> "Block":
+    def take(self, rows: Any) -> "Block":
         """Return the rows that a slice, a mask or positions select."""
         weights = None if self.weights is None else self.weights[rows]
         return Block(self.phi[rows], self.y[rows], weights)
@@ -30,7 +30,8 @@ class Block(NamedTuple):
     def reduce[T](self, function: Callable[["Block"], T], merge: Callable[[T, T], T]) -> T:
         """Apply a function to parts of the block in threads; the parts depend on its shape only."""
         rows, columns = self.phi.shape
-        parts = max(1, min(rows * (columns + 1) // _CELLS_PER_TASK, rows // (8 * columns + 1)))
+        # Merging two parts can cost the cube of the columns, so each part has many rows for each.
+        parts = max(1, min(rows * (columns + 1) // _CELLS_PER_TASK, rows // (64 * columns + 1)))
         return reduce(merge, thread_map(function, self.split(-(-rows // parts))))
 
 

@@ -5,8 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from linbayes.exceptions import ConvergenceWarning, warn
+from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.modes.fitting import Fitting, Scales
+from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.modes.joint import Joint
+from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.modes.residuals import Residuals, most_likely
 from linbayes.models.regression import Regression
 
@@ -86,18 +89,20 @@ def _from_posterior(fitting: Fitting) -> Scales:
     """Take the free scales from the evidence where that has a closed form, or else from draws."""
     model = fitting.model
     if model.likelihood.quadratic and (model.prior.quadratic or not model.prior.proper):
-        from linbayes.inference.analytic.evidence import best_scales
+        from linbayes.exceptions import ImproperPosteriorError
+from linbayes.inference.analytic.evidence import best_scales
 
         sigma, tau = best_scales(model.problem)
         return Scales(float(sigma), None, None if tau is None else float(tau))
-    from linbayes.inference.sampling.sample import median_scales
+    from linbayes.exceptions import ImproperPosteriorError
+from linbayes.inference.sampling.sample import median_scales
 
     stated = _stated(model)
     try:
         medians = median_scales(model)
-    except ValueError as error:
+    except ImproperPosteriorError:
         # So many rows fit exactly that σ has no posterior, but the mode has a limit.
-        if "improper" in str(error) and not (limit := _joint(fitting, penalised=False)).sigma:
+        if not (limit := _joint(fitting, penalised=False)).sigma:
             return limit
         raise
     sigma = medians.get("sigma", stated.sigma)

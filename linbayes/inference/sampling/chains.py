@@ -98,7 +98,7 @@ class Chains:
         reference = self.positions[:, : problem.size].mean(axis=0)
         tiles = _tiled(rows)
         self.target = Target(
-            count=count,
+            observations=count,
             first=problem.first,
             tiles=tiles,
             coarse_tiles=tiles.astype(np.float32),
@@ -181,7 +181,8 @@ class Chains:
         """Fit the slices to the last run, and transport the scales that θ holds back."""
         scales = trace[..., self.problem.size :]
         flat = scales.reshape(-1, len(SCALES))
-        floor = 0.1 / np.array([self.target.count + 1, self.target.count + 1, self.problem.size])
+        count = self.target.observations + 1
+        floor = 0.1 / np.array([count, count, self.problem.size])
         covariance = np.cov(flat.T) * np.outer(self.free, self.free) + np.diag(floor)
         covariance[TAU, :TAU] = covariance[:TAU, TAU] = 0
         self.directions = 20 * np.linalg.cholesky(covariance).T[self.free].copy()

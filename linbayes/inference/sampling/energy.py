@@ -17,7 +17,7 @@ def of_scale(target: Target, which: int, log_scale: float) -> float:
     if log_scale < target.lower[which]:
         return np.inf
     width = target.site_rows.shape[1] - target.first
-    total = log_scale * (target.count if which == SIGMA else width if which == TAU else 0)
+    total = log_scale * (target.observations if which == SIGMA else width if which == TAU else 0)
     if target.forms[which, 0] != 0:
         total -= log_scale_kernel(log_scale, target.forms[which])
     return float(total)

@@ -1,6 +1,7 @@
 """The general engine: which rows get which sites, and the warm-up that fits them."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linbayes.inference.sampling import sites
 from linbayes.inference.sampling.chains import Chains
@@ -21,7 +22,7 @@ def _drifts(scales: Array) -> bool:
     return bool(np.any(shift > 1e-9 + 2.5 * late.std(axis=1).mean(axis=0)))
 
 
-def _own_rows(rows: Array, problem: Problem) -> Array:
+def _own_rows(rows: Array, problem: Problem) -> NDArray[np.bool]:
     """Mark the rows that weigh so much on the fit that they need sites of their own."""
     count, size = rows.shape
     if count <= max(8 * size, 60):

@@ -7,6 +7,7 @@ of the true posterior to the surrogate is a Gibbs step that leaves the true post
 invariant (iterated importance resampling).
 """
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -117,7 +118,7 @@ class ResamplingSampler:
         self.chains.bar.total = self.chains.bar.n + len(points)
         for some in np.array_split(points, min(passes, len(points))):
             energies.append(
-                self.rows.reduce(partial(_score_block, problem, some), np.add, "Scoring")
+                self.rows.reduce(partial(_score_block, problem, some), operator.add, "Scoring")
             )
             self.chains.bar.update(len(some))
         log_weights = -np.concatenate(energies) - problem.count * points[:, size + SIGMA]

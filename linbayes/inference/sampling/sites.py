@@ -65,7 +65,8 @@ def smoothed(density: Density, z: Array, sd: Array) -> tuple[Array, Array]:
 def secant_precision(density: Density, z: Array, sd: Array) -> Array:
     """Return the precision of a site centred at 0 that has the loss's slope at a typical |z|."""
     size = np.maximum(np.hypot(z, sd), 1e-8)
-    return np.maximum((density.slope(size) - density.slope(-size)) / (2 * size), 1e-12)
+    secant: Array = (density.slope(size) - density.slope(-size)) / (2 * size)
+    return np.maximum(secant, 1e-12)
 
 
 def expansion(density: Density, rows: Array, z: Array, sd: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ LEAP = 3
 class Target(NamedTuple):
     """A posterior over θ and the scales, shared by all chains."""
 
-    count: int
+    observations: int
     """N, the power of 1/σ in the likelihood."""
     first: int
     """The position of the first weight in θ."""

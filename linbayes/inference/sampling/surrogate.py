@@ -1,5 +1,6 @@
 """A quadratic in θ, log ν and log σ that stands in for the likelihood of very many rows."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -45,7 +46,7 @@ def _expand(
         slope, factor = np.empty_like(either_side), np.exp(-point[SIGMA])
         shape = likelihood.given(np.exp(point[NU])).shape
         energy = likelihood.energy(either_side, factor, shape, slope)
-        return np.append(energy, -slope.reshape(2, -1).sum(axis=0) @ rows * factor * sigma) / 2
+        return np.append(energy / 2, -slope.reshape(2, -1).mean(axis=0) @ rows * factor * sigma)
 
     across = _differences(energy_and_gradient, scales, axes)
     return np.vstack([np.column_stack([gradient, hessian, across[:, 1 : 1 + size].T]), across])
@@ -74,7 +75,7 @@ class Surrogate:
         self.axes = axes = [k for k in (NU, SIGMA) if SCALES[k] in free]
         self.least = np.log(max(free["nu"].lower, 1e-150)) if NU in axes else -np.inf
         about = problem, self.cloud, self.scales, axes
-        table = rows.reduce(partial(_expand_block, *about), np.add, "Expanding")
+        table = rows.reduce(partial(_expand_block, *about), operator.add, "Expanding")
         table[:size, : 1 + size] -= _expand(*about, *own)[:size, : 1 + size]
         gradient, hessian = table[:, 0], table[:, 1:]
 

@@ -97,7 +97,7 @@ class Density(ABC):
     def slope(self, z: Array) -> Array:
         """Return loss′(z); at a kink, a value between the two slopes."""
         slope = np.empty(np.shape(z))
-        self.energy(np.require(z, float, "CW").ravel(), 1.0, self.shape, slope.ravel())
+        self.energy(np.require(z, float, ["C", "W"]).ravel(), 1.0, self.shape, slope.ravel())
         return slope
 
     def curvature(self, z: Array) -> Array:

@@ -57,7 +57,12 @@ def resampling_error(likelihood):
 
 @pytest.mark.parametrize(
     ("likelihood", "prior"),
-    [*PAIRS, (lb.Gaussian(), lb.Bridge(0.5)), (lb.Laplace(), lb.Bridge(4))],
+    [
+        *PAIRS,
+        (lb.Logistic(), lb.Lasso()),
+        (lb.Gaussian(), lb.Bridge(0.5)),
+        (lb.Laplace(), lb.Bridge(4)),
+    ],
     ids=repr,
 )
 def test_every_pair_matches_integration(likelihood, prior):

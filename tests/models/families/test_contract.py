@@ -12,6 +12,7 @@ import linbayes as lb
 from tests.catalogue import LIKELIHOODS, PRIORS
 
 EXTREMES = [
+    lb.Logistic(),
     lb.StudentT(1.0),
     lb.Huber(0.2),
     lb.Quantile(0.03),

@@ -1,0 +1,1 @@
+"""linbayes beside its peers. Run `python -m benchmarks`."""
