@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 
 from linbayes.inference import scores
 from linbayes.inference.modes.estimate import Estimate
@@ -47,9 +48,10 @@ def _groups(column: "pd.Series[Any]", categorical: bool) -> tuple[list[Any], Any
     return list(chosen), np.abs(column.to_numpy()[:, None] - chosen).argmin(axis=1)
 
 
-def _draw_intervals(ax: Axes, x: Any, predicted: Any, prob: float, color: str) -> dict[str, Any]:
+def _draw_intervals(ax: Axes, x: Any, predicted: Any, prob: float, color: Any) -> dict[str, Any]:
     """Draw the output of `predict` at separate positions, as `draw_bands` does along a curve."""
     table = predicted.to_frame("estimate") if isinstance(predicted, pd.Series) else predicted
+    color = tuple(0.65 * part for part in to_rgb(color))  # to stand out from a crowd of points
     style: dict[str, Any] = {"color": color, "markerfacecolor": "white", "zorder": 3}
     artists: dict[str, Any] = {"estimate": ax.plot(x, table["estimate"], "o", **style)[0]}
     for prefix, name, width in (("ci", "credible", 4), ("pi", "predictive", 1)):
@@ -159,14 +161,16 @@ def effect(
         name = f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e3 else value
         entries |= artists if by is None else {name: artists["estimate"]}
     _scatter(ax, dots)
+    if by is not None:
+        entries |= {name: artist for name, artist in artists.items() if name != "estimate"}
     if levels is not None:
         turned = {"rotation": 45, "ha": "right"} if sum(map(len, map(str, levels))) > 50 else {}
         ax.set_xticks(range(len(levels)), list(map(canvas.plain, levels)), **turned)  # type: ignore[arg-type]
-        ax.set_xlim(-0.5, len(levels) - 0.5)
+        ax.set_xlim(-0.5, 1.3 * len(levels) - 0.5)  # with room for the legend
     elif x in design.dates:
         ax.xaxis_date()
         ax.tick_params("x", rotation=30)
-    elif inputs[x].min() > 0 and inputs[x].max() > 100 * typical[x]:
+    elif inputs[x].min() > 0 and inputs[x].max() > max(10 * typical[x], 50 * inputs[x].min()):
         ax.set_xscale("log")  # or nearly all the rows would lie on the axis
     canvas.label(ax, x, design.response)
     canvas.legend(ax, entries, by)
@@ -177,12 +181,29 @@ def _estimate(predicted: Any) -> Any:
     return np.asarray(predicted if isinstance(predicted, pd.Series) else predicted["estimate"])
 
 
+def _name_points(ax: Axes, named: list[tuple[Any, tuple[float, float]]]) -> None:
+    """Write each name beside its point, inside the axes, unless it would cover an earlier one."""
+    ax.autoscale_view()
+    taken: list[Any] = []
+    for name, spot in named:
+        for shift, side in ((5, "left"), (-5, "right")):
+            style: dict[str, Any] = {"fontsize": "small", "ha": side, "va": "center"}
+            text = ax.annotate(
+                canvas.plain(name), spot, (shift, 0), textcoords="offset points", **style
+            )
+            box = text.get_window_extent()
+            if not box.count_overlaps(taken) and (side == "right" or box.x1 < ax.bbox.x1):
+                taken.append(box)
+                break
+            text.remove()
+
+
 def residuals(fit: Any, *, threshold: float = 3.0, ax: Axes | None = None) -> Axes:
     """Plot the standardised residuals against the fitted values, with outliers marked.
 
     The unit is that of `Posterior.outlier_scores`; for other results, the residuals' MAD/0.6745.
-    Rows beyond `threshold` are marked, and the eight farthest carry their index. Of the other
-    rows, up to 2,000 are shown.
+    Rows beyond `threshold` are marked, and the eight farthest carry their index where there is
+    room. Of the other rows, up to 2,000 are shown.
     """
     _need_fit(fit)
     data, threshold = fit.model.data, positive("threshold", threshold)
@@ -202,11 +223,10 @@ def residuals(fit: Any, *, threshold: float = 3.0, ax: Axes | None = None) -> Ax
     ax.axhline(0, color="0.6", linewidth=0.8)
     ax.scatter(fitted[near], z[near], s=14, color="C0", alpha=0.6, linewidth=0)
     ax.scatter(fitted[far], z[far], s=24, color="C3", marker="x")
-    for row in np.argsort(-np.abs(z))[: min(_MOST_LABELS, np.count_nonzero(far))]:
-        text, spot = canvas.plain(data.index[row]), (fitted[row], z[row])
-        ax.annotate(text, spot, (5, 0), textcoords="offset points", fontsize="small", va="center")
     if np.abs(z).max() > 10 * threshold:
         ax.set_yscale("symlog", linthresh=threshold, linscale=2)
+    farthest = np.argsort(-np.abs(z))[: min(_MOST_LABELS, np.count_nonzero(far))]
+    _name_points(ax, [(data.index[row], (fitted[row], z[row])) for row in farthest])
     title = f"{np.count_nonzero(far):,} of {len(z):,} rows lie beyond ±{threshold:g}"
     canvas.label(ax, f"Fitted {data.design.response}", "Residual, in robust sds", title)
     return ax

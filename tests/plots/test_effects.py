@@ -96,3 +96,19 @@ def test_booleans_keep_their_names_and_a_skewed_input_gets_a_log_axis():
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["False", "True"]
     (line,) = lb.plots.effect(fit, "big").lines
     assert np.diff(line.get_ydata())[0] == pytest.approx(fit.coef["big"])
+
+
+def test_groups_keep_the_key_to_their_bands():
+    legend = lb.plots.effect(lb.gaussian_posterior(MODEL), "x", "g").get_legend()
+    names = [text.get_text() for text in legend.get_texts()]
+    assert names[2:] == ["c", "95% credible", "95% predictive"]
+
+
+def test_the_names_of_outliers_stay_apart_and_inside_the_axes():
+    x = np.r_[np.linspace(0, 1, 60), 0.5, 0.5, 0.5, 1]
+    y = pd.Series(x + 0.1 * np.sin(99 * x) + 2 * (np.arange(64) >= 60)).add_prefix("row number ")
+    ax = lb.plots.residuals(lb.find_map(lb.Regression(x, y, likelihood=lb.Laplace())))
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert len(boxes) == 3
+    assert all(box.count_overlaps(boxes) == 1 and box.x1 < ax.bbox.x1 for box in boxes)
