@@ -4,16 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from linbayes.inference.prediction import over_rows
+from linbayes.inference.prediction import over_rows, regression
 from linbayes.inference.result import Result
 from linbayes.runtime import Array
-
-
-def _regression(working: Array, phi: Array, weights: Array | None) -> Array:
-    return np.asarray(working[0] + phi @ working[1:])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,14 +56,13 @@ class Estimate(Result):
     def predict(self, new: Any = None) -> Any:
         """Return the regression function at new rows, or the training rows, as a Series."""
         new = self.model.data if new is None else new
-        return over_rows(self.model.data.design, new, partial(_regression, self.working))
+        return over_rows(self.model.data.design, new, partial(regression, self.working))
 
     def __repr__(self) -> str:
         named = {"sigma": self.sigma, "tau": self.tau, "nu": self.nu, "penalty": self.penalty}
         scales = ", ".join(f"{name} {x:.4g}" for name, x in named.items() if x is not None)
-        values = self.coef
-        if self.model.problem.first:
-            values = pd.concat([pd.Series({"intercept": self.intercept}), values])
+        design = self.model.data.design
+        values = pd.Series([self.intercept] * design.intercept + list(self.coef), design.labels())
         lines = [
             f"{'Local mode' if self.local else 'Mode'} of {self.model.likelihood!r} × "
             f"{self.model.prior!r} at {scales}",
