@@ -4,12 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from linbayes.exceptions import ConvergenceWarning, warn
-from linbayes.exceptions import ImproperPosteriorError
+from linbayes.exceptions import ConvergenceWarning, ImproperPosteriorError, warn
 from linbayes.inference.modes.fitting import Fitting, Scales
-from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.modes.joint import Joint
-from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.modes.residuals import Residuals, most_likely
 from linbayes.models.regression import Regression
 
@@ -89,13 +86,11 @@ def _from_posterior(fitting: Fitting) -> Scales:
     """Take the free scales from the evidence where that has a closed form, or else from draws."""
     model = fitting.model
     if model.likelihood.quadratic and (model.prior.quadratic or not model.prior.proper):
-        from linbayes.exceptions import ImproperPosteriorError
-from linbayes.inference.analytic.evidence import best_scales
+        from linbayes.inference.analytic.evidence import best_scales
 
         sigma, tau = best_scales(model.problem)
         return Scales(float(sigma), None, None if tau is None else float(tau))
-    from linbayes.exceptions import ImproperPosteriorError
-from linbayes.inference.sampling.sample import median_scales
+    from linbayes.inference.sampling.sample import median_scales
 
     stated = _stated(model)
     try:
