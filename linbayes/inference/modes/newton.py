@@ -30,13 +30,22 @@ def square_model(pull: Array, hessian: Array) -> tuple[Array, Array] | None:
     return root, solve_triangular(root, pull, trans="T", check_finite=False)
 
 
+def _needs_rows(rows: Table) -> bool:
+    """Return whether a Hessian would be too large, or would lose the weakest direction."""
+    Z = rows.root[0]
+    return rows.shape[0] <= rows.shape[1] or cholesky(Z.T @ Z, pivot=1e-6) is None
+
+
 def _model(
     rows: Passes, loss: Term, theta: Array, damping: float
 ) -> tuple[float, tuple[Array, Array] | None]:
-    if isinstance(rows, Table) and rows.shape[0] <= rows.shape[1]:
+    if isinstance(rows, Table) and _needs_rows(rows):
         r = rows.t - rows.Z @ theta
         root = np.sqrt(_bend(loss, r, damping))
-        return float(loss.value(r).sum()), (rows.Z * root[:, None], loss.slope(r) / root)
+        stack = np.column_stack([rows.Z * root[:, None], loss.slope(r) / root])
+        if len(stack) > len(theta):
+            stack = np.linalg.qr(stack, mode="r")[: len(theta)]
+        return float(loss.value(r).sum()), (stack[:, :-1], stack[:, -1])
     value, pull, hessian = rows.reduce(lambda Z, t: _expand(loss, damping, Z, t - Z @ theta), add)
     return value, square_model(pull, hessian)
 
@@ -46,8 +55,8 @@ def newton(rows: Passes, objective: Objective, theta: Array, steps: int, rough: 
 
     Where the Hessian's step fails, it is damped towards that of reweighted least squares.
     """
-    loss, (count, size) = objective.loss, rows.shape
-    least = 1e-4 if count <= size else 0.0
+    loss, count = objective.loss, rows.shape[0]
+    least = 1e-4 if isinstance(rows, Table) and _needs_rows(rows) else 0.0
     damping, previous = least, np.inf
     fit, model = _model(rows, loss, theta, damping)
     for _ in range(steps):

@@ -277,3 +277,10 @@ def test_no_penalty_names_unidentified_columns():
     model = lb.Regression(X.assign(twice=2 * X.AIRFLOW), y, prior=lb.Ridge())
     with pytest.raises(ValueError, match=r"AIRFLOW.*twice"):
         lb.find_map(model, penalty=0)
+
+
+def test_student_t_mode_is_stationary_on_raw_powers_of_a_year():
+    x, y = np.linspace(1990, 2020, 30), simulate(30, 3)[1]
+    options = {"likelihood": lb.StudentT(), "prior": lb.Ridge(scale=1)}
+    report = lb.comparisons.check_map(lb.Regression(x, y, basis=lb.Polynomial(6), **options))
+    assert report.passed, report
