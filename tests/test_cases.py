@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import tracemalloc
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,7 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::linbayes.ConvergenceWarning")
 sample = partial(lb.sample, draws=200, chains=2, seed=0)
 METHODS = {"sample": sample, "map": lb.find_map, "exact": lb.gaussian_posterior}
 NORMAL = lb.Flat, lb.WeaklyInformative, lb.Ridge
-LEARNED = lb.Ridge, lb.Lasso, lb.ElasticNet, lb.Bridge
 
 
 def fits(pairs, methods=tuple(METHODS)):
@@ -70,19 +68,9 @@ def test_units_and_origins_change_no_conclusion(fit, variant):
     for unit, level, columns in ((1e-6, 0, [1e6, 1, 1]), (1e6, 1000, [1, 1e-6, 1])):
         moved = (X + np.array([0, 0, 500])) * columns
         other = fit(lb.Regression(moved, (Y + level) * unit, **variant))
-        twin = base
         if isinstance(base, lb.Estimate):
-            noise, prior = variant.values()
-            if isinstance(noise, lb.Laplace | lb.Quantile) and isinstance(prior, LEARNED):
-                # These scales are medians of a short chain in which rounding errors grow. So they
-                # agree within Monte Carlo error, here √2 · 1.25 · sd/√200, and the mode given them.
-                scales = np.array([other.sigma, other.tau]) / unit
-                sd = sample(base.model).summary().sd[["sigma", "tau"]]
-                assert (abs(scales - [base.sigma, base.tau]) < 4 * 0.125 * sd).all()
-                noise, prior = replace(noise, scale=scales[0]), replace(prior, scale=scales[1])
-                twin = fit(lb.Regression(X, Y, likelihood=noise, prior=prior, standardize=True))
-            assert_array_equal(other.coef == 0, twin.coef == 0)
-        assert_alike(base, predicted(other, moved[:5]) / unit - level, predicted(twin, X[:5]))
+            assert_array_equal(other.coef == 0, base.coef == 0)
+        assert_alike(base, predicted(other, moved[:5]) / unit - level, predicted(base, X[:5]))
 
 
 @fits(DEFAULT_PRIOR, ["sample", "exact"])

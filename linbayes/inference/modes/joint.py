@@ -10,9 +10,10 @@ from linbayes.inference.modes.certificate import certify
 from linbayes.inference.modes.newton import square_model
 from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution, Term
 from linbayes.inference.modes.passes import Passes, Table, add, weighted_gram
-from linbayes.inference.modes.residuals import MAD, Residuals, Window, most_likely
+from linbayes.inference.modes.residuals import MAD, Residuals, Window, cost_of_scales, most_likely
 from linbayes.inference.modes.solve import search, solve
 from linbayes.inference.modes.squares import model_step
+from linbayes.inference.trimming import is_elsewhere, trimmed_fit
 from linbayes.models.families.base import Likelihood
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.laplace import Laplace
@@ -142,7 +143,22 @@ class Joint:
             if other is settled.solution:
                 break
             settled = self._in_turn(settled.logs, other.theta)
-        return settled
+        return settled if loss.density.convex else self._or_trimmed(settled)
+
+    def _or_trimmed(self, held: Settled) -> Settled:
+        """Try the fit that ignores outlying x. Its mode shows only at its own, smaller, σ."""
+        Z, t = self.rows.table.Z, self.rows.table.t
+        fit = None if self.collapsed(held.logs) else trimmed_fit(Z, t)
+        if fit is None or not is_elsewhere(Z, fit[0], held.solution.theta, np.exp(held.logs[0])):
+            return held
+        other = self._in_turn(np.where(self.free, np.log([fit[1], 1.5]), held.logs), fit[0])
+        rows = float(np.sum(self.objective.loss.weight)) if self._sampled else len(t)
+
+        def cost(settled: Settled) -> float:
+            scales = cost_of_scales(self.likelihood, rows, settled.logs, self.free)
+            return settled.solution.value + scales
+
+        return held if self.collapsed(other.logs) else min(held, other, key=cost)
 
     def _in_turn(self, logs: Array, theta: Array | None) -> Settled:
         """Solve for θ and for the scales by turns, extrapolating the scales."""

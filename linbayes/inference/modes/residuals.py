@@ -102,6 +102,18 @@ def _hyper(prior: Hyperprior | None, log_x: float) -> tuple[float, float, float]
     return here, (right - left) / (2 * _STEP), (left - 2 * here + right) / _STEP**2
 
 
+def _hyperpriors(likelihood: Likelihood, free: Any) -> tuple[Hyperprior | None, Hyperprior | None]:
+    given = likelihood.scale if isinstance(likelihood.scale, Hyperprior) else None
+    return given, likelihood.nu_prior if free[1] else None
+
+
+def cost_of_scales(likelihood: Likelihood, rows: float, logs: Array, free: Any) -> float:
+    """Return what `most_likely` minimises, less the summed loss."""
+    laws = zip(_hyperpriors(likelihood, free), logs, strict=True)
+    normaliser = likelihood.given(float(np.exp(logs[1]))).log_normaliser
+    return float(rows * (logs[0] + normaliser) + sum(_hyper(law, log)[0] for law, log in laws))
+
+
 def most_likely(
     likelihood: Likelihood, residuals: Residuals, logs: Array, free: Any, floor: float
 ) -> Array:
@@ -111,8 +123,7 @@ def most_likely(
     ends if σ falls to `floor`.
     """
     rows, total = residuals.total(np.ones(len(residuals.values))), residuals.total
-    given = likelihood.scale if isinstance(likelihood.scale, Hyperprior) else None
-    nu_prior = likelihood.nu_prior if free[1] else None
+    given, nu_prior = _hyperpriors(likelihood, free)
     least = np.log([floor / 2, max(nu_prior.lower if nu_prior else 0, 1e-3)])
 
     def at(z: Array, log_nu: float) -> tuple[float, float]:

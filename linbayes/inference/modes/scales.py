@@ -90,7 +90,7 @@ def _from_posterior(fitting: Fitting) -> Scales:
 
         sigma, tau = best_scales(model.problem)
         return Scales(float(sigma), None, None if tau is None else float(tau))
-    from linbayes.inference.sampling.sample import median_scales
+    from linbayes.inference.sampling.medians import median_scales
 
     stated = _stated(model)
     try:

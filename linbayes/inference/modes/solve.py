@@ -11,6 +11,7 @@ from linbayes.inference.modes.newton import newton
 from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution, Term
 from linbayes.inference.modes.passes import Passes, Table
 from linbayes.inference.modes.squares import least_squares
+from linbayes.inference.trimming import trimmed_fit
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.laplace import Laplace, Lasso
 from linbayes.runtime import Array
@@ -102,6 +103,8 @@ def _starts(rows: Passes, objective: Objective) -> Iterator[Array]:
     if not objective.loss.density.convex:
         yield solve(rows, replace(kin, loss=replace(kin.loss, density=Gaussian()))).theta
         yield from _elemental(rows.table, objective)
+        if fit := trimmed_fit(rows.table.Z, rows.table.t):
+            yield fit[0]
     if objective.prior is not None and not objective.prior.density.convex:
         # Zeros stay zero, so these start from ever more weights, priced as if ever larger.
         columns, target = rows.norms

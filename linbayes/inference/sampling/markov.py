@@ -6,8 +6,9 @@ from numpy.typing import NDArray
 from linbayes.inference.sampling import sites
 from linbayes.inference.sampling.chains import Chains
 from linbayes.inference.sampling.sites import Cloud, Sites
-from linbayes.inference.sampling.state import NU, SIGMA, TAU
+from linbayes.inference.sampling.state import NU, SCALES, SIGMA, TAU
 from linbayes.inference.subsample import leverage
+from linbayes.inference.trimming import is_elsewhere, trimmed_fit
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
@@ -83,17 +84,59 @@ class MarkovSampler:
         variance = 1.0 if held.prior.quadratic else 2 * typical**2
         chains.prior_precision[first:] = held.prior.proper / variance
 
-    def settle(self) -> Array:
-        """Reach the bulk of the posterior by Gaussian draws alone, and return the last of them."""
-        chains, likelihood = self.chains, self.held.likelihood
+    def _log_mass(self, trace: Array, shares: Array | float) -> float:
+        """Return the log posterior mass about a trace, roughly: its density times σ for each θ."""
+        held, first, size = self.held, self.problem.first, self.problem.size
+        points = trace[:, -4:].reshape(-1, trace.shape[-1])
+        theta, logs = points[:, :size], points[:, size:].T
+        z = (self.response[:, None] - self.rows @ theta.T) / np.exp(logs[SIGMA])
+        rows = held.likelihood.given(np.exp(logs[NU])).log_density(z) - logs[SIGMA]
+        weights = held.prior.log_density(theta[:, first:].T / np.exp(logs[TAU])) - logs[TAU]
+        total = (shares * rows.T).sum(axis=1) + weights.sum(axis=0) + size * logs[SIGMA]
+        for name, law in held.free.items():
+            total += law.log_density_of_log(logs[SCALES.index(name)])
+        if self.problem.anchor is not None:
+            total -= (theta @ self.problem.anchor[0] - self.problem.anchor[1]) ** 2 / 2
+        return float(total.mean())
+
+    def settle(self, shares: Array | float = 1.0) -> Array:
+        """Reach the bulk of the posterior, and return some draws from it.
+
+        Where noise that is not convex makes two modes, the chains go to the heavier, or to both if
+        they are alike, for R̂ to see. In a subsample, a row stands for `shares` rows.
+        """
+        chains, size = self.chains, self.problem.size
         self._start()
+        trace = self._descend()
+        mean = trace.mean(axis=(0, 1))
+        fit = None if self.held.likelihood.convex else trimmed_fit(self.rows, self.response)
+        sigma = float(np.exp(mean[size + SIGMA]))
+        if fit is None or not is_elsewhere(self.rows, fit[0], mean[:size], sigma):
+            return trace
+        self._start()
+        chains.positions[:, :size] = fit[0]
+        for k, value in ((SIGMA, fit[1]), (NU, 1.5)):
+            if chains.free[k]:
+                chains.positions[:, size + k] = np.log(value)
+        other = self._descend()
+        gain = self._log_mass(other, shares) - self._log_mass(trace, shares)
+        if abs(gain) < 5 and np.ndim(shares) == 0:
+            trace[1::2] = other[1::2]
+        elif gain > 0:
+            trace = other
+        chains.positions = trace[:, -1].copy()
+        return trace
+
+    def _descend(self) -> Array:
+        """Run Gaussian draws alone until the scales stop drifting, and return the last of them."""
+        chains, likelihood = self.chains, self.held.likelihood
         if likelihood.quadratic:
             fixed, latent = Sites.of(self.rows, self.response), self.nothing
         else:
             fixed, latent = self.nothing, Sites.of(self.rows, self.response, 1, -likelihood.tilt)
         chains.aim(fixed, latent, count=self.count, exact=len(fixed.rows), exact_prior=False)
         # Weights of zero would draw latent precisions that hold them there.
-        chains.run(1, mixed_prior=False, directions=chains.directions[:0])
+        chains.run(1, mixed_prior=False, directions=chains.directions[:0], transported=np.empty(0))
         chains.transported = np.array([k for k in (SIGMA, TAU) if chains.free[k]], float)
         half = 8 if self.rows.size > 20_000 and not likelihood.quadratic else 20
         half = max(half, 32 // len(chains.rngs))

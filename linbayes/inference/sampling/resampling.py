@@ -77,8 +77,8 @@ class ResamplingSampler:
         """Fit a subsample, refine the surrogate by Newton passes, and try it on a small pool."""
         problem, chains, size = self.problem, self.chains, self.problem.size
         seed = int(chains.rngs[0].integers(2**32))
-        rows, response, _ = subsample(self.rows, problem, max(2000, 50 * size), seed)
-        trace = MarkovSampler(self.pilot, rows, response, len(rows)).settle()
+        rows, response, chance = subsample(self.rows, problem, max(2000, 50 * size), seed)
+        trace = MarkovSampler(self.pilot, rows, response, len(rows)).settle(1 / chance)
         own = leverage(rows, problem) > max(_HIGH_LEVERAGE, 3 * size / problem.count)
         self.own = rows[own], response[own]
         chains.positions, chains.prior_precision = self.pilot.positions, self.pilot.prior_precision

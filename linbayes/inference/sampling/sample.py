@@ -64,14 +64,15 @@ def sample(
 
         posterior = sample_nuts(model, draws, chains, seed, progressbar, threads)
     else:
-        posterior = _sample_fast(model, draws, chains, seed, progressbar, threads)
+        posterior = sample_fast(model, draws, chains, seed, progressbar, threads)
     warn_if_unreliable(posterior)
     return posterior
 
 
-def _sample_fast(
+def sample_fast(
     model: Regression, draws: int, chains: int, seed: Seed, progressbar: bool, threads: int | None
 ) -> Posterior:
+    """Draw by the exact fast route, with no warnings."""
     rng = np.random.default_rng(seed)
     with single_threaded_blas():
         if model.likelihood.quadratic and (model.prior.quadratic or not model.prior.proper):
@@ -81,9 +82,3 @@ def _sample_fast(
         from linbayes.inference.sampling.driver import run_chains
 
         return run_chains(model, draws, rng.spawn(chains), progressbar, threads)
-
-
-def median_scales(model: Regression) -> dict[str, float]:
-    """Return the posterior median of each free scale, from a short run with a fixed seed."""
-    draws = _sample_fast(model, 250, 4, 0, True, None).draws
-    return {name: float(np.median(draws[name])) for name in model.assumptions.free}
