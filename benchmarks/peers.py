@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ from arviz_stats.base import array_stats
 from threadpoolctl import threadpool_limits
 
 import linbayes as lb
-from benchmarks.measure import best_of
+
+# A run of nutpie that takes longer is stopped, and credited with 4,000 independent draws.
+PATIENCE = 100
 
 
 def worst_ess(draws):
@@ -68,7 +71,14 @@ def nutpie_runner(X, y, likelihood, prior):
 
     def run(seed):
         with threadpool_limits(1):
-            seconds, trace = best_of(1, lambda: nutpie.sample(compiled, seed=seed, **options))
+            started = time.perf_counter()
+            sampler = nutpie.sample(compiled, seed=seed, blocking=False, **options)
+            try:
+                trace = sampler.wait(timeout=PATIENCE)
+            except TimeoutError:
+                sampler.cancel()
+                return PATIENCE, 4000
+            seconds = time.perf_counter() - started
         draws = {name: values.values for name, values in trace.posterior.data_vars.items()}
         draws["intercept"] = draws["intercept"] - draws["w"] @ (X.mean(axis=0) / X.std(axis=0))
         return seconds, worst_ess(draws)

@@ -27,7 +27,6 @@ TARGETS = [
             (lb.Gaussian(), lb.Bridge(1.5)),
             (lb.StudentT(), lb.Horseshoe()),
             (lb.Laplace(), lb.ElasticNet()),
-            (lb.Huber(), lb.Horseshoe()),
         ],
         (3, 3, 10, 2),
     ),
@@ -78,7 +77,10 @@ def grid():
                 if shape[0] > shape[1] or hasattr(pair[1], "scale"):
                     job = *simulated(shape, pair[0]), *pair
                     mine, theirs = our_rate(*job), rate(peers.nutpie_runner(*job))
-                    cell = f"{multiple(mine / theirs, target)} {figure(mine)}/{figure(theirs)}"
+                    bound = "≥ " * (theirs == 4000 / peers.PATIENCE)
+                    cell = (
+                        f"{bound}{multiple(mine / theirs, target)} {figure(mine)}/{figure(theirs)}"
+                    )
                 row[f"{shape[0]:,} × {shape[1]}"] = cell
             yield row
 

@@ -102,6 +102,8 @@ class Joint:
         if objective.loss.quadratic:
             Z, t = self.rows.root
             size = float(np.linalg.norm(t - Z @ theta)) / np.sqrt(count)
+            if self.likelihood.scale is None:
+                return np.array([np.log(max(size, self.floor / 2)), logs[1]])
         elif objective.loss.linear and not isinstance(self.rows, Table):
             size = (found.value - objective.penalty(theta)) / objective.loss.kink[1] / count
         else:
@@ -125,12 +127,12 @@ class Joint:
             smooth = not loss.kinked and (sampled.prior is None or sampled.prior.density.convex)
             return (smooth and self._together(logs, theta)) or self._in_turn(logs, theta)
 
-        if not loss.linear:
+        if not (loss.linear or loss.quadratic):
             # Least squares starts the median's iteration, as in rlm; heavy tails need better.
             kin = Gaussian() if loss.density.convex else Laplace()
             kindred = replace(self.objective, loss=replace(loss, density=kin))
             theta = solve(self.rows, kindred, rough=True).theta
-            if self.free[0] and not loss.quadratic:
+            if self.free[0]:
                 Z, t = self.rows.table.Z, self.rows.table.t
                 sizes = np.sort(np.abs(t - Z @ theta))[0 if loss.density.convex else len(theta) :]
                 guess = Residuals(sizes).median_size() / MAD or float(sizes.mean())

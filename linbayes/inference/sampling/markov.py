@@ -138,8 +138,8 @@ class MarkovSampler:
         # Weights of zero would draw latent precisions that hold them there.
         chains.run(1, mixed_prior=False, directions=chains.directions[:0], transported=np.empty(0))
         chains.transported = np.array([k for k in (SIGMA, TAU) if chains.free[k]], float)
-        half = 8 if self.rows.size > 20_000 and not likelihood.quadratic else 20
-        half = max(half, 32 // len(chains.rngs))
+        tall = len(self.rows) > 20 * self.problem.size
+        half = max(8 if tall else 20, 32 // len(chains.rngs))
         for _ in range(_MOST_WINDOWS):
             trace = chains.run(2 * half, rate=0.3)
             if not _drifts(trace[:, :, self.problem.size :]):
@@ -152,7 +152,7 @@ class MarkovSampler:
         self.own = _own_rows(self.rows, self.problem)
         for window in range(_MOST_WINDOWS):
             self.retune(trace, window == 0)
-            trace = self.chains.run(50, rate=0.4 if window == 0 else 0.15)
+            trace = self.chains.run(40, rate=0.4 if window == 0 else 0.15)
             stalled = self.chains.leap < 0.05 and window < 8
             if (window or self.chains.all_exact) and not (stalled or _drifts(trace[:, :, size:])):
                 break

@@ -148,7 +148,7 @@ def _propose(target: Target, state: State, rng: np.random.Generator) -> tuple[in
 def _accepts(state: State, which: int, rise: float, rate: float, rng: np.random.Generator) -> bool:
     """Decide a Metropolis step, and adapt its size."""
     chance = 1.0 if rise <= 0 else np.exp(-rise) if rise > 0 else 0.0  # NaN is refused
-    aim, most = (0.72, 0.6) if which == LEAP else (0.35, 0.3)
+    aim, most = (0.82, 0.6) if which == LEAP else (0.35, 0.3)
     state.tuning[which] = min(state.tuning[which] + rate * (chance - aim), most)
     return bool(rng.random() < chance)
 
