@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import linbayes as lb
+from tests.catalogue import simulate
 from tests.models.samples import CUTS, FORMULA, assert_same_data, sorted_table
 
 DATA = sorted_table()
@@ -127,3 +128,28 @@ def test_ending_a_worker_mid_fit_changes_nothing(cluster, tmp_path):
         assert marker.exists()
         assert_allclose(model.data.summary.plain.root, calm.data.summary.plain.root, rtol=0)
         assert_same_data(model, lb.Regression(X, Y))
+
+
+def test_robust_draws_from_passes_survive_the_end_of_a_worker(cluster, tmp_path, monkeypatch):
+    armed, here = tmp_path / "armed", os.getpid()
+
+    def end_if_armed(block, block_id=None):
+        if block_id == (3, 0) and os.getpid() != here and armed.exists():
+            armed.unlink()
+            os._exit(1)
+        return block
+
+    inputs, y = simulate(6000, 2, nu=3)
+    inputs, y, sizes = inputs[y.argsort()], np.sort(y), (10, 0, 2990, 3000)
+    expected = lb.sample(lb.Regression(inputs, y, likelihood=lb.StudentT()), seed=0).summary()
+    monkeypatch.setattr("linbayes.inference.sampling.driver._GATHERED_CELLS", 0)
+    lazy = da.from_array(inputs, (sizes, 2)).map_blocks(end_if_armed, meta=inputs[:0])
+    with Client(cluster):
+        model = lb.Regression(lazy, da.from_array(y, (sizes,)), likelihood=lb.StudentT())
+        calm = lb.sample(model, seed=1)
+        armed.touch()
+        assert_allclose(lb.sample(model, seed=1).stacked(), calm.stacked(), rtol=1e-9)
+    assert not armed.exists()
+    found = calm.summary()
+    error = np.sqrt(sum(part["sd"] ** 2 / part["ess_bulk"] for part in (found, expected)))
+    assert (abs(found["mean"] - expected["mean"]) < 4 * error).all()
