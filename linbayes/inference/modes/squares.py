@@ -92,7 +92,7 @@ def least_squares(rows: Table, objective: Objective, start: Array | None = None)
 def model_step(objective: Objective, root: Array, slope: Array, theta: Array) -> Array:
     """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's prior and anchor."""
     if objective.prior is None and objective.anchor is None:
-        return np.asarray(theta + np.linalg.solve(root, slope))
+        return theta + _unkinked(root, slope, None)
     rows, prior = Table(root, root @ theta + slope), objective.prior
     objective = replace(objective, loss=SQUARES)
     if prior is not None and not prior.quadratic:

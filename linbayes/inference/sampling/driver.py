@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.posterior import Posterior
 from linbayes.inference.sampling.chains import Chains
 from linbayes.inference.sampling.markov import MarkovSampler
@@ -80,8 +81,14 @@ def run_chains(
         new_chains = partial(Chains, model.problem, model.assumptions.free, rngs, threads, bar)
         for engine in _engines(model, new_chains):
             posterior, converged = _converge(model, engine, draws)
-            if converged:
+            poor = isinstance(engine, ResamplingSampler) and engine.acceptance < POOR_ACCEPTANCE
+            if converged and not poor:
                 break
-    if isinstance(engine, ResamplingSampler):
-        engine.warn_if_poor()
+    if poor:
+        warn(
+            f"Acceptance is poor (under {POOR_ACCEPTANCE:.0%} of the proposals counted): the "
+            "posterior is far from Gaussian, as with many tied responses or few rows for each "
+            "column. Fit rows held in memory, which allows Hamiltonian moves.",
+            ConvergenceWarning,
+        )
     return posterior

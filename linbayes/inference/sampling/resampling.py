@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.sampling import native
 from linbayes.inference.sampling.chains import Chains
 from linbayes.inference.sampling.markov import MarkovSampler, fit_prior_sites
@@ -154,13 +153,3 @@ class ResamplingSampler:
 
     def restart(self, trace: Array) -> None:
         """Keep the surrogate: a larger pool is the only remedy."""
-
-    def warn_if_poor(self) -> None:
-        """Say so if few proposals counted."""
-        if self.acceptance < POOR_ACCEPTANCE:
-            warn(
-                f"Acceptance is poor ({self.acceptance:.1%} of the proposals counted): the "
-                "posterior is far from Gaussian, as with many tied responses or few rows for each "
-                "column. Fit rows held in memory, which allows Hamiltonian moves.",
-                ConvergenceWarning,
-            )

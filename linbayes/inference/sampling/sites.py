@@ -82,7 +82,7 @@ def stand_ins(mean: Array, gradient: Array, hessian: Array) -> Sites:
     unit = np.sqrt(np.abs(hessian.diagonal()))
     unit[unit == 0] = 1
     values, vectors = np.linalg.eigh(hessian / np.outer(unit, unit))
-    kept = np.abs(values) > 1e-13
-    roots, vectors = np.sqrt(np.abs(values[kept])), vectors[:, kept].T
-    rows = roots[:, None] * vectors * unit
-    return Sites.of(rows, rows @ mean, 1, vectors @ (gradient / unit) / roots)
+    roots = np.sqrt(np.where(np.abs(values) > 1e-13, np.abs(values), 0))
+    rows = roots[:, None] * vectors.T * unit
+    pull = np.divide(gradient / unit @ vectors, roots, np.zeros_like(roots), where=roots > 0)
+    return Sites.of(rows, rows @ mean, 1, pull)

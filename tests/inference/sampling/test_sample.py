@@ -169,6 +169,15 @@ def test_a_perfect_fit_is_refused_as_improper(likelihood, prior, slope, rows):
         lb.sample(lb.Regression(x, 3 + slope * x, likelihood=likelihood, prior=prior), seed=0)
 
 
+def test_a_design_of_zeros_leaves_the_weight_to_its_prior(capfd):
+    y = simulate(150, 1)[1]
+    options = {"likelihood": lb.Huber(), "prior": lb.Ridge(scale=2), "intercept": False}
+    model = lb.Regression(np.zeros(150), y, **options)
+    assert lb.sample(model, seed=0).draws["w"].std() == pytest.approx(2, rel=4 / np.sqrt(2 * 1000))
+    assert lb.find_map(model).coef.iloc[0] == 0
+    assert capfd.readouterr().out == ""
+
+
 def test_a_majority_of_exact_rows_is_refused_under_student_t():
     x, y = simulate(100, 1)
     y[:80] = 2 * x[:80, 0]
