@@ -8,6 +8,7 @@ TABLES = {
     "tables": "sampling.real_tables",
     "mcmcpack": "sampling.mcmcpack",
     "modes": "modes.run",
+    "evidence": "calls.evidence",
     "calls": "calls.run",
     "startup": "processes.startup",
     "large": "processes.large",

@@ -163,3 +163,16 @@ def run():
                     row["Peak"] = f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB"
                     tracemalloc.stop()
     return rows.values()
+
+
+def evidence():
+    """From arrays to an evidence-tuned ridge posterior."""
+    X, y = simulate(100_000, 20, seed=11)
+    mine = seconds(lambda: lb.gaussian_posterior(lb.Regression(X, y, prior=lb.Ridge())).cov)
+    theirs = seconds(lambda: sk.BayesianRidge().fit(X, y))
+    yield {
+        "Job": "`gaussian_posterior`, 100,000 × 20",
+        "Ours": duration(mine),
+        "`BayesianRidge`": duration(theirs),
+        "Ratio": multiple(theirs / mine, 3),
+    }
