@@ -35,13 +35,19 @@ class Term:
 
     def values(self, z: Array) -> Array:
         """Return the weighted loss of each z."""
-        return np.asarray(self.weight * self.loss(Argument(cp.Constant(z), 1.0, self.at)).value)
+        loss = self.loss(Argument(z, 1.0, self.at))
+        return self.weight * np.asarray(loss.value if isinstance(loss, cp.Expression) else loss)
 
     def rounding(self, error: Array) -> float:
         """Bound how far the term moves at the estimate if p is off by `error`."""
         step = abs(self.matrix) @ error + 4 * np.finfo(float).eps * np.abs(self.offset)
         worst = np.maximum(self.values(self.at + step), self.values(self.at - step))
         return float(np.sum(worst - self.values(self.at)))
+
+
+def is_small(rows: Array) -> bool:
+    """Return whether a problem with these rows is best stated in dense matrices throughout."""
+    return bool(rows.shape[1] <= min(len(rows), 300))
 
 
 def total(terms: list[Term], p: Array) -> float:
@@ -82,27 +88,27 @@ def _solve(terms: list[Term], base: Array, zoom: float) -> Array | None:
     """Solve once for p = base + steps·v, where the steps make the stacked rows orthonormal."""
     units = _units(terms, base, zoom)
     blocks = [
-        sparse.diags_array(np.ones(len(term.offset)) / unit) @ term.matrix
-        for term, unit in zip(terms, units, strict=True)
+        term.matrix / np.reshape(unit, (-1, 1)) for term, unit in zip(terms, units, strict=True)
     ]
-    if len(base) <= min(len(terms[0].offset), 300):
-        stacked = np.vstack([sparse.csr_array(block).toarray() for block in blocks])
+    if is_small(terms[0].matrix):
+        stacked = np.vstack(blocks)
         steps = linalg.solve_triangular(np.linalg.qr(stacked, mode="r"), np.eye(len(base)))
     else:
         steps = sparse.diags_array(sum((block**2).sum(axis=0) for block in blocks) ** -0.5)
 
     v = cp.Variable(len(base))
-    objective, constraints = 0, []
-    for term, unit, block in zip(terms, units, blocks, strict=True):
-        z = Argument(term.z(base) / unit + (block @ steps) @ v, unit, term.at)
-        objective += term.weight * cp.sum(term.loss(z))
-        constraints += z.constraints
     size = (total(terms, base) or 1.0) / len(terms[0].offset)
+    losses, constraints = [], []
+    for term, unit, block in zip(terms, units, blocks, strict=True):
+        z = Argument((block @ steps) @ v + term.z(base) / unit, unit, term.at)
+        losses.append(np.full(len(term.offset), term.weight / size) @ term.loss(z))
+        constraints += z.constraints
+    problem = cp.Problem(cp.Minimize(sum(losses[1:], losses[0])), constraints)
     with warnings.catch_warnings():
         # An "inaccurate" answer is judged like any other, by its objective.
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
         try:
-            cp.Problem(cp.Minimize(objective / size), constraints).solve(cp.CLARABEL, **_ACCURACY)
+            problem.solve(cp.CLARABEL, **_ACCURACY)
         except cp.SolverError:
             return None
     return None if v.value is None else np.asarray(base + steps @ v.value)

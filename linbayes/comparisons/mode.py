@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import linalg, sparse
 
 import linbayes as lb
-from linbayes.comparisons.convex import Term, minimise, total
+from linbayes.comparisons.convex import Term, is_small, minimise, total
 from linbayes.comparisons.losses import loss_of
 from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
@@ -54,7 +54,7 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
     if not model.prior.has_mode:
         raise ValueError(f"{model.prior!r} has no mode to check. Use check_posterior.")
     estimate = lb.find_map(model) if estimate is None else estimate
-    if not hasattr(estimate, "coef"):
+    if not isinstance(estimate, lb.Estimate):
         raise TypeError(f"estimate must come from find_map, got {type(estimate).__name__}.")
     if tuple(estimate.coef.index) != model.terms:
         raise ValueError("estimate has other terms than model. Pass a fit of this model.")
@@ -71,14 +71,14 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
             ours, theirs, point, status = stage.judge(tolerance)
             if status != "passed":
                 break
+    own = np.append(ours, given[1 - stated.first :])
+    # Where cvxpy found no objective, it found no coefficients.
+    found = np.append(theirs, stated.coefficients(point) + 0 * theirs)
     table = pd.DataFrame(
-        {
-            "estimate": np.append(ours, given[1 - stated.first :]),
-            "cvxpy": np.append(theirs, stated.coefficients(point) + 0 * theirs),
-        },
-        index=["objective", *stated.names],
+        np.column_stack([own, found, own - found]),
+        ["objective", *stated.names],
+        ["estimate", "cvxpy", "difference"],
     )
-    table["difference"] = table["estimate"] - table["cvxpy"]
     convex = model.likelihood.convex and model.prior.convex
     title = "Mode against cvxpy" if convex else "Local mode against its majorant in cvxpy"
     return Report(title, status, _message(status, ours, theirs, tolerance), table)
@@ -161,8 +161,9 @@ def _stages(
 
     priors = []
     if size > first:
+        eye: Any = np.eye if is_small(rows) else partial(sparse.eye_array, format="csr")
         # As τ → 0 only a weight at the prior's centre has a finite penalty, whatever τ stands in.
-        picks = sparse.eye_array(size - first, size, k=first, format="csr") / (tau or 1e-30)
+        picks = eye(size - first, size, k=first) / (tau or 1e-30)
         term = _term(model.prior, picks, np.zeros(size - first), p, weight=weight, separable=True)
         exact = np.where(np.abs(p) > error, p, 0.0)
         priors.append(replace(term, at=term.z(exact)))

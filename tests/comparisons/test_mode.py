@@ -170,8 +170,9 @@ def test_refusals():
         check_map(lb.Regression(X, y, prior=lb.Horseshoe()))
     with pytest.raises(ValueError, match="other terms"):
         check_map(lb.Regression(X.iloc[:, :2], y), estimate)
-    with pytest.raises(TypeError, match="find_map"):
-        check_map(model, lb.gaussian_posterior(model))
+    for fit in lb.gaussian_posterior, lb.principal_components:
+        with pytest.raises(TypeError, match="find_map"):
+            check_map(model, fit(model))
     with pytest.raises(TypeError, match="Regression"):
         check_map(estimate)
 
