@@ -3,8 +3,8 @@
 import ast
 import inspect
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,8 +13,9 @@ import pandas as pd
 
 from linbayes.models.bases import Basis
 from linbayes.models.factors import Categories, Function, Numbers
+from linbayes.models.operands import HELPERS, Operands, call
 from linbayes.models.surveys import Recall
-from linbayes.models.tables import Table, listed
+from linbayes.models.tables import Level, Table, listed
 from linbayes.models.transforms import CODINGS, CONTRASTS, STATEFUL, stateless
 
 _MODULES = ("np", "pd", "contr")
@@ -34,6 +35,7 @@ _SAFE_METHODS = {
     *("abs", "astype", "between", "clip", "isin", "map", "pow", "round", "where"),
     *("str", "contains", "endswith", "lower", "startswith", "strip", "upper"),
     *("dt", "year", "quarter", "month", "day", "dayofyear", "dayofweek", "weekday", "hour"),
+    *("day_of_year", "day_of_week", "day_name", "month_name", "minute", "cat", "codes"),
 }
 # Functions and methods that look across rows, unless they are given an axis.
 _REDUCTIONS = {"mean", "median", "std", "var", "sum", "min", "max", "amin", "amax", "ptp", "cumsum"}
@@ -41,13 +43,9 @@ _ACROSS_ROWS = {
     *("quantile", "percentile", "rank", "qcut", "shift", "diff", "pct_change", "roll", "rolling"),
     *("expanding", "ewm", "groupby", "duplicated", "value_counts", "nunique", "cummax", "cummin"),
 }
-# Calls that `Binder` writes into the code.
-_HELPERS = {
+_HELPERS = HELPERS | {
     # A basis knows its inputs by their type, which NumPy functions such as `where` lose.
     "_series": lambda values: pd.Series(values) if isinstance(values, np.ndarray) else values,
-    "_dates": lambda days: (days * 86_400_000).round().astype("int64").astype("datetime64[ms]"),
-    # Mapped to numbers, categories would stay categories.
-    "_plain": lambda values: values.astype(object),
 }
 
 
@@ -63,6 +61,12 @@ class Expression:
     code: str
     inputs: tuple[str, ...]
     functions: dict[str, Function]
+
+    def adapted(self, table: Table, levels: Callable[[str], tuple[Level, ...]]) -> "Expression":
+        """Return the expression for columns of the table's kinds, with those training `levels`."""
+        columns = {f"_{i}": name for i, name in enumerate(self.inputs)}
+        operands = Operands(columns, table.kinds, levels, self.functions)
+        return replace(self, code=ast.unparse(operands.visit(ast.parse(self.code, mode="eval"))))
 
     def evaluate(self, table: Table, recall: Recall) -> Numbers | Categories:
         code = _compiled(self.code)
@@ -138,8 +142,6 @@ class Binder(ast.NodeTransformer):
         if isinstance(node.value, ast.Name) and node.value.id in _MODULES:
             return node
         node.value = self.visit(node.value)
-        if helper := {"dt": "_dates", "map": "_plain"}.get(node.attr):
-            node.value = ast.Call(ast.Name(helper), [node.value], [])
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -164,9 +166,9 @@ class Binder(ast.NodeTransformer):
         node.args = [self.visit(argument) for argument in node.args]
         for i, argument in enumerate(node.args):
             if name in STATEFUL and self._uses_columns(argument):
-                node.args[i] = ast.Call(ast.Name("_series"), [argument], [])
-        if (call := _looks_across_rows(node)) and self._uses_columns(node):
-            raise dependence_on_rows(f"{call}(...)")
+                node.args[i] = call("_series", argument)
+        if (method := _looks_across_rows(node)) and self._uses_columns(node):
+            raise dependence_on_rows(f"{method}(...)")
         return node
 
     def _uses_columns(self, node: ast.AST) -> bool:

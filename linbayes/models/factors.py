@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -96,18 +96,37 @@ class Expanded:
         return Numbers(columns, lambda _: (basis.labels(self.inputs), basis.groups(x.shape[1])))
 
 
-@dataclass(frozen=True)
+def with_levels(values: Any, levels: Sequence[Level]) -> Any:
+    """Return a Series as ordered categories: the training levels, and then any new ones."""
+    values = values.astype("category").cat.remove_unused_categories()
+    known = dict.fromkeys([*levels, *map(as_level, values.cat.categories)])
+    return values.cat.set_categories(list(known), ordered=True)
+
+
+@dataclass(frozen=True, eq=False)
 class Mapped:
-    """A user's map from X to Φ. It gets X as a "frame", a "matrix" or a "vector", as it came."""
+    """A user's map from X to Φ. It gets X as a "frame", a "matrix" or a "vector", as it came.
+
+    A frame's categories have the training `levels`, so that codes and dummies keep their meaning.
+    """
 
     function: Function
     inputs: tuple[str, ...]
     form: str
+    levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
+
+    def adapted(self, table: Table, levels: Callable[[str], tuple[Level, ...]]) -> "Mapped":
+        """Return the map for columns of the table's kinds, with those training `levels`."""
+        return replace(self, levels={name: levels(name) for name in table.levels})
 
     def evaluate(self, table: Table, recall: Recall) -> Numbers:
         table = table.select(self.inputs)
-        x: Any = table.frame() if self.form == "frame" else table.values.copy()
-        result = self.function.call(x[:, 0] if self.form == "vector" else x)
+        x: Any = table.frame() if self.form == "frame" or self.levels else table.values.copy()
+        for name, levels in self.levels.items():
+            x[name] = with_levels(x[name], levels).cat.as_unordered()
+        if self.form == "vector":
+            x = x.iloc[:, 0] if self.levels else x[:, 0]
+        result = self.function.call(x)
         phi = as_sheet(result.toarray() if hasattr(result, "toarray") else result, "its result")
         if len(phi) != len(table):
             raise ValueError(f"it returned {len(phi)} rows for {len(table)}")
@@ -198,7 +217,7 @@ class Factor:
             with self._evaluating():
                 coding = values.contrasts.get_coding_matrix(list(levels), reduced_rank=True)
                 form = values.contrasts.get_factor_format(list(levels), reduced_rank=True)
-            reduced = tuple(form.format(name=self.name, field=field) for field in coding.columns)
+            reduced = tuple(form.format(name=self.name, field=name) for name in coding.columns)
             contrasts = coding.to_numpy(float)
         groups = tuple(range(len(levels)))
         return Factor(

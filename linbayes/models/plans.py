@@ -1,7 +1,8 @@
 """From a declaration to a fitted design, by the same steps wherever the rows are kept."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -12,7 +13,16 @@ from linbayes.models.design import Design, Product
 from linbayes.models.expressions import Expression, dependence_on_rows
 from linbayes.models.factors import Column, Expanded, Factor, Function, Mapped, Scan, fit_factors
 from linbayes.models.records import Reader
-from linbayes.models.tables import Table, as_sheet, is_named, listed, names_of, refuse_mistyped
+from linbayes.models.surveys import Levels
+from linbayes.models.tables import (
+    Level,
+    Table,
+    as_sheet,
+    is_named,
+    listed,
+    names_of,
+    refuse_mistyped,
+)
 
 type Part = str | Factor
 """A factor of a term: the name of a column, or something computed."""
@@ -42,10 +52,8 @@ class Plan:
         categorical = [name for name in reader.inputs if name in first.levels]
         outcome = [] if self.outcome is None else [self.outcome]
         parts = [*dict.fromkeys([*(part for term in terms for part in term), *categorical])]
-        unfitted = [
-            Factor(part, Column(part, part in first.levels)) if isinstance(part, str) else part
-            for part in parts + outcome
-        ]
+        declared = cache(partial(_declared_levels, scan))
+        unfitted = [_as_factor(part, first, declared) for part in parts + outcome]
         fitted = fit_factors(unfitted, sample_of(first), scan)
         factors, response = fitted[: len(parts)], fitted[-1] if outcome else None
         if response and (response.levels is not None or len(response.groups) != 1):
@@ -104,6 +112,22 @@ def plan_arrays(
     labels = list(y.columns) if hasattr(type(y), "columns") else [getattr(y, "name", None)]
     response = labels[0] if labels and isinstance(labels[0], str) and labels[0] else "y"
     return Plan(reader, response, intercept, basis=basis, centre=centre)
+
+
+def _declared_levels(scan: Scan, name: str) -> tuple[Level, ...]:
+    """Return a column's levels in all the training rows, the unused ones included."""
+    found: Levels = scan(
+        lambda table: Levels(table.levels.get(name, ()), frozenset()), Levels.merge
+    )
+    return found.declared
+
+
+def _as_factor(part: Part, first: Table, levels: Callable[[str], tuple[Level, ...]]) -> Factor:
+    if isinstance(part, str):
+        return Factor(part, Column(part, part in first.levels))
+    if isinstance(part.source, Expression | Mapped):
+        return replace(part, source=part.source.adapted(first, levels))
+    return part
 
 
 def _marks_category(factor: Factor) -> str | None:

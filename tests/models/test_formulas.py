@@ -232,3 +232,69 @@ def test_dependence_on_rows_is_found_where_no_chunk_shows_it():
 def test_reductions_along_a_row_are_taken(term):
     model = lb.Regression.from_formula(f"y ~ I({term})", DATA)
     assert model.data.design.matrix({"x": [1, 5], "z": [3, 2]})[0].tolist() == [[3], [5]]
+
+
+def mixed_table():
+    size = pd.Categorical.from_codes(DATA.k - 3, ["small", "medium", "large", "huge"], ordered=True)
+    day = pd.date_range("2020-01-01", periods=120)
+    other = np.resize(["red", "pink"], 120)
+    return DATA.assign(size=size, day=day, flag=DATA.z > 2, other=other)
+
+
+def rank(values):
+    return values.cat.codes
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        *("size > 'small'", "'large' <= size", "size < 'large'", "size.cat.codes", "rank(size)"),
+        *("size.between('small', 'medium')", "g > 'c'", "g == other", "~flag", "flag | (x > 0)"),
+        *("day == '2020-01-02'", "day >= pd.Timestamp('2020-01-02')", "day.dt.day_of_week"),
+        "day.between('2020-01-02', '2020-02-01', 'left')",
+        "day.isin(values=pd.date_range('2020-01-02', periods=9))",
+    ],
+)
+def test_python_on_any_kind_of_column_equals_pandas_for_any_new_row(code):
+    data = mixed_table()
+    expected = eval(code, {"pd": pd, "rank": rank, **data}).to_numpy(float)
+    chunks = [data[:1], data[1:50], data[50:]]
+    streamed = lb.Regression.from_chunks(lambda: chunks, formula=f"y ~ I({code})")
+    for model in (declare(f"y ~ I({code})", data), streamed):
+        # As in a table read from a file, the new rows do not declare their levels.
+        new = data.astype({"size": str})
+        for rows in (slice(None), slice(1), slice(1, 2)):
+            assert_array_equal(model.data.design.matrix(new[rows])[0][:, 0], expected[rows])
+
+
+def test_dates_in_a_list_and_levels_in_order_survive_saving(tmp_path):
+    data = mixed_table()
+    model = declare("y ~ day.isin(['2020-01-02', '2020-01-05']) + I(size > 'small')", data)
+    assert np.flatnonzero(columns(model)[:, 0]).tolist() == [1, 4]
+    exact = lb.gaussian_posterior(model)
+    exact.save(tmp_path / "fit.nc")
+    loaded = lb.load(tmp_path / "fit.nc")
+    assert_allclose(loaded.predict(data.astype({"size": str})), exact.predict(data))
+    with pytest.raises(ValueError, match="'size' has the level 'tiny', which has no place"):
+        loaded.predict(data.assign(size="tiny"))
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("I(x.dt.year)", "'x', which does not hold dates"),
+        ("I(day > '01/02/2020')", "'01/02/2020' must be dates written as 'YYYY-MM-DD'"),
+    ],
+)
+def test_faults_of_kind_are_named(term, message):
+    with pytest.raises(ValueError, match=message):
+        declare(f"y ~ {term}", mixed_table())
+
+
+@pytest.mark.parametrize("X", [DATA[["x", "g"]], DATA.g], ids=["frame", "vector"])
+def test_a_users_basis_sees_the_training_levels_in_any_rows(X):
+    chunks = [(X[rows], DATA.y[rows]) for rows in (slice(1), slice(1, None))]
+    options = {"basis": pd.get_dummies, "prior": lb.Ridge()}
+    streamed = lb.Regression.from_chunks(lambda: chunks, **options)
+    for model in (lb.Regression(X, DATA.y, **options), streamed):
+        assert_array_equal(model.data.design.matrix(X[5:6])[0], pd.get_dummies(X)[5:6])
