@@ -13,7 +13,10 @@ import numpy as np
 from linbayes.models.tables import Level
 from linbayes.runtime import Array
 
-_GRID = 2**14
+# The grid is even, with finer steps at both ends: skew or an outlier crowds the rows there.
+_ENDS = np.geomspace(1e-12, 2**-7, 2048)
+_GRID = np.union1d(np.linspace(0, 1, 2**14 + 1), np.r_[_ENDS, 1 - _ENDS])
+_EDGES = np.r_[-np.inf, (_GRID[:-1] + _GRID[1:]) / 2, np.inf]
 
 
 class Finding(Protocol):
@@ -89,22 +92,21 @@ class Quantiles:
     @classmethod
     def of(cls, unit: Array, number: int) -> "Quantiles":
         """Survey some rows."""
-        nearest = np.rint(unit.clip(0, 1) * _GRID).astype(np.intp)
-        return cls(number, np.array([np.bincount(part, minlength=_GRID + 1) for part in nearest.T]))
+        return cls(number, np.array([np.histogram(column, _EDGES)[0] for column in unit.T]))
 
     def merge(self, other: "Quantiles") -> "Quantiles":
         return Quantiles(self.number, self.counts + other.counts)
 
     def state(self) -> Array:
-        return np.array([self._points(counts) / _GRID for counts in self.counts])
+        return np.array([self._points(counts) for counts in self.counts])
 
     def _points(self, counts: Any) -> Any:
         """Return distinct inner points: quantiles of the distinct values, if ties call for it."""
         shares, total = np.linspace(0, 1, self.number + 2)[1:-1], np.cumsum(counts)
-        points = np.searchsorted(total, shares * total[-1])
-        if np.all(np.diff(points, prepend=0, append=_GRID) > 0):
+        points = _GRID[np.searchsorted(total, shares * total[-1])]
+        if np.all(np.diff(points, prepend=0, append=1) > 0):
             return points
-        return np.quantile(np.union1d(np.flatnonzero(counts), [_GRID]), shares)
+        return np.quantile(np.union1d(_GRID[counts > 0], [1]), shares)
 
 
 def _ordered(levels: Iterable[Level]) -> tuple[Level, ...]:

@@ -98,6 +98,14 @@ def test_a_spline_fit_equals_scipys_and_goes_on_straight():
     assert_allclose(fitted, peer(edge) + (new - edge) * peer(edge, nu=1))
 
 
+@pytest.mark.parametrize("outlier", [1e7, -1e7])
+def test_an_outlier_leaves_a_splines_knots_at_the_quantiles(outlier):
+    points = np.r_[np.linspace(0, 1, 119), outlier]
+    extent, (knots,) = expand(points, lb.Spline(6)).data.design.factors[0].state
+    expected = np.quantile(points, [0.25, 0.5, 0.75], method="inverted_cdf")
+    assert_allclose(extent.low + extent.span * knots, expected, atol=0.01)
+
+
 @pytest.mark.parametrize("inputs", [np.exp(2 * x), np.maximum(x - 0.5, 0), np.round(2 * x)])
 @pytest.mark.parametrize("df", [1, 2, 3, 7])
 def test_splines_have_full_rank_on_skewed_and_tied_inputs(inputs, df):
