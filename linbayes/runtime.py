@@ -1,4 +1,4 @@
-"""Compilation, threads and progress bars, set up alike for the whole package."""
+"""Arrays, compilation, threads and progress bars, set up alike for the whole package."""
 
 import os
 import threading
@@ -13,10 +13,19 @@ from numpy.typing import NDArray
 
 type Array = NDArray[np.float64]
 
+EPSILON = float(np.finfo(float).eps)
+
 # Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
 _ARITHMETIC = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
+
+
+def freeze(*values: object) -> None:
+    """Make those of the values that are arrays read-only."""
+    for value in values:
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False
 
 
 def compiled[F: Callable[..., Any]](function: F) -> F:

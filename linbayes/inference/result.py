@@ -5,9 +5,8 @@ from html import escape
 from os import PathLike
 from typing import Any
 
-import numpy as np
-
 from linbayes.models.regression import Regression
+from linbayes.runtime import freeze
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,9 +30,7 @@ class Result:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.values():
-            for item in value.values() if isinstance(value, dict) else [value]:
-                if isinstance(item, np.ndarray):
-                    item.flags.writeable = False
+            freeze(*value.values() if isinstance(value, dict) else [value])
         self.__dict__.update(state)
 
     def _repr_html_(self) -> str:

@@ -41,6 +41,11 @@ class Assumptions:
         named = {"sigma": self.sigma, "nu": self.likelihood.nu_prior, "tau": self.tau}
         return {name: value for name, value in named.items() if isinstance(value, Hyperprior)}
 
+    @property
+    def closed_form(self) -> bool:
+        """Whether the posterior is normal once the scales are given."""
+        return self.likelihood.quadratic and (self.prior.quadratic or not self.prior.proper)
+
 
 def standardizes(prior: Prior | None, standardize: bool | None) -> bool:
     """Return whether the prior is put on standardised or orthogonalised columns."""
@@ -54,7 +59,7 @@ def standardizes(prior: Prior | None, standardize: bool | None) -> bool:
 def dependent_terms(design: Design, summary: Summary) -> list[str]:
     """Return the terms that are constant or take part in an exact linear dependence."""
     moments = summary.plain
-    magnitude = np.hypot(moments.sd, moments.mean)[:-1] * np.sqrt(summary.count)
+    magnitude = moments.rms[:-1] * np.sqrt(summary.count)
     root = moments.about(design.intercept)[:, :-1] / np.where(magnitude > 0, magnitude, 1)
     tolerance = _DEPENDENCE * np.sqrt(root.shape[1])
     square = root[: root.shape[1]]
@@ -105,7 +110,7 @@ def resolve(
     prior = _choose_prior(prior, design, summary)
     standardized = standardizes(prior, standardize)
     moments, width = summary.plain, len(design.terms)
-    spreads = moments.sd if design.intercept else np.hypot(moments.sd, moments.mean)
+    spreads = moments.sd if design.intercept else moments.rms
     # A constant response has no spread, so its size stands in.
     stand_in = abs(float(moments.mean[-1])) or 1.0
     spread = float(spreads[-1]) or stand_in

@@ -18,6 +18,7 @@ from linbayes.models.records import Records, all_finite, read_vector, report_row
 from linbayes.models.rows import Block, MemoryRows, Rows
 from linbayes.models.summary import Summary
 from linbayes.models.tables import Table, as_level, as_sheet, is_lazy, names_of
+from linbayes.runtime import freeze
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +72,7 @@ class Dataset:
     @classmethod
     def hold(cls, design: Design, table: Table, block: Block, summary: Any = None) -> "Dataset":
         """Keep rows in memory, in arrays that nobody else may hold."""
-        for array in (table.values, *block):
-            if array is not None:
-                array.flags.writeable = False
+        freeze(table.values, *block)
         summary = summary or block.reduce(Summary.of, Summary.merge)
         return cls(design, MemoryRows(block), summary, table)
 

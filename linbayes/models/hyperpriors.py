@@ -9,11 +9,12 @@ import numpy as np
 from scipy import special
 
 from linbayes.models.arguments import finite, positive
-from linbayes.runtime import Array
+from linbayes.runtime import Array, compilable
 
 
+@compilable
 def log_scale_kernel(log_x: Any, form: Array) -> Any:
-    """Return the unnormalised log density of log x; plain enough for NumPy and numba alike.
+    """Return the unnormalised log density of log x.
 
     Every hyperprior is a·log x − b·x − c/x − d·x² − e·log(1 + f·x²), `form` being (a, ..., f).
     """

@@ -170,6 +170,12 @@ class Regression:
         return f"<pre>{escape(repr(self))}</pre>"
 
 
+def check_model(model: object, name: str = "model") -> None:
+    """Refuse an argument that is not a model."""
+    if not isinstance(model, Regression):
+        raise TypeError(f"{name} must be an lb.Regression, got {type(model).__name__}.")
+
+
 def _declare(
     read: Callable[..., Dataset],
     likelihood: Likelihood | None,

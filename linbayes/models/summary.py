@@ -37,6 +37,11 @@ class Moments:
         """The standard deviation of each column (ddof 0)."""
         return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.root, self.root) / self.weight))
 
+    @cached_property
+    def rms(self) -> Array:
+        """The root mean square of each column."""
+        return np.hypot(self.mean, self.sd)
+
     def about(self, centred: bool) -> Array:
         """Return a root of the cross-products, about the mean or about zero."""
         if centred:

@@ -4,15 +4,16 @@ The free scales come from their marginal by independence Metropolis, with a prop
 that the draws are nearly independent. The coefficients are then normal.
 """
 
+from typing import Any
+
 import numpy as np
-from scipy import special
 
 from linbayes.exceptions import ConvergenceWarning, ImproperPosteriorError, warn
 from linbayes.inference.analytic.conditional import Conditional
-from linbayes.inference.analytic.marginal import Marginal
+from linbayes.inference.analytic.marginal import Evidence, Marginal, log_density, terms_at
 from linbayes.inference.analytic.scan import Scan, scan
 from linbayes.models.problem import Problem
-from linbayes.runtime import Array
+from linbayes.runtime import Array, compilable, compiled
 
 _PILOT = 400
 _MOST_STEPS = 30
@@ -50,50 +51,71 @@ def _draw_scales(
             "off there. Give it a hyperprior with less mass near 0, such as the default.",
             ConvergenceWarning,
         )
-    pilot, pilot_weights = _propose(marginal, grid, _PILOT, rng)
-    shares = special.softmax(pilot_weights)
+    proposer = _Proposer(marginal.evidence, grid)
+    pilot = proposer.draw(_PILOT, rng)
+    shares = np.exp(pilot[2] - pilot[2].max())
+    shares /= shares.sum()
     steps = _steps(shares)
     points = np.empty((2, chains, draws))
-    for chain, start in enumerate(rng.choice(_PILOT, chains, p=shares)):
-        proposals, weights = _propose(marginal, grid, draws * steps, rng)
-        states = _metropolis(np.append(pilot_weights[start], weights), rng)[steps - 1 :: steps]
-        points[:, chain] = np.column_stack([pilot[:, start], proposals])[:, states]
-    scales = {"sigma": np.exp(points[1]), "tau": np.exp(points[0] + points[1])}
-    return {name: scales[name] for name in marginal.free}
+    for chain, start in enumerate(np.searchsorted(shares.cumsum()[:-1], rng.random(chains))):
+        pool = proposer.draw(1 + draws * steps, rng)
+        pool[:, 0] = pilot[:, start]
+        states = _metropolis(pool[2], rng.standard_exponential(draws * steps))
+        points[:, chain] = pool[:2].take(states[steps - 1 :: steps], axis=1)
+    scales = {"sigma": points[1], "tau": points[0] + points[1]}
+    return {name: np.exp(scales[name]) for name in marginal.free}
 
 
-@np.errstate(all="ignore")
-def _propose(
-    marginal: Marginal, grid: Scan, size: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Return proposals (ρ, log σ), and the log of target over proposal density at each.
+class _Proposer:
+    """ρ's log density is linear between the scan's nodes; log σ is Student's t about the crest."""
 
-    ρ's log density is linear between the scan's nodes; log σ is Student's t about the crest.
-    """
-    mass = grid.height + np.log(grid.width)
-    mass = np.maximum(mass - mass.max(), -600)
-    span, rise = np.diff(grid.ratio), np.diff(mass)
-    rise[np.abs(rise) < 1e-9] = 1e-9
-    cumulative = np.cumsum(np.exp(mass[:, :-1]) * span * np.expm1(rise) / rise)
-    chosen = np.searchsorted(cumulative, cumulative[-1] * rng.random(size))
-    peak, cell = np.divmod(chosen, len(span))
-    share = np.log1p(rng.random(size) * np.expm1(rise[peak, cell])) / rise[peak, cell]
-    ratio = grid.ratio[cell] + share * span[cell]
+    def __init__(self, evidence: Evidence, grid: Scan) -> None:
+        mass = grid.height + np.log(grid.width)
+        self.evidence, self.grid = evidence, grid
+        self.mass = np.maximum(mass - mass.max(), -600)
+        rise = np.diff(self.mass)
+        self.rise = np.where(np.abs(rise) < 1e-9, 1e-9, rise)
+        self.growth = np.expm1(self.rise)
+        cells = np.exp(self.mass[:, :-1]) * np.diff(grid.ratio) * self.growth / self.rise
+        self.cumulative = cells.cumsum()
 
-    def between(nodes: Array) -> Array:
-        return np.asarray(nodes[:, cell] + share * np.diff(nodes)[:, cell])
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
+        """Return three rows: ρ, log σ, and the log of the target's density over the proposal's."""
+        chosen = self.cumulative.searchsorted(self.cumulative[-1] * rng.random(size))
+        share = np.log1p(rng.random(size) * self.growth.take(chosen)) / self.rise.take(chosen)
+        nu = min(3 + self.evidence.rows / 4, 30.0)
+        offset = rng.standard_t(nu, size) if np.isnan(self.evidence.pin) else np.empty(0)
+        return _weigh(self.evidence, self.grid, self.mass, chosen, share, offset, nu)
 
-    log_proposal = between(mass)
-    if len(marginal.free) == 1:
-        log_sigma = marginal.pinned(ratio)
-    else:
-        nu = min(3 + marginal.count / 4, 30)
-        centre, width, own = between(grid.centre), between(grid.width), (peak, np.arange(size))
-        log_sigma = centre[own] + width[own] * rng.standard_t(nu, size)
-        z = (log_sigma - centre) / width
-        log_proposal -= np.log(width) + (nu + 1) / 2 * np.log1p(z * z / nu)
-    weights = marginal.along(ratio)(log_sigma) - np.logaddexp.reduce(log_proposal)
-    return np.array([ratio, log_sigma]), np.fmax(weights, -np.inf)
+
+@compilable
+def _between(nodes: Array, cell: int, share: float) -> float:
+    return float(nodes[cell] + share * (nodes[cell + 1] - nodes[cell]))
+
+
+@compiled
+def _weigh(
+    evidence: Evidence, grid: Scan, mass: Array, chosen: Any, share: Array, offset: Array, nu: float
+) -> Array:
+    """Place each proposal a share of the way across its cell, and some widths from its crest."""
+    out = np.empty((3, chosen.size))
+    for i in range(chosen.size):
+        own, cell = divmod(chosen[i], grid.ratio.size - 1)
+        ratio, proposal = _between(grid.ratio, cell, share[i]), -np.inf
+        log_sigma = evidence.pin + evidence.tie * ratio
+        if offset.size:
+            log_sigma = _between(grid.centre[own], cell, share[i])
+            log_sigma += offset[i] * _between(grid.width[own], cell, share[i])
+        for peak in range(len(mass)):
+            part = _between(mass[peak], cell, share[i])
+            if offset.size:
+                width = _between(grid.width[peak], cell, share[i])
+                z = (log_sigma - _between(grid.centre[peak], cell, share[i])) / width
+                part -= np.log(width) + (nu + 1) / 2 * np.log(1 + z * z / nu)
+            proposal = np.logaddexp(proposal, part) if peak else part
+        weight = log_density(evidence, terms_at(evidence, ratio), log_sigma) - proposal
+        out[0, i], out[1, i], out[2, i] = ratio, log_sigma, -np.inf if np.isnan(weight) else weight
+    return out
 
 
 def _steps(shares: Array) -> int:
@@ -107,12 +129,12 @@ def _steps(shares: Array) -> int:
     return _MOST_STEPS
 
 
-def _metropolis(weights: Array, rng: np.random.Generator) -> list[int]:
+@compiled
+def _metropolis(weights: Array, exponentials: Array) -> Any:
     """Start at the first of some log weights, propose each of the others, and list the states."""
-    bars = (weights[1:] + rng.standard_exponential(len(weights) - 1)).tolist()
-    values, state, states = weights.tolist(), 0, []
-    for proposal, bar in enumerate(bars, 1):
-        if bar > values[state]:
-            state = proposal
-        states.append(state)
+    state, states = 0, np.empty(exponentials.size, np.int64)
+    for i in range(exponentials.size):
+        if weights[i + 1] + exponentials[i] > weights[state]:
+            state = i + 1
+        states[i] = state
     return states

@@ -1,14 +1,19 @@
 """The scales at the global maximum of evidence × hyperprior."""
 
 from dataclasses import replace
+from math import exp
 
 import numpy as np
 
-from linbayes.inference.analytic.marginal import Marginal
+from linbayes.inference.analytic.marginal import Evidence, Marginal, log_density, terms_at
 from linbayes.inference.analytic.scan import scan
 from linbayes.models.hyperpriors import Hyperprior
 from linbayes.models.problem import Problem
-from linbayes.runtime import Array
+from linbayes.runtime import compilable, compiled
+
+_STEP = 1e-6
+# With less curvature than this, the density has levelled off and has no peak.
+_PLATEAU = 5e-8
 
 
 def best_scales(problem: Problem, hyperpriors: bool = True) -> tuple[float, float | None]:
@@ -42,35 +47,56 @@ def _highest(marginal: Marginal) -> dict[str, float]:
     tops = height > height.max() - 1
     tops[:, 1:] &= height[:, 1:] > height[:, :-1]
     tops[:, :-1] &= height[:, :-1] >= height[:, 1:]
-    starts = (np.array([ratio[node], centre[row, node]]) for row, node in np.argwhere(tops))
-    summit, point = max((_polish(marginal, start) for start in starts), key=lambda top: top[0])
+    starts = zip(ratio[tops.nonzero()[1]], centre[tops], strict=True)
+    summit, log_ratio, log_sigma = max(_polish(marginal.evidence, *start) for start in starts)
     vanished = {}
     if not marginal.hyperpriors:
         # The evidence alone levels off towards τ = 0 and σ = 0, and may be greatest there.
         for end, name in ((-1, "sigma"), (0, "tau")):
             row = height[:, end].argmax()
             if height[row, end] > summit - 1e-7:
-                summit, point = height[row, end], np.array([ratio[end], centre[row, end]])
+                summit, log_ratio, log_sigma = height[row, end], ratio[end], centre[row, end]
                 vanished = {name: 0.0}
-    return {"sigma": float(np.exp(point[1])), "tau": float(np.exp(point.sum()))} | vanished
+    return {"sigma": exp(log_sigma), "tau": exp(log_sigma + log_ratio)} | vanished
 
 
-def _polish(marginal: Marginal, point: Array) -> tuple[float, Array]:
-    """Return the height and the (ρ, log σ) of the nearby peak, by Newton's method."""
-    moves = np.eye(2)
-    if len(marginal.free) == 1:
-        moves = np.array([[1.0, -1.0 if "sigma" in marginal.free else 0.0]])
-    # An imaginary step gives gradients exact to rounding; their differences give the Hessian.
-    offsets = 1e-6 * np.vstack([np.zeros(2), moves])[:, None] + 1e-30j * moves
+@compilable
+def _gradient(evidence: Evidence, ratio: float, log_sigma: float) -> tuple[float, float, float]:
+    """Return the height, its slope in ρ (which σ follows if it is tied), and its slope in log σ.
+
+    An imaginary step gives slopes that are exact to rounding.
+    """
+    nudge = 1e-30j
+    along = log_density(
+        evidence, terms_at(evidence, ratio + nudge), log_sigma + evidence.tie * nudge
+    )
+    across = log_density(evidence, terms_at(evidence, ratio + 0j), log_sigma + nudge)
+    return along.real, along.imag / nudge.imag, across.imag / nudge.imag
+
+
+@compiled
+def _polish(evidence: Evidence, ratio: float, log_sigma: float) -> tuple[float, float, float]:
+    """Return the height, ρ and log σ of the nearby peak, by Newton's method.
+
+    The negative Hessian is [[a, b], [b, c]], from differences of the gradient.
+    """
+    height = 0.0
     for _ in range(30):
-        ratio, log_sigma = (point + offsets).reshape(-1, 2).T
-        values = marginal.along(ratio)(log_sigma).reshape(-1, len(moves))
-        gradients = values.imag / 1e-30
-        curvature = (gradients[0] - gradients[1:]) / 1e-6
-        if np.linalg.eigvalsh(curvature + curvature.T)[0] < 1e-7:  # a plateau, not a peak
+        height, along, across = _gradient(evidence, ratio, log_sigma)
+        moved = _gradient(evidence, ratio + _STEP, log_sigma + evidence.tie * _STEP)
+        a, b, c = (along - moved[1]) / _STEP, 0.0, 1.0
+        if np.isnan(evidence.pin):
+            moved = _gradient(evidence, ratio, log_sigma + _STEP)
+            b, c = (along - moved[1]) / _STEP, (across - moved[2]) / _STEP
+        else:
+            across = 0.0
+        if not (c > _PLATEAU and a - b * b / c > _PLATEAU):
             break
-        step = np.linalg.solve(curvature, gradients[0]) @ moves
-        point = point + step / max(1, 2 * np.abs(step).max())
-        if np.abs(step).max() < 1e-6:
+        step = (along - b * across / c) / (a - b * b / c)
+        rise = (across - b * step) / c + evidence.tie * step
+        length = max(abs(step), abs(rise))
+        ratio += step / max(1.0, 2 * length)
+        log_sigma += rise / max(1.0, 2 * length)
+        if length < _STEP:
             break
-    return float(values[0, 0].real), point
+    return height, ratio, log_sigma

@@ -1,32 +1,105 @@
 """The density of σ and τ with the coefficients integrated out."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from linbayes.inference.analytic.spectrum import Spectrum, decompose
 from linbayes.models.hyperpriors import Hyperprior, Parameter, log_scale_kernel
 from linbayes.models.problem import Problem
-from linbayes.runtime import Array
+from linbayes.runtime import Array, compilable, compiled
 
 _LOG_2PI = float(np.log(2 * np.pi))
-_CELLS = 32_768
+
+
+class Evidence(NamedTuple):
+    """A marginal as the numbers that compiled code needs. The intercept's axis is left out."""
+
+    squares: Array
+    """d² for each axis."""
+    signals: Array
+    """p² for each axis."""
+    rss: float
+    rows: int
+    """The power of 1/σ."""
+    flat: bool
+    anchored: bool
+    """Whether the intercept has a normal prior a·θ ≈ `mean`, which the next five describe."""
+    mean: float
+    pulls: Array
+    """a·d·p for each axis."""
+    reaches: Array
+    """a² for each axis."""
+    level: float
+    """a²/d² for the intercept."""
+    unseen: float
+    """a² in the directions that no row sees."""
+    forms: Array
+    """The hyperpriors of σ and τ; zeros for one that is left out."""
+    pin: float
+    """Where only one scale is free, log σ is `pin` + `tie`·ρ. Otherwise this is NaN."""
+    tie: float
 
 
 class Terms(NamedTuple):
-    """What the evidence needs at some values of ρ, none of which depends on σ.
+    """What the evidence needs at one ρ, none of which depends on σ.
 
     The rows have the log determinant `volume` and the quadratic form `misfit` at σ = 1. A normal
     prior on the intercept is one more observation, off by `gap`, with variance 1 + σ²·`spread`.
     """
 
-    volume: Array
-    misfit: Array
-    gap: Array
-    spread: Array
+    ratio: Any
+    volume: Any
+    misfit: Any
+    gap: Any
+    spread: Any
+
+
+@compilable
+def terms_at(evidence: Evidence, ratio: Any) -> Terms:
+    """Sum over the spectrum at one ρ, which may be complex."""
+    zero, squares, signals = 0 * ratio, evidence.squares, evidence.signals
+    factor, prior = (1 + zero, 0.0) if evidence.flat else (np.exp(2 * ratio), 1.0)
+    volume, product, misfit, pull, reach = zero, 1 + zero, zero, zero, zero
+    for j in range(squares.size):
+        inflation = prior + factor * squares[j]
+        misfit += prior * signals[j] / inflation
+        if evidence.anchored:
+            pull += evidence.pulls[j] / inflation
+            reach += evidence.reaches[j] / inflation
+        # One logarithm serves many axes, until their product nears the ends of the floats.
+        if 1e-100 < product.real < 1e100 and 1e-100 < inflation.real < 1e100:
+            product *= inflation
+        else:
+            volume += np.log(product)
+            product = inflation
+    gap, spread = evidence.mean - factor * pull, evidence.level + factor * (reach + evidence.unseen)
+    return Terms(ratio, volume + np.log(product), evidence.rss + misfit, gap, spread)
+
+
+@compilable
+def log_density(evidence: Evidence, terms: Terms, log_sigma: Any) -> Any:
+    """Return the unnormalised log density of (ρ, log σ)."""
+    variance = np.exp(2 * log_sigma)
+    twice = terms.volume + 2 * evidence.rows * log_sigma + terms.misfit / variance
+    if evidence.anchored:
+        total = 1 + variance * terms.spread
+        twice += np.log(total) + terms.gap * terms.gap / total
+    for k in range(2):
+        if evidence.forms[k, 0]:
+            twice -= 2 * log_scale_kernel(log_sigma + k * terms.ratio, evidence.forms[k])
+    return -twice / 2
+
+
+@compiled
+def log_densities(evidence: Evidence, ratio: Array, log_sigma: Array) -> Array:
+    """Return `log_density` for vectors of points."""
+    out = np.empty(ratio.size)
+    for i in range(ratio.size):
+        out[i] = log_density(evidence, terms_at(evidence, ratio[i]), log_sigma[i])
+    return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,67 +154,42 @@ class Marginal:
             and outgrows(self.count, list(self.free.values()))
         )
 
-    def pinned(self, ratio: Array) -> Array:
-        """Return log σ at each ρ, where only one scale is free."""
-        if not isinstance(self.sigma, Hyperprior):
-            return np.full_like(ratio, np.log(self.sigma))
-        assert not isinstance(self.tau, Hyperprior)
-        return np.asarray(np.log(self.tau or np.sqrt(self.spectrum.rss) or 1.0) - ratio)
-
-    def terms(self, ratio: Array) -> Terms:
-        """Sum over the spectrum for a vector of ρ, in blocks that stay in the cache."""
-        step = _CELLS // (len(self.spectrum.values) + 1) + 1
-        parts = [self._sums(ratio[start : start + step]) for start in range(0, len(ratio), step)]
-        return Terms(*np.concatenate(parts, axis=1))
-
     @cached_property
-    def _anchor(self) -> tuple[Array, float, float]:
-        row, mean = self.problem.anchor or (np.zeros(self.problem.size), 0.0)
-        seen, unseen = self.spectrum.split(row)
-        return seen, float(unseen @ unseen), mean
-
-    def _sums(self, ratio: Array) -> Array:
-        spectrum, first = self.spectrum, self.problem.first
+    def evidence(self) -> Evidence:
+        """The numbers that compiled code works from."""
+        problem, spectrum, first = self.problem, self.spectrum, self.problem.first
         values, targets = spectrum.values[first:], spectrum.targets[first:]
-        sums = np.zeros((4, len(ratio)), ratio.dtype)
-        # Under a fixed σ the residual adds only a constant, which could drown the rest.
-        sums[1] = spectrum.rss if "sigma" in self.free else 0.0
-        if self.tau is None:
-            factor, inverse = np.ones(len(ratio)), values**-2
-            sums[0] = 2 * np.log(values).sum()
-        else:
-            factor = np.exp(2 * ratio)
-            inflation = 1 + factor[:, None] * values**2
-            inverse = 1 / inflation
-            sums[0] = np.log(inflation) @ np.ones(len(values))
-            sums[1] += inverse @ targets**2
-        if self.problem.anchor is not None:
-            seen, unseen, mean = self._anchor
-            level = (seen[0] / spectrum.values[0]) ** 2
-            sums[2] = mean - factor * (inverse @ (seen[1:] * values * targets))
-            sums[3] = level + factor * (inverse @ seen[1:] ** 2 + unseen)
-        return sums
-
-    def _log_likelihood(self, terms: Terms, log_sigma: Array) -> Array:
-        variance = np.exp(2 * log_sigma)
-        twice = terms.volume + 2 * self.count * log_sigma + terms.misfit / variance
-        if self.problem.anchor is not None:
-            total = 1 + variance * terms.spread
-            twice = twice + np.log(total) + terms.gap**2 / total
-        return np.asarray(-twice / 2)
-
-    def along(self, ratio: Array, terms: Terms | None = None) -> Callable[[Array], Array]:
-        """Return the unnormalised log density as a function of log σ, one for each ρ."""
-        sums = terms or self.terms(ratio)
-        forms = {name: prior.form for name, prior in self.free.items() if self.hyperpriors}
-
-        def log_density(log_sigma: Array) -> Array:
-            total = self._log_likelihood(sums, log_sigma)
-            for name, form in forms.items():
-                total += log_scale_kernel(log_sigma + ratio if name == "tau" else log_sigma, form)
-            return total
-
-        return log_density
+        mean, level, unseen, seen = 0.0, 0.0, 0.0, values[:0]
+        if problem.anchor is not None:
+            row, mean = problem.anchor
+            seen, rest = spectrum.split(row)
+            level, unseen = float(seen[0] / spectrum.values[0]) ** 2, float(rest @ rest)
+        forms = np.zeros((2, 6))
+        for k, law in enumerate((self.sigma, self.tau)):
+            if self.hyperpriors and isinstance(law, Hyperprior):
+                forms[k] = law.form
+        pin, tie = np.nan, 0.0
+        if not isinstance(self.sigma, Hyperprior):
+            pin = np.log(self.sigma)
+        elif not isinstance(self.tau, Hyperprior):
+            pin, tie = np.log(self.tau or np.sqrt(spectrum.rss) or 1.0), -1.0
+        return Evidence(
+            squares=values**2,
+            signals=targets**2,
+            # Under a fixed σ the residual adds only a constant, which could drown the rest.
+            rss=spectrum.rss if "sigma" in self.free else 0.0,
+            rows=self.count,
+            flat=self.tau is None,
+            anchored=problem.anchor is not None,
+            mean=mean,
+            pulls=seen[1:] * values * targets if seen.size else np.empty(0),
+            reaches=seen[1:] ** 2,
+            level=level,
+            unseen=unseen,
+            forms=forms,
+            pin=float(pin),
+            tie=tie,
+        )
 
     def log_evidence(self, sigma: Array, tau: Array | None) -> Array:
         """Return log p(y | σ, τ) for vectors of scales. A flat density counts as 1."""
@@ -154,7 +202,6 @@ class Marginal:
             constant -= 2 * np.log(problem.assumptions.scaling.diagonal()).sum()
             if problem.design.expansion is not None:
                 constant += 2 * np.linalg.slogdet(problem.design.expansion[1:, 1:])[1]
-        terms = self.terms(np.zeros_like(sigma) if tau is None else np.log(tau / sigma))
-        if "sigma" not in self.free:
-            terms = terms._replace(misfit=terms.misfit + self.spectrum.rss)
-        return np.asarray(constant / 2 + self._log_likelihood(terms, np.log(sigma)))
+        ratio = np.zeros(len(sigma)) if tau is None else np.log(tau / sigma)
+        alone = self.evidence._replace(rss=self.spectrum.rss, forms=np.zeros((2, 6)))
+        return np.asarray(constant / 2 + log_densities(alone, ratio, np.log(sigma)))

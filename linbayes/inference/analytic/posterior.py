@@ -14,11 +14,11 @@ from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.analytic.evidence import best_scales
 from linbayes.inference.analytic.loo import LeaveOneOut, leave_one_out, training_residuals
 from linbayes.inference.analytic.marginal import Marginal
-from linbayes.inference.analytic.spectrum import decompose, has_closed_form
+from linbayes.inference.analytic.spectrum import decompose
 from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows, regression
 from linbayes.inference.result import Result
 from linbayes.models.arguments import choice, count, probability
-from linbayes.models.regression import Regression
+from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
 
 # On wide data N − effective_dof can be near 0, where t's quantiles explode. This is the ν of
@@ -233,11 +233,10 @@ def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> Gau
     >>> lb.gaussian_posterior(model).mean.round(2).to_dict()
     {'intercept': 0.05, 'x0': 1.99}
     """
-    if not isinstance(model, Regression):
-        raise TypeError(f"model must be a lb.Regression, got {type(model).__name__}.")
+    check_model(model)
     choice("evidence_only", evidence_only, True, False)
     problem, free = model.problem, model.assumptions.free
-    if not has_closed_form(problem):
+    if not model.assumptions.closed_form:
         raise ValueError(
             f"{model.likelihood!r} noise with the prior {model.prior!r} has no closed form, which "
             "needs Gaussian noise with Flat, WeaklyInformative or Ridge. Use lb.sample(model)."

@@ -1,17 +1,18 @@
 """A map of the scales' density along ρ = log(τ/σ), fine wherever it has mass."""
 
-from collections.abc import Callable
+from math import log
 from typing import NamedTuple
 
 import numpy as np
 
-from linbayes.inference.analytic.marginal import Marginal
-from linbayes.runtime import Array
+from linbayes.inference.analytic.marginal import Evidence, Marginal, Terms, log_density, terms_at
+from linbayes.runtime import Array, compilable, compiled
 
 # How far ρ is followed past the spectrum. At the end, one scale is e⁻¹⁰⁰ of any that matters.
 _TAIL = np.array([1, 2, 3, 4, 6, 8, 11, 15, 20, 28, 40, 60, 100.0])
 _MOST_NODES = 1000
-_STENCIL = np.array([-1e-3, 0, 1e-3])
+_MOST_PIECES = 16
+_STEP = 1e-3
 
 
 class Scan(NamedTuple):
@@ -32,78 +33,108 @@ def scan(marginal: Marginal, depth: float = 20.0, roughness: float = 0.4) -> Sca
 
     In the end their log density strays from a straight line by about `roughness`/8 at most.
     """
-    values = marginal.spectrum.values[marginal.spectrum.first :]
-    low, high = -np.log(values[[0, -1]]) if len(values) else (0.0, 0.0)
-    core = np.linspace(low - 3, high + 3, int(3 * (high - low)) + 19)
-    ratio = np.concatenate([core[0] - _TAIL[::-1], core, core[-1] + _TAIL])
-    found = _crest(marginal, ratio)
+    values, evidence = marginal.spectrum.values[marginal.spectrum.first :], marginal.evidence
+    low, high = (-log(values[0]) - 3, -log(values[-1]) + 3) if len(values) else (-3.0, 3.0)
+    cells = int(3 * (high - low))
+    core = low + (high - low) / cells * np.arange(cells + 1)
+    ratio = np.concatenate([low - _TAIL[::-1], core, core[-1] + _TAIL])
+    found = _crests(evidence, ratio, -np.inf)
     for _ in range(12):
-        rough = _bends(Scan(ratio, *found), depth) / roughness
-        pieces = np.where(rough > 1, np.minimum(2 * np.sqrt(rough), 16), 1).astype(int)
-        if not (cells := np.flatnonzero(pieces > 1)).size or len(ratio) > _MOST_NODES:
+        top = float(found[1].max())
+        added = _finer(ratio, found, top - depth, float(roughness))
+        if not added.size or len(ratio) > _MOST_NODES:
             break
-        cell = np.repeat(cells, pieces[cells] - 1)
-        share = (1 + np.arange(len(cell)) - np.searchsorted(cell, cell)) / pieces[cell]
-        added = ratio[cell] + share * (ratio[cell + 1] - ratio[cell])
-        ratio, order = np.unique(np.append(ratio, added), return_index=True)
-        found = np.concatenate([found, _crest(marginal, added)], axis=-1)[..., order]
-    return Scan(ratio, *found)
+        ratio = np.concatenate([ratio, added])
+        order = ratio.argsort()
+        ratio = ratio[order]
+        found = np.concatenate([found, _crests(evidence, added, top)], axis=2).take(order, axis=2)
+    return Scan(ratio, found[0], found[1], found[2])
 
 
-def _bends(grid: Scan, depth: float) -> Array:
-    """Return how far the height or the crest bends in each cell, or 0 if the cell lies too low."""
-    ratio, centre, height, width = grid
-    step = np.diff(ratio)
-    slopes = np.diff([height, centre]) / step
-    slopes = np.concatenate([slopes[..., :1], slopes, slopes[..., -1:]], axis=-1)
-    # A concave peak inside a cell lies below the lines that extend the cell's neighbours.
-    from_left = height[:, :-1] + np.maximum(slopes[0, :, :-2], 0) * step
-    from_right = height[:, 1:] - np.minimum(slopes[0, :, 2:], 0) * step
-    ceiling = np.max([np.minimum(from_left, from_right), height[:, :-1], height[:, 1:]], axis=0)
-    turns = np.abs(np.diff(slopes))
-    bend = np.maximum(turns[..., :-1], turns[..., 1:]) * step
-    rough = np.maximum(bend[0], bend[1] / width[:, 1:] / 2)
-    return np.asarray(np.where(ceiling > height.max() - depth, rough, 0).max(axis=0))
+@compilable
+def _slope(ratio: Array, values: Array, cell: int) -> float:
+    """Return the slope across a cell; past either end, that of the last."""
+    cell = min(max(cell, 0), ratio.size - 2)
+    return float((values[cell + 1] - values[cell]) / (ratio[cell + 1] - ratio[cell]))
 
 
-@np.errstate(all="ignore")
-def _crest(marginal: Marginal, ratio: Array) -> Array:
-    """Return the centre, height and width of each peak in log σ, at each ρ."""
-    terms = marginal.terms(ratio)
-    density = marginal.along(ratio, terms)
-    if len(marginal.free) == 1:
-        centre = marginal.pinned(ratio)[None]
-        found = np.array([centre, density(centre), np.ones_like(centre)])
-    else:
-        misfits = [terms.misfit]
-        if marginal.problem.anchor is not None:
-            misfits.append(terms.misfit + terms.gap**2 / terms.spread)
-        variance = np.array(misfits) / max(marginal.count, 1)
-        found = _climb(density, np.log(np.where(variance > 0, variance, 1)) / 2)
-    found[1] = np.fmax(found[1], -1e200)
+@compilable
+def _bend(ratio: Array, values: Array, cell: int) -> float:
+    """Return the larger change of slope at a cell's two ends, times its length."""
+    here = _slope(ratio, values, cell)
+    left, right = _slope(ratio, values, cell - 1), _slope(ratio, values, cell + 1)
+    return float(max(abs(here - left), abs(right - here)) * (ratio[cell + 1] - ratio[cell]))
+
+
+@compiled
+def _finer(ratio: Array, found: Array, floor: float, roughness: float) -> Array:
+    """Return further ρ for the cells that may rise above `floor`, the more the more they bend."""
+    added, count = np.empty(_MOST_PIECES * ratio.size), 0
+    for cell in range(ratio.size - 1):
+        span, rough = ratio[cell + 1] - ratio[cell], 0.0
+        for peak in range(found.shape[1]):
+            centre, height, width = found[0, peak], found[1, peak], found[2, peak]
+            # A concave peak inside a cell lies below the lines that extend the cell's neighbours.
+            from_left = height[cell] + max(_slope(ratio, height, cell - 1), 0.0) * span
+            from_right = height[cell + 1] - min(_slope(ratio, height, cell + 1), 0.0) * span
+            if max(min(from_left, from_right), max(height[cell], height[cell + 1])) > floor:
+                rough = max(rough, _bend(ratio, height, cell))
+                rough = max(rough, _bend(ratio, centre, cell) / width[cell + 1] / 2)
+        pieces = int(min(2 * np.sqrt(rough / roughness), _MOST_PIECES)) if rough > roughness else 1
+        for piece in range(1, pieces if span > 1e-12 else 0):
+            added[count] = ratio[cell] + span * piece / pieces
+            count += 1
+    return added[:count]
+
+
+@compiled
+def _crests(evidence: Evidence, ratio: Array, top: float) -> Array:
+    """Return the centre, height and width of each peak in log σ, at each ρ.
+
+    `top` is the greatest height that is known.
+    """
+    pinned = not np.isnan(evidence.pin)
+    found = np.empty((3, 2 if evidence.anchored and not pinned else 1, ratio.size))
+    for i in range(ratio.size):
+        terms = terms_at(evidence, ratio[i])
+        for peak in range(found.shape[1]):
+            if pinned:
+                centre = evidence.pin + evidence.tie * ratio[i]
+                height, width = log_density(evidence, terms, centre), 1.0
+            else:
+                misfit = terms.misfit + (terms.gap**2 / terms.spread if peak else 0.0)
+                start = np.log(misfit / max(evidence.rows, 1)) / 2 if misfit > 0 else 0.0
+                centre, height, width = _climb(evidence, terms, start, top)
+            height = height if height > -1e200 else -1e200  # NaN too
+            found[0, peak, i], found[1, peak, i], found[2, peak, i] = centre, height, width
+            top = max(top, height)
     return found
 
 
-def _climb(density: Callable[[Array], Array], point: Array) -> Array:
-    """Maximise many functions of one variable at once, by Newton's method inside a bracket."""
-    low, high = np.full_like(point, -np.inf), np.full_like(point, np.inf)
-    delta = _STENCIL[-1]
+@compilable
+def _climb(
+    evidence: Evidence, terms: Terms, point: float, top: float
+) -> tuple[float, float, float]:
+    """Return the centre, height and width of a peak in log σ, by Newton's method in a bracket."""
+    low, high = -np.inf, np.inf
+    height = step = gain = curvature = 0.0
     for reach in range(2, 60):
-        left, height, right = density(point + _STENCIL[:, None, None])
-        slope = (right - left) / (2 * delta)
-        curvature = np.fmax((2 * height - left - right) / delta**2, 1e-3)
+        height = log_density(evidence, terms, point)
+        left = log_density(evidence, terms, point - _STEP)
+        right = log_density(evidence, terms, point + _STEP)
+        slope, curvature = (right - left) / (2 * _STEP), (2 * height - left - right) / _STEP**2
+        curvature = curvature if curvature > 1e-3 else 1e-3
         step = slope / curvature
         gain = slope * step / 2
         # The further a peak lies below the highest, the less its exact height matters.
-        moving = gain > 1e-3 * (1 + np.fmax.reduce(height, axis=None) - height)
-        if not moving.any():
+        if not gain > 1e-3 * (1 + max(top - height, 0.0)):
             break
-        low, high = np.where(slope > 0, point, low), np.where(slope < 0, point, high)
+        low, high = (point, high) if slope > 0 else (low, point)
         # On an exponential wall a Newton step is about ½ however far the peak is; stride instead.
-        stride = np.where(np.abs(step) > 0.4, np.sign(step) * reach, step) if reach > 3 else step
-        trial = point + np.clip(stride, -reach, reach)
-        trial = np.where((low < trial) & (trial < high), trial, (low + high) / 2)
-        point = np.where(moving, trial, point)
-    settled = np.abs(step) < 0.1
-    peak = np.where(settled, [point + step, height + gain], [point, height])
-    return np.array([*peak, curvature**-0.5])
+        strides = abs(step) > (0.4 if reach > 3 else reach)
+        point += (reach if step > 0 else -reach) if strides else step
+        if not low < point < high:
+            point = (low + high) / 2
+    if abs(step) < 0.1:
+        point, height = point + step, height + gain
+    return point, height, 1 / np.sqrt(curvature)

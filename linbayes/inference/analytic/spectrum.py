@@ -7,9 +7,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from linbayes.models.problem import Problem
-from linbayes.runtime import Array
+from linbayes.runtime import EPSILON, Array
 
-_EPSILON = float(np.finfo(float).eps)
 # A Gram matrix serves while its condition number costs at most this factor in accuracy.
 _GRAM_CONDITION = 1e5
 # An ordinary SVD errs relative to the largest column, so it serves only columns of like size.
@@ -87,7 +86,7 @@ def _rounding(problem: Problem, theta: Array) -> float:
     sizes = (2 * np.abs(moments.mean) + 100 * moments.sd) * np.sqrt(moments.weight)
     # Huge weights on nearly dependent columns must not pass real noise off as rounding.
     terms = min(np.abs(problem.working(theta)[1:]) @ sizes[:-1], 1e5 * sizes[-1])
-    return float(_EPSILON * (sizes[-1] + terms))
+    return float(EPSILON * (sizes[-1] + terms))
 
 
 def _by_gram(matrix: Array, rank: int) -> tuple[Array, Array, Array] | None:
@@ -118,6 +117,6 @@ def _by_svd(matrix: Array, rank: int) -> tuple[Array, Array, Array]:
             raise np.linalg.LinAlgError("The SVD did not converge. Pass standardize=True.")
         values, sizes = values * (work[0] / work[1]), norms
     left, right = (short, long.T) if wide else (long, short.T)
-    noise = 8 * _EPSILON * np.sqrt(len(values)) * np.linalg.norm(right * sizes, axis=1)
+    noise = 8 * EPSILON * np.sqrt(len(values)) * np.linalg.norm(right * sizes, axis=1)
     kept = np.flatnonzero(values > noise)[:rank]
     return left[:, kept], values[kept], right[kept]

@@ -5,18 +5,56 @@ updated as weights enter and leave (Osborne, Presnell and Turlach 2000). Along a
 carries over, and only the columns near their threshold are watched between full checks.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from linbayes.runtime import Array, compiled
+from linbayes.runtime import Array, compilable, compiled
 
 type Index = NDArray[np.int64]
 
+# A column whose squared pivot is below this share of its length squared depends on the others.
 _DEPENDENT = 1e-13
-_BATCH = 24
+_MOST_ENTERING = 24
+_MOST_REPAIRS = 6
+_FAILED = -1
 
 
-@compiled
+class _Columns(NamedTuple):
+    """The problem: a row of X for each weight, its length, and the rounding error of Xr over it."""
+
+    X: Array
+    c: Array
+    l1: Array
+    l2: Array
+    norm: Array
+    noise: float
+
+
+class _Work(NamedTuple):
+    """The solver's state, changed in place. `active`, `pull` and `step` are in L's order."""
+
+    u: Array
+    sign: Array
+    L: Array
+    active: Index
+    pull: Array
+    step: Array
+    r: Array
+    """c − Xᵀu."""
+    g: Array
+    """Xr, as last computed for each column."""
+    watched: Index
+    excess: Array
+    """How far each watched column is past its threshold."""
+    before: Array
+    """r at the last check of all the columns."""
+    slack: Array
+    """How far r has travelled since each entry of g was computed."""
+
+
+@compilable
 def _dot(a: Array, b: Array, count: int) -> float:
     total = 0.0
     for i in range(count):
@@ -24,26 +62,26 @@ def _dot(a: Array, b: Array, count: int) -> float:
     return total
 
 
-@compiled
+@compilable
 def _subtract(target: Array, factor: float, source: Array, count: int) -> None:
     for i in range(count):
         target[i] -= factor * source[i]
 
 
-@compiled
+@compilable
 def _forward(L: Array, x: Array, count: int) -> None:
     for i in range(count):
         x[i] = (x[i] - _dot(L[i], x, i)) / L[i, i]
 
 
-@compiled
+@compilable
 def _backward(L: Array, x: Array, count: int) -> None:
     for i in range(count - 1, -1, -1):
         x[i] /= L[i, i]
         _subtract(x, x[i], L[i], i)
 
 
-@compiled
+@compilable
 def _remove(L: Array, active: Index, pull: Array, position: int, count: int) -> None:
     """Delete one of `count` active columns, and restore the triangle by rotations."""
     cosine, sine = np.empty(count), np.empty(count)
@@ -60,11 +98,10 @@ def _remove(L: Array, active: Index, pull: Array, position: int, count: int) -> 
         cosine[i], sine[i] = carried / row[i], old[i + 1] / row[i]
 
 
-@compiled
-def _advance(
-    u: Array, sign: Array, active: Index, step: Array, count: int, length: float
-) -> tuple[int, float]:
+@compilable
+def _advance(work: _Work, count: int, length: float) -> tuple[int, float]:
     """Move along `step` until a weight reaches zero; return its position (or −1) and how far."""
+    u, sign, active, step = work.u, work.sign, work.active, work.step
     blocker = -1
     for i in range(count):
         j = active[i]
@@ -78,7 +115,7 @@ def _advance(
     return blocker, length
 
 
-@compiled
+@compilable
 def _extend(X: Array, L: Array, active: Index, count: int, j: int, diagonal: float) -> float:
     """Write column j's row of the factor, and return its squared pivot."""
     row = L[count]
@@ -88,7 +125,7 @@ def _extend(X: Array, L: Array, active: Index, count: int, j: int, diagonal: flo
     return diagonal - _dot(row, row, count)
 
 
-@compiled
+@compilable
 def _restart(
     X: Array, L: Array, u: Array, sign: Array, active: Index, l2: Array, factor: float
 ) -> int:
@@ -120,17 +157,16 @@ def _restart(
     return count
 
 
-@compiled
-def _descend(
-    L: Array, u: Array, sign: Array, active: Index, pull: Array, step: Array, count: int
-) -> int:
+@compilable
+def _descend(work: _Work, count: int) -> int:
     """Minimise over the active weights, dropping those that reach zero; return how many remain."""
+    L, active, pull, step = work.L, work.active, work.pull, work.step
     while count:
         for i in range(count):
             step[i] = pull[i]
         _forward(L, step, count)
         _backward(L, step, count)
-        blocker, length = _advance(u, sign, active, step, count, 1.0)
+        blocker, length = _advance(work, count, 1.0)
         if blocker < 0:
             break
         for i in range(count):
@@ -140,140 +176,207 @@ def _descend(
     return count
 
 
-@compiled
-def solve_path(
-    X: Array, c: Array, l1: Array, l2: Array, factors: Array, start: Array, capacity: int
-) -> tuple[Array, int]:
-    """Minimise ½‖c − Xᵀu‖² + λ Σ (l1·|u| + l2·u²/2) for each λ of `factors` in turn.
+@compilable
+def _excess(data: _Columns, work: _Work, j: int, factor: float) -> float:
+    """Recompute column j's product with r; return by how much it passes its threshold, or 0."""
+    work.g[j] = _dot(data.X[j], work.r, work.r.size)
+    over = abs(work.g[j]) - factor * data.l1[j] * (1 + 1e-13)
+    return float(over / data.norm[j]) if over > data.noise * data.norm[j] else 0.0
 
-    X has a row for each weight. Returns a row of u for each λ, and how many were solved before
-    more than `capacity` weights were non-zero.
+
+@compilable
+def _update_residual(data: _Columns, work: _Work, count: int) -> None:
+    X, r, u, active = data.X, work.r, work.u, work.active
+    for i in range(r.size):
+        r[i] = data.c[i]
+    for i in range(count):
+        _subtract(r, u[active[i]], X[active[i]], r.size)
+
+
+@compilable
+def _find_pull(data: _Columns, work: _Work, count: int, factor: float, measure: bool) -> bool:
+    """Write the active weights' downhill gradient; return whether it is more than rounding."""
+    X, r, u, g, active, norm = data.X, work.r, work.u, work.g, work.active, data.norm
+    fit, real = 0.0, False
+    for i in range(count):
+        fit += (norm[active[i]] * u[active[i]]) ** 2
+    rounding = 8 * data.noise + 8e-15 * np.sqrt(fit)
+    for i in range(count):
+        j = active[i]
+        if measure:
+            g[j] = _dot(X[j], r, r.size)
+        wanted = factor * (data.l1[j] * work.sign[j] + data.l2[j] * u[j])
+        work.pull[i] = g[j] - wanted
+        real = real or abs(work.pull[i]) > 1e-11 * abs(wanted) + rounding * norm[j]
+    return real
+
+
+@compilable
+def _check_watched(data: _Columns, work: _Work, watching: int, factor: float) -> int:
+    """Return how many of the watched columns should enter."""
+    found = 0
+    for k in range(watching):
+        j = work.watched[k]
+        work.excess[k] = _excess(data, work, j, factor) if work.sign[j] == 0 else 0.0
+        found += work.excess[k] > 0
+    return found
+
+
+@compilable
+def _check_others(data: _Columns, work: _Work, watching: int, factor: float) -> int:
+    """Watch the other columns that should enter, and return how many are watched now."""
+    g, slack, size = work.g, work.slack, work.r.size
+    _subtract(work.before, 1.0, work.r, size)
+    travelled = np.sqrt(_dot(work.before, work.before, size))
+    for i in range(size):
+        work.before[i] = work.r[i]
+    for k in range(watching):
+        slack[work.watched[k]] = -1.0
+    for j in range(g.size):
+        if slack[j] < 0:
+            slack[j] = 0.0
+            continue
+        slack[j] += travelled
+        # A column whose product with r cannot have reached its threshold is skipped.
+        if abs(g[j]) + data.norm[j] * slack[j] > factor * data.l1[j]:
+            slack[j] = 0.0
+            if _excess(data, work, j, factor):
+                work.watched[watching] = j
+                watching += 1
+    return watching
+
+
+@compilable
+def _trade(work: _Work, count: int, j: int) -> bool:
+    """Trade active weights for column j, which is a mix of them, until one runs out."""
+    side = np.sign(work.g[j])
+    for i in range(count):
+        work.step[i] = -side * work.L[count, i]
+    _backward(work.L, work.step, count)
+    blocker, length = _advance(work, count, np.inf)
+    if blocker >= 0:
+        _remove(work.L, work.active, work.pull, blocker, count)
+        work.u[j] = length * side
+    return blocker >= 0
+
+
+@compilable
+def _enter(
+    data: _Columns, work: _Work, count: int, watching: int, found: int, factor: float
+) -> tuple[int, bool]:
+    """Activate the columns furthest past their thresholds.
+
+    Returns the new count, and whether a trade has moved the weights.
     """
-    size, n = X.shape
-    path = np.zeros((len(factors), size))
-    u, sign, g, norm = start.copy(), np.zeros(size), np.zeros(size), np.zeros(size)
-    L = np.empty((capacity + 1, capacity + 1))
-    active, watched = np.zeros(capacity + 1, np.int64), np.zeros(size, np.int64)
-    pull, step, excess = np.zeros(capacity + 1), np.zeros(capacity + 1), np.zeros(size)
-    r, before, seen = c.copy(), c.copy(), np.zeros(size)
-    curved = False
-    for j in range(size):
-        norm[j], g[j] = np.sqrt(_dot(X[j], X[j], n)), _dot(X[j], c, n)
-        curved = curved or l2[j] > 0
-    noise = 1e-15 * np.sqrt(_dot(c, c, n))
-    count, travelled = 0, 0.0
+    L, excess = work.L, work.excess
+    for i in range(count):
+        work.pull[i] = 0.0
+    for entered in range(min(found, _MOST_ENTERING)):
+        k = 0
+        for other in range(watching):
+            k = other if excess[other] > excess[k] else k
+        j, excess[k] = work.watched[k], 0.0
+        if count == len(L) - 1:
+            return _FAILED, False
+        diagonal = data.norm[j] ** 2 + factor * data.l2[j]
+        pivot = _extend(data.X, L, work.active, count, j, diagonal)
+        dependent = pivot <= _DEPENDENT * diagonal or (count >= data.c.size and not data.l2[j])
+        if dependent:
+            if entered:
+                break
+            if not _trade(work, count, j):
+                return _FAILED, False
+            count -= 1
+            pivot = max(_extend(data.X, L, work.active, count, j, diagonal), 1e-15 * diagonal)
+        L[count, count], work.active[count], work.sign[j] = np.sqrt(pivot), j, np.sign(work.g[j])
+        work.pull[count] = work.g[j] - factor * data.l1[j] * work.sign[j]
+        count += 1
+        if dependent:
+            return count, True
+    return count, False
 
-    for index in range(len(factors)):
-        factor = factors[index]
-        if index == 0 or curved:
-            # The factor depends on λ through l2, so it is built anew from the last solution.
-            count = _restart(X, L, u, sign, active, l2, factor)
+
+@compilable
+def _solve(data: _Columns, work: _Work, count: int, factor: float, bar: float) -> int:
+    """Minimise at one λ, from a right `pull`; return how many weights are active.
+
+    At first only the columns past their threshold at the λ of `bar` are watched.
+    """
+    watching = repairs = 0
+    for j in range(work.u.size):
+        if work.sign[j] != 0 or abs(work.g[j]) > bar * data.l1[j]:
+            work.watched[watching] = j
+            watching += 1
+    solved = False
+    for _ in range(30 + 20 * len(work.L)):
+        if not solved:
+            count = _descend(work, count)
+            _update_residual(data, work, count)
+        solved = False
+        found = _check_watched(data, work, watching, factor)
+        if found:
+            count, traded = _enter(data, work, count, watching, found, factor)
+            if count == _FAILED:
+                break
+            if traded:
+                _update_residual(data, work, count)
+                _find_pull(data, work, count, factor, True)
+        elif _find_pull(data, work, count, factor, True):  # rounding has built up in L
+            repairs += 1
+            if repairs > _MOST_REPAIRS:
+                break
+        else:
+            before, watching = watching, _check_others(data, work, watching, factor)
+            if watching == before:
+                return count
+            solved = True
+    return _FAILED
+
+
+@compiled
+def _follow(data: _Columns, work: _Work, factors: Array, curved: bool, path: Array) -> int:
+    count = 0
+    for index, factor in enumerate(factors):
+        # L depends on λ through l2, and is then built anew from the last solution.
+        afresh = index == 0 or curved
+        if afresh:
+            count = _restart(data.X, work.L, work.u, work.sign, work.active, data.l2, factor)
+            _update_residual(data, work, count)
+        _find_pull(data, work, count, factor, afresh)
         # Tibshirani's strong rule picks the columns to watch.
         bar = factor if index == 0 else min(factor, 2 * factor - factors[index - 1])
-        watching = 0
-        for j in range(size):
-            if sign[j] != 0 or abs(g[j]) > bar * l1[j]:
-                watched[watching] = j
-                watching += 1
-        stale, moved, repairs = True, index == 0 or curved, 0
-        for _ in range(50 + 20 * capacity):
-            if moved:
-                for i in range(n):
-                    r[i] = c[i]
-                for i in range(count):
-                    _subtract(r, u[active[i]], X[active[i]], n)
-            if stale:
-                for i in range(count):
-                    j = active[i]
-                    if moved:
-                        g[j] = _dot(X[j], r, n)
-                    pull[i] = g[j] - factor * (l1[j] * sign[j] + l2[j] * u[j])
-                count = _descend(L, u, sign, active, pull, step, count)
-                stale, moved = False, True
-                continue
-            found = 0
-            for k in range(watching):
-                j = watched[k]
-                excess[k] = 0.0
-                if sign[j] == 0:
-                    g[j], seen[j] = _dot(X[j], r, n), -np.inf
-                    over = abs(g[j]) - factor * l1[j] * (1 + 1e-13)
-                    if over > noise * norm[j]:
-                        excess[k] = over / norm[j]
-                        found += 1
-            if not found:
-                # Rounding builds up in the factor, so the active weights are checked as well.
-                size_of_fit = 0.0
-                for i in range(count):
-                    size_of_fit += (norm[active[i]] * u[active[i]]) ** 2
-                slack = 8 * noise + 8e-15 * np.sqrt(size_of_fit)
-                for i in range(count):
-                    j = active[i]
-                    g[j] = _dot(X[j], r, n)
-                    wanted = factor * (l1[j] * sign[j] + l2[j] * u[j])
-                    stale = stale or abs(g[j] - wanted) > 1e-11 * abs(wanted) + slack * norm[j]
-                if stale:
-                    moved, repairs = False, repairs + 1
-                    if repairs > 6:
-                        return path, index
-                    continue
-                # A column whose product with r cannot have reached its threshold is skipped.
-                _subtract(before, 1.0, r, n)
-                travelled += np.sqrt(_dot(before, before, n))
-                for i in range(n):
-                    before[i] = r[i]
-                for k in range(watching):
-                    seen[watched[k]] = np.inf
-                for j in range(size):
-                    if seen[j] == np.inf:
-                        seen[j] = travelled
-                    elif abs(g[j]) + norm[j] * (travelled - seen[j]) > factor * l1[j]:
-                        g[j], seen[j] = _dot(X[j], r, n), travelled
-                        if abs(g[j]) - factor * l1[j] * (1 + 1e-13) > noise * norm[j]:
-                            watched[watching] = j
-                            watching += 1
-                            found += 1
-                if not found:
-                    break
-                moved = False
-                continue
+        count = _solve(data, work, count, factor, bar)
+        if count == _FAILED:
+            return index
+        for j in range(work.u.size):
+            path[index, j] = work.u[j]
+    return len(factors)
 
-            for i in range(count):
-                pull[i] = 0.0
-            for entered in range(min(found, _BATCH)):
-                k = 0
-                for other in range(watching):
-                    if excess[other] > excess[k]:
-                        k = other
-                j, excess[k] = watched[k], 0.0
-                if count == capacity:
-                    return path, index
-                diagonal = norm[j] ** 2 + factor * l2[j]
-                pivot = _extend(X, L, active, count, j, diagonal)
-                if pivot <= _DEPENDENT * diagonal or (count >= n and not curved):
-                    if entered:
-                        break
-                    # The column is a mix of the active ones: trade them for it until one runs out.
-                    for i in range(count):
-                        step[i] = -np.sign(g[j]) * L[count, i]
-                    _backward(L, step, count)
-                    blocker, length = _advance(u, sign, active, step, count, np.inf)
-                    if blocker < 0:
-                        return path, index
-                    _remove(L, active, pull, blocker, count)
-                    count -= 1
-                    u[j], stale = length * np.sign(g[j]), True
-                    pivot = max(_extend(X, L, active, count, j, diagonal), 1e-15 * diagonal)
-                L[count, count], active[count], sign[j] = np.sqrt(pivot), j, np.sign(g[j])
-                pull[count] = g[j] - factor * l1[j] * sign[j]
-                count += 1
-                if stale:
-                    break
-            if not stale:
-                count = _descend(L, u, sign, active, pull, step, count)
-            moved = True
-        else:
-            return path, index
-        for j in range(size):
-            path[index, j] = u[j]
-    return path, len(factors)
+
+def solve_path(
+    X: Array, c: Array, l1: Array, l2: Array, factors: Array, start: Array, capacity: int
+) -> Array:
+    """Minimise ½‖c − Xᵀu‖² + λ Σ (l1·|u| + l2·u²/2) for each λ of `factors` in turn.
+
+    X has a row for each weight. Returns a row of u for each λ that was solved before more than
+    `capacity` weights were non-zero.
+    """
+    size, room = len(X), capacity + 1
+    norm = np.sqrt(np.einsum("ij,ij->i", X, X))
+    data = _Columns(X, c.copy(), l1, l2, norm, 1e-15 * float(np.sqrt(c @ c)))
+    work = _Work(
+        u=start.copy(),
+        sign=np.zeros(size),
+        L=np.empty((room, room)),
+        active=np.zeros(room, np.int64),
+        pull=np.zeros(room),
+        step=np.zeros(room),
+        r=c.copy(),
+        g=X @ c,
+        watched=np.zeros(size, np.int64),
+        excess=np.zeros(size),
+        before=c.copy(),
+        slack=np.zeros(size),
+    )
+    path = np.zeros((len(factors), size))
+    return path[: _follow(data, work, factors.copy(), bool(l2.any()), path)]

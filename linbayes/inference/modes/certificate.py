@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.inference.modes.objective import CERTIFIED, EPSILON, Objective, Solution, Term
-from linbayes.inference.modes.passes import Passes, Table, add
-from linbayes.runtime import Array
+from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution, Term
+from linbayes.inference.modes.passes import Held, Passes, add
+from linbayes.runtime import EPSILON, Array
 
 _ROUNDING = 16 * EPSILON
 
@@ -72,7 +72,7 @@ def certify(
         bend = loss.curvature(r) if dual is None else np.zeros(1)
         return float(loss.value(r).sum()), v @ Z, v @ v, np.vdot(bend, bend), np.abs(v) @ np.abs(r)
 
-    sweep = rows.reduce if dual is None else Table(rows.table.Z, rows.table.t).reduce
+    sweep = rows.reduce if dual is None else Held(rows.held.Z, rows.held.t).reduce
     fit, pull, length, stiffness, work = sweep(gather, add)
     value = fit + objective.penalty(theta)
     length, stiffness = np.sqrt(length), np.sqrt(stiffness / rows.shape[0])
@@ -111,7 +111,7 @@ def certify(
         """Return the gap, after moving v until Zᵀv is as wanted on so many leading columns."""
         gap, shrink, moved, projection = 0.0, 1.0, pull, np.zeros(len(theta))
         if (excess := (pull - wanted)[:matched]).any():
-            root, unit = rows.root[0], np.where(columns > 0, columns, 1.0)[:matched]
+            root, unit = rows.root[0], rows.units[:matched]
             inverse = np.linalg.pinv(root[:, :matched] / unit, rtol=1e-13)
             projection[:matched] = inverse @ (excess / unit @ inverse) / unit
             moved = forgive(pull - (excess / unit @ inverse) @ root)

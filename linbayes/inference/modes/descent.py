@@ -8,7 +8,7 @@ import numpy as np
 
 from linbayes.inference.modes.certificate import certify
 from linbayes.inference.modes.objective import Objective, Solution
-from linbayes.inference.modes.passes import Passes, Table, add
+from linbayes.inference.modes.passes import Held, Passes, add
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, compiled
 
@@ -122,7 +122,7 @@ class Descent:
             )
 
     def _finish(self, x: Array, history: list[float]) -> tuple[Solution, Array]:
-        rows = Table(*self.rows.root) if self.objective.loss.quadratic else self.rows
+        rows = Held(*self.rows.root) if self.objective.loss.quadratic else self.rows
         found = certify(rows, self.objective, self._theta(x))
         exact = found.value <= 1e-20 * history[0]
         return found._replace(gap=0.0) if exact else found, np.array(history)
@@ -156,7 +156,7 @@ class Descent:
         return self._finish(x, history)
 
     def stochastic(
-        self, table: Table, epochs: int, rng: np.random.Generator
+        self, table: Held, epochs: int, rng: np.random.Generator
     ) -> tuple[Solution, Array]:
         """Sweep the rows in random order, one at a time.
 

@@ -15,8 +15,8 @@ from linbayes.inference.modes.precise import refined
 from linbayes.inference.modes.scales import choose_scales, penalised_scales
 from linbayes.models import arguments
 from linbayes.models.assumptions import dependent_terms
-from linbayes.models.regression import Regression
-from linbayes.runtime import Array
+from linbayes.models.regression import Regression, check_model
+from linbayes.runtime import Array, freeze
 
 TOLERANCE = 1e-8
 """The relative gap above which a mode comes with a warning."""
@@ -72,7 +72,7 @@ def find_map(
     >>> lb.find_map(model).coef.round(9).tolist()
     [2.0]
     """
-    check_model(model)
+    check_has_mode(model)
     arguments.choice("solver", solver, "auto", "gd", "sgd")
     if penalty is not None:
         penalty = check_penalty(model, "penalty", penalty)
@@ -112,9 +112,7 @@ def find_map(
         working = problem.working(found.theta)
         reported = problem.reported(working)
     reported = reported + 0.0  # no negative zeros
-    for array in (working, reported, history):
-        if array is not None:
-            array.setflags(write=False)
+    freeze(working, reported, history)
     return Estimate(
         model,
         coef=pd.Series(reported[1:], pd.Index(model.terms, name="term"), name="coef", copy=False),
@@ -131,10 +129,9 @@ def find_map(
     )
 
 
-def check_model(model: Regression) -> None:
+def check_has_mode(model: Regression) -> None:
     """Refuse what is not a model with a mode."""
-    if not isinstance(model, Regression):
-        raise TypeError(f"model must be an lb.Regression, got {type(model).__name__}.")
+    check_model(model)
     if not model.prior.has_mode:
         raise ValueError(
             f"{model.prior!r} has no mode: its density is infinite at zero. Use lb.sample for its "
@@ -185,4 +182,4 @@ def _descend(
         return descent.batch(steps or 50_000)
     model.data.rows.whole('solver="sgd"')
     epochs = steps or min(20_000, max(200, 10**7 // model.problem.count))
-    return descent.stochastic(fitting.rows.table, epochs, np.random.default_rng(seed))
+    return descent.stochastic(fitting.rows.held, epochs, np.random.default_rng(seed))

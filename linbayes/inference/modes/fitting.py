@@ -8,8 +8,8 @@ import numpy as np
 from scipy import linalg
 
 from linbayes.inference.modes.linear import row_space
-from linbayes.inference.modes.objective import EPSILON, Objective, Solution, Term
-from linbayes.inference.modes.passes import Passes, Table, read
+from linbayes.inference.modes.objective import Objective, Solution, Term
+from linbayes.inference.modes.passes import Held, Passes, read
 from linbayes.inference.modes.solve import search, solve
 from linbayes.inference.modes.squares import SQUARES
 from linbayes.models.assumptions import dependent_terms
@@ -18,7 +18,7 @@ from linbayes.models.hyperpriors import Hyperprior
 from linbayes.models.problem import Problem
 from linbayes.models.regression import Regression
 from linbayes.models.rows import Block
-from linbayes.runtime import Array
+from linbayes.runtime import EPSILON, Array
 
 
 class Scales(NamedTuple):
@@ -71,7 +71,7 @@ class Fitting:
         if orthogonal or not dependent_terms(problem.design, problem.summary):
             return problem
         moments, scaling = problem.summary.weighted, problem.assumptions.scaling
-        sizes = np.hypot(moments.mean, moments.sd)[:-1] * np.sqrt(moments.weight) / scaling
+        sizes = moments.rms[:-1] * np.sqrt(moments.weight) / scaling
         columns = problem.reduced[0][:, first:] / np.where(sizes > 0, sizes, 1.0)
         triangle, order = linalg.qr(columns, mode="r", pivoting=True)
         rank = max(1 - first, int(np.count_nonzero(np.abs(triangle.diagonal()) > 1e-13)))
@@ -108,7 +108,7 @@ class Fitting:
         problem = self.model.problem
         if problem.count <= problem.size:  # any y fits, so only a constant one says anything
             return np.zeros(problem.size)
-        rows = Table(*self._independent.reduced)
+        rows = Held(*self._independent.reduced)
         return self.widened(solve(rows, Objective(SQUARES, None, problem.first))).theta
 
     @cached_property
@@ -116,7 +116,7 @@ class Fitting:
         """The σ that is no more than the rounding error of the data and of the fit."""
         problem, theta = self.model.problem, self._least_squares
         moments, working = problem.summary.weighted, problem.working(theta)
-        sizes = np.hypot(moments.mean, moments.sd) * np.append(working[1:], 1.0)
+        sizes = moments.rms * np.append(working[1:], 1.0)
         stored = np.linalg.norm(sizes) * np.sqrt(moments.weight)
         floor = EPSILON * (2 * stored + 64 * self.rows.magnitude(theta)) / np.sqrt(problem.count)
         return max(float(floor), 1e-100)
@@ -149,7 +149,7 @@ class Fitting:
             target = Z @ theta
             faint = 1e-12 * (target @ target) / prior.value(theta[first:]).sum()
             prior = replace(prior, weight=prior.weight * faint)
-            theta = search(Table(Z, target), Objective(SQUARES, prior, first)).theta
+            theta = search(Held(Z, target), Objective(SQUARES, prior, first)).theta
         if prior is not None and prior.kinked:
             sizes = np.abs(theta) * self.rows.norms[0] / np.sqrt(self.rows.shape[0])
             theta = np.where(sizes <= self.floor, 0.0, theta)
@@ -157,13 +157,13 @@ class Fitting:
         return Solution(theta, value, gap)
 
     @cached_property
-    def _rotated(self) -> tuple[Array, Table, tuple[Array, float] | None]:
+    def _rotated(self) -> tuple[Array, Held, tuple[Array, float] | None]:
         """A basis of the span of the rows, and the rows and the anchor in it."""
-        table, first, anchor = self.rows.table, self.model.problem.first, self.model.problem.anchor
+        table, first, anchor = self.rows.held, self.model.problem.first, self.model.problem.anchor
         Z = table.Z if anchor is None else np.vstack([table.Z, anchor[0]])
         basis, square = row_space(Z[:, first:])
         Z = np.hstack([Z[:, :first], square])
-        return basis, Table(Z[: len(table.t)], table.t), anchor and (Z[-1], anchor[1])
+        return basis, Held(Z[: len(table.t)], table.t), anchor and (Z[-1], anchor[1])
 
     def mode(
         self,

@@ -13,10 +13,10 @@ import numpy as np
 from linbayes.inference.modes.certificate import rounding
 from linbayes.inference.modes.interior import interior_point
 from linbayes.inference.modes.newton import square_model
-from linbayes.inference.modes.objective import EPSILON, Objective, Solution, Term
-from linbayes.inference.modes.passes import Passes, Table, weighted_gram
+from linbayes.inference.modes.objective import Objective, Solution, Term
+from linbayes.inference.modes.passes import Held, Passes, weighted_gram
 from linbayes.inference.modes.squares import model_step
-from linbayes.runtime import Array
+from linbayes.runtime import EPSILON, Array
 
 _STREAM_CELLS = 10_000_000
 _BITS = 12
@@ -86,7 +86,7 @@ def _total(loss: Term, theta: Array, Z: Array, t: Array) -> float:
 def kept_rows(rows: Passes) -> int:
     """Return how many rows near the fit are kept at first."""
     count, size = rows.shape
-    if isinstance(rows, Table):
+    if isinstance(rows, Held):
         return int(max(100 * size, 6 * np.sqrt(count)))
     return int(max(20 * size, min(max(400 * size, 30 * np.sqrt(count)), _STREAM_CELLS // size)))
 
@@ -114,7 +114,7 @@ def _approach(rows: Passes, objective: Objective, theta: Array) -> tuple[Array, 
         moved = np.linalg.norm(rows.whitening[0] @ (proposal - theta)) * min(1, 5 / np.sqrt(size))
         if moved <= band:
             enough = max(20 * size, int(1.5 * count * moved / band))
-            return theta, screen.nearest(enough) if isinstance(rows, Table) else screen
+            return theta, screen.nearest(enough) if isinstance(rows, Held) else screen
         further = _look(rows, objective, proposal, _Pools(), count)
         if further.value >= screen.value:
             break
@@ -125,7 +125,7 @@ def _approach(rows: Passes, objective: Objective, theta: Array) -> tuple[Array, 
 def glob(rows: Passes, objective: Objective, theta: Array) -> Solution:
     """Minimise from a θ that is near the minimum, such as that of a subsample."""
     loss, (total, size), count = objective.loss, rows.shape, kept_rows(rows)
-    most = total if isinstance(rows, Table) else max(count, _STREAM_CELLS // size)
+    most = total if isinstance(rows, Held) else max(count, _STREAM_CELLS // size)
     theta, screen = _approach(rows, objective, theta)
     pools, bound, spread = _Pools(), 0.0, np.abs(screen.sums[:, -2]).sum() / total
     rng, inverse = np.random.default_rng(0), rows.whitening[1]
@@ -134,7 +134,7 @@ def glob(rows: Passes, objective: Objective, theta: Array) -> Solution:
         globs = screen.sums - pools.sums(near[:, :-1], near[:, -1])
         few = np.vstack([near, globs[globs[:, -1] > 0.5, :-1]])
         Z = np.ascontiguousarray(few[:, :-1])
-        found = interior_point(Table(Z, few[:, -1] + Z @ theta), objective, theta)
+        found = interior_point(Held(Z, few[:, -1] + Z @ theta), objective, theta)
         bound = max(bound, found.value * (1 - found.gap))
         reached = rows.reduce(partial(_total, loss, found.theta), float.__add__)
         reached += objective.penalty(found.theta)

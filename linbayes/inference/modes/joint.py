@@ -9,7 +9,7 @@ import numpy as np
 from linbayes.inference.modes.certificate import certify
 from linbayes.inference.modes.newton import square_model
 from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution, Term
-from linbayes.inference.modes.passes import Passes, Table, add, weighted_gram
+from linbayes.inference.modes.passes import Held, Passes, add, weighted_gram
 from linbayes.inference.modes.residuals import MAD, Residuals, Window, cost_of_scales, most_likely
 from linbayes.inference.modes.solve import search, solve
 from linbayes.inference.modes.squares import model_step
@@ -83,7 +83,7 @@ class Joint:
         return bool(np.ndim(self.objective.loss.weight))
 
     def _readers(self, logs: Array) -> tuple[Any, Any]:
-        streamed = not isinstance(self.rows, Table)
+        streamed = not isinstance(self.rows, Held)
         guess = MAD * float(np.exp(logs[0])) if self.by_median else None
         return partial(_observe, guess, self.rows.shape[0], streamed), partial(_join, streamed)
 
@@ -104,7 +104,7 @@ class Joint:
             size = float(np.linalg.norm(t - Z @ theta)) / np.sqrt(count)
             if self.likelihood.scale is None:
                 return np.array([np.log(max(size, self.floor / 2)), logs[1]])
-        elif objective.loss.linear and not isinstance(self.rows, Table):
+        elif objective.loss.linear and not isinstance(self.rows, Held):
             size = (found.value - objective.penalty(theta)) / objective.loss.kink[1] / count
         else:
             observe, join = self._readers(logs)
@@ -119,7 +119,7 @@ class Joint:
         if self.rows.large and not loss.quadratic:
             table, weights = self.rows.pilot
             sampled = replace(self.objective, loss=replace(loss, weight=weights))
-            rough = isinstance(self.rows, Table)  # passes in memory are cheaper than care
+            rough = isinstance(self.rows, Held)  # passes in memory are cheaper than care
             first = replace(self, rows=table, objective=sampled, rough=rough).fit(logs)
             logs, theta = first.logs.copy(), first.solution.theta
             if self.collapsed(logs):
@@ -133,7 +133,7 @@ class Joint:
             kindred = replace(self.objective, loss=replace(loss, density=kin))
             theta = solve(self.rows, kindred, rough=True).theta
             if self.free[0]:
-                Z, t = self.rows.table.Z, self.rows.table.t
+                Z, t = self.rows.held.Z, self.rows.held.t
                 sizes = np.sort(np.abs(t - Z @ theta))[0 if loss.density.convex else len(theta) :]
                 guess = Residuals(sizes).median_size() / MAD or float(sizes.mean())
                 logs = np.array([np.log(max(guess, 1e3 * self.floor)), logs[1]])
@@ -149,7 +149,7 @@ class Joint:
 
     def _or_trimmed(self, held: Settled) -> Settled:
         """Try the fit that ignores outlying x. Its mode shows only at its own, smaller, σ."""
-        Z, t = self.rows.table.Z, self.rows.table.t
+        Z, t = self.rows.held.Z, self.rows.held.t
         fit = None if self.collapsed(held.logs) else trimmed_fit(Z, t)
         if fit is None or not is_elsewhere(Z, fit[0], held.solution.theta, np.exp(held.logs[0])):
             return held
@@ -199,7 +199,7 @@ class Joint:
         """From close by, take a Newton step in θ and update the scales in each single pass."""
         points: list[Array] = []
         moves: list[Array] = []
-        unit = np.where(self.rows.norms[0] > 0, self.rows.norms[0], 1.0)
+        unit = self.rows.units
         unit = unit / np.exp(logs[0]) / np.sqrt(self.rows.shape[0])
         fresh, previous = True, np.inf
         for turn in range(25):
@@ -222,7 +222,7 @@ class Joint:
             if distance > (1.0 if turn < 3 else 0.1):
                 return None
             # In memory the Hessian costs more than the pass, and is kept while it serves.
-            fresh = not isinstance(self.rows, Table) or distance > max(previous / 4, 1e-4)
+            fresh = not isinstance(self.rows, Held) or distance > max(previous / 4, 1e-4)
             previous = distance
             points = [*points[-3:], np.append(logs, theta * unit)]
             moves = [*moves[-3:], np.append(new - logs, (proposal - theta) * unit)]

@@ -38,7 +38,7 @@ def _normal_solver(rows: Array, weights: Array, diagonal: Array) -> Solver:
     return lambda side: np.asarray(lapack.dpotrs(root, side)[0])
 
 
-class Normal:
+class NormalEquations:
     """Solves (ZᵀWZ + D)x = Zᵀp + g for diagonal W and D, and gives v = p − WZx with it.
 
     D and g are zero on the `first` leading entries. With more columns than rows, and D

@@ -5,10 +5,10 @@ from scipy.linalg import solve_triangular
 
 from linbayes.inference.modes.certificate import certify
 from linbayes.inference.modes.linear import cholesky
-from linbayes.inference.modes.objective import EPSILON, Objective, Solution, Term
-from linbayes.inference.modes.passes import Passes, Table, add, weighted_gram
+from linbayes.inference.modes.objective import Objective, Solution, Term
+from linbayes.inference.modes.passes import Held, Passes, add, weighted_gram
 from linbayes.inference.modes.squares import model_step
-from linbayes.runtime import Array
+from linbayes.runtime import EPSILON, Array
 
 
 def _bend(loss: Term, r: Array, damping: float) -> Array:
@@ -30,7 +30,7 @@ def square_model(pull: Array, hessian: Array) -> tuple[Array, Array] | None:
     return root, solve_triangular(root, pull, trans="T", check_finite=False)
 
 
-def _needs_rows(rows: Table) -> bool:
+def _needs_rows(rows: Held) -> bool:
     """Return whether a Hessian would be too large, or would lose the weakest direction."""
     Z = rows.root[0]
     return rows.shape[0] <= rows.shape[1] or cholesky(Z.T @ Z, pivot=1e-6) is None
@@ -39,7 +39,7 @@ def _needs_rows(rows: Table) -> bool:
 def _model(
     rows: Passes, loss: Term, theta: Array, damping: float
 ) -> tuple[float, tuple[Array, Array] | None]:
-    if isinstance(rows, Table) and _needs_rows(rows):
+    if isinstance(rows, Held) and _needs_rows(rows):
         r = rows.t - rows.Z @ theta
         root = np.sqrt(_bend(loss, r, damping))
         stack = np.column_stack([rows.Z * root[:, None], loss.slope(r) / root])
@@ -56,7 +56,7 @@ def newton(rows: Passes, objective: Objective, theta: Array, steps: int, rough: 
     Where the Hessian's step fails, it is damped towards that of reweighted least squares.
     """
     loss, count = objective.loss, rows.shape[0]
-    least = 1e-4 if isinstance(rows, Table) and _needs_rows(rows) else 0.0
+    least = 1e-4 if isinstance(rows, Held) and _needs_rows(rows) else 0.0
     damping, previous = least, np.inf
     fit, model = _model(rows, loss, theta, damping)
     for _ in range(steps):

@@ -10,7 +10,6 @@ from linbayes.models.families.base import Density
 from linbayes.models.families.laplace import Laplace
 from linbayes.runtime import Array
 
-EPSILON = float(np.finfo(float).eps)
 CERTIFIED = 1e-10
 """The relative duality gap at which a solver's answer is accepted without trying another."""
 

@@ -72,12 +72,12 @@ class Passes(ABC):
 
     @property
     @abstractmethod
-    def table(self) -> "Table":
+    def held(self) -> "Held":
         """All the rows, in memory."""
 
     @property
     @abstractmethod
-    def pilot(self) -> tuple["Table", Array]:
+    def pilot(self) -> tuple["Held", Array]:
         """A subsample that favours rows of high leverage, and how many rows each stands for."""
 
     @property
@@ -92,10 +92,14 @@ class Passes(ABC):
         return np.sqrt(np.einsum("ij,ij->j", Z, Z)), float(np.linalg.norm(t))
 
     @cached_property
+    def units(self) -> Array:
+        """The length of each column of Z, or 1 if it has none."""
+        return np.where(self.norms[0] > 0, self.norms[0], 1.0)
+
+    @cached_property
     def whitening(self) -> tuple[Array, Array]:
         """A triangle R with RᵀR = ZᵀZ, and its inverse: a vector if that is diagonal."""
-        gram = self.root[0].T @ self.root[0]
-        lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+        gram, lengths = self.root[0].T @ self.root[0], self.units
         scaled, identity = gram / lengths / lengths[:, None], np.eye(len(gram))
         root = np.linalg.cholesky(scaled + 1e-10 * identity).T * lengths
         plain = np.abs(scaled - identity).max() < 1e-6
@@ -115,7 +119,7 @@ class Passes(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Table(Passes):
+class Held(Passes):
     """Rows in memory."""
 
     Z: Array
@@ -123,7 +127,7 @@ class Table(Passes):
     problem: Problem | None = None
 
     @classmethod
-    def of(cls, block: Block, problem: Problem) -> "Table":
+    def of(cls, block: Block, problem: Problem) -> "Held":
         """Put a model's rows into its solvers' coordinates."""
         count, step = len(block.y), max(_CELLS_IN_CACHE // problem.size, 256)
         if count <= step:
@@ -167,15 +171,15 @@ class Table(Passes):
         return (self.Z, self.t) if self.problem is None else self.problem.reduced
 
     @property
-    def table(self) -> "Table":
+    def held(self) -> "Held":
         return self
 
     @cached_property
-    def pilot(self) -> tuple["Table", Array]:
+    def pilot(self) -> tuple["Held", Array]:
         count, size = self.shape
         chance = np.minimum(1, _pilot_rows(size) * (self._reaches**2 / size + 1 / count) / 2)
         kept = np.flatnonzero(np.random.default_rng(0).random(count) < chance)
-        return Table(self.Z[kept], self.t[kept]), 1 / chance[kept]
+        return Held(self.Z[kept], self.t[kept]), 1 / chance[kept]
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,21 +204,21 @@ class Stream(Passes):
         return self.problem.reduced
 
     @property
-    def table(self) -> Table:
-        return Table.of(self.rows.whole("The mode under this likelihood"), self.problem)
+    def held(self) -> Held:
+        return Held.of(self.rows.whole("The mode under this likelihood"), self.problem)
 
     @property
     def large(self) -> bool:
         return True
 
     @cached_property
-    def pilot(self) -> tuple[Table, Array]:
+    def pilot(self) -> tuple[Held, Array]:
         from linbayes.inference.subsample import subsample
 
         size = self.problem.size
         wanted = max(_pilot_rows(size), min(50_000, _CELLS_GATHERED // size))
         Z, t, chance = subsample(self.rows, self.problem, wanted, 0)
-        return Table(Z, t), 1 / chance
+        return Held(Z, t), 1 / chance
 
 
 def read(rows: Rows, problem: Problem, quadratic: bool) -> Passes:
@@ -223,9 +227,9 @@ def read(rows: Rows, problem: Problem, quadratic: bool) -> Passes:
     if quadratic:
         return stream
     if rows.in_memory:
-        return stream.table
+        return stream.held
     if problem.count > max(_CELLS_GATHERED // problem.size, _pilot_rows(problem.size)):
         return stream
     blocks = stream.reduce(lambda Z, t: [(Z, t)], lambda a, b: a + b)
     Z, t = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-    return Table(Z, t, problem)
+    return Held(Z, t, problem)

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import ConvergenceWarning, warn
-from linbayes.inference.modes.find import TOLERANCE, check_model, check_penalty
+from linbayes.inference.modes.find import TOLERANCE, check_has_mode, check_penalty
 from linbayes.inference.modes.fitting import Fitting
 from linbayes.inference.modes.penalties import default_penalties, follow
 from linbayes.inference.modes.scales import penalised_scales
 from linbayes.inference.modes.validation import cross_validate, folds, has_exact_loo, leave_one_out
 from linbayes.inference.result import Result
 from linbayes.models.regression import Regression
-from linbayes.runtime import Array
+from linbayes.runtime import Array, freeze
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,7 +113,7 @@ def regularization_path(
     ((100, 4), True)
     >>> sparse = lb.find_map(model, penalty=path.sparsest)
     """
-    check_model(model)
+    check_has_mode(model)
     if not (model.prior.proper and model.terms):
         raise ValueError(
             f"A path needs weights to penalise, and this model has {len(model.terms)} terms under "
@@ -149,9 +149,7 @@ def regularization_path(
             ConvergenceWarning,
         )
     coefficients = model.problem.reported(model.problem.working(thetas)) + 0.0
-    for array in (penalties, coefficients, error, spread):
-        if array is not None:
-            array.setflags(write=False)
+    freeze(penalties, coefficients, error, spread)
     return RegularizationPath(
         model, penalties, coefficients, scales.sigma, scales.nu, error, spread
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.objective import Objective, Term
-from linbayes.inference.modes.passes import Table, add
+from linbayes.inference.modes.passes import Held, add
 from linbayes.inference.modes.solve import solve
 from linbayes.inference.modes.squares import profile, sparse_path
 from linbayes.runtime import Array
@@ -19,7 +19,7 @@ def default_penalties(fitting: Fitting, scales: Scales) -> Array:
     objective = fitting.objective(scales, 1.0)
     loss, prior, first = objective.loss, objective.prior, objective.first
     assert prior is not None
-    rows = Table(*fitting.rows.root) if loss.quadratic else fitting.rows
+    rows = Held(*fitting.rows.root) if loss.quadratic else fitting.rows
     count, size = fitting.rows.shape
     theta = np.zeros(size)
     if first and not (loss.quadratic and objective.anchor is None):
@@ -78,7 +78,7 @@ def _at_once(fitting: Fitting, objective: Objective, penalties: Array) -> Array:
     prior = objective.prior
     if not (objective.loss.quadratic and prior is not None and prior.elastic and len(penalties)):
         return np.empty((0, fitting.rows.shape[1]))
-    A, c, complete = profile(Table(*fitting.rows.root), objective)
+    A, c, complete = profile(Held(*fitting.rows.root), objective)
     if prior.kinked:
         return complete(sparse_path(A, c, prior, penalties))
     return complete(_ridge_path(A, c, penalties * prior.elastic[1]))

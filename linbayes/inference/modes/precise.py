@@ -9,9 +9,8 @@ from math import fsum
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from linbayes.inference.modes.objective import EPSILON
 from linbayes.models.regression import Regression
-from linbayes.runtime import Array
+from linbayes.runtime import EPSILON, Array
 
 _SMALL = 20_000
 

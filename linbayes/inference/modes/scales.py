@@ -85,7 +85,7 @@ def _joint(fitting: Fitting, penalised: bool) -> Scales:
 def _from_posterior(fitting: Fitting) -> Scales:
     """Take the free scales from the evidence where that has a closed form, or else from draws."""
     model = fitting.model
-    if model.likelihood.quadratic and (model.prior.quadratic or not model.prior.proper):
+    if model.assumptions.closed_form:
         from linbayes.inference.analytic.evidence import best_scales
 
         sigma, tau = best_scales(model.problem)

@@ -9,7 +9,7 @@ from linbayes.inference.modes.globbing import glob, kept_rows
 from linbayes.inference.modes.interior import interior_point
 from linbayes.inference.modes.newton import newton
 from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution, Term
-from linbayes.inference.modes.passes import Passes, Table
+from linbayes.inference.modes.passes import Held, Passes
 from linbayes.inference.modes.squares import least_squares
 from linbayes.inference.trimming import trimmed_fit
 from linbayes.models.families.gaussian import Gaussian
@@ -28,28 +28,28 @@ def solve(
         assert start is not None
         return _reweight(rows, objective, start, rough)
     if loss.quadratic:
-        return least_squares(Table(*rows.root), objective, start)
+        return least_squares(Held(*rows.root), objective, start)
     if start is None and rows.large:
-        start = solve(*on_pilot(rows, objective), rough=isinstance(rows, Table)).theta
-    if loss.linear and rows.large and (count > 4 * kept_rows(rows) or not isinstance(rows, Table)):
+        start = solve(*on_pilot(rows, objective), rough=isinstance(rows, Held)).theta
+    if loss.linear and rows.large and (count > 4 * kept_rows(rows) or not isinstance(rows, Held)):
         assert start is not None
         return glob(rows, objective, start)
     awkward = count <= size or (prior is not None and not prior.elastic and not rows.large)
     if loss.kinked or (awkward and loss.density.convex):
-        return interior_point(rows.table, objective, start, rough)
+        return interior_point(rows.held, objective, start, rough)
 
     if start is None:
         start = solve(rows, replace(objective, loss=replace(loss, density=Gaussian()))).theta
-    rescue = loss.density.convex and isinstance(rows, Table)
-    steps = 25 if rescue else 500 if isinstance(rows, Table) else 60
+    rescue = loss.density.convex and isinstance(rows, Held)
+    steps = 25 if rescue else 500 if isinstance(rows, Held) else 60
     found = newton(rows, objective, start, steps, rough)
     if rescue and found.gap > CERTIFIED and not rough:
-        other = interior_point(rows.table, objective, found.theta)
+        other = interior_point(rows.held, objective, found.theta)
         return min(found, other, key=lambda solution: solution.gap)
     return found
 
 
-def on_pilot(rows: Passes, objective: Objective) -> tuple[Table, Objective]:
+def on_pilot(rows: Passes, objective: Objective) -> tuple[Held, Objective]:
     """Return a subsample, and the objective on it that estimates the whole."""
     table, weights = rows.pilot
     return table, replace(objective, loss=replace(objective.loss, weight=weights))
@@ -84,13 +84,13 @@ def _reweight(rows: Passes, objective: Objective, theta: Array, rough: bool) -> 
     return Solution(theta, value, max(found.gap, min(change, 1.0) ** 2))
 
 
-def _elemental(rows: Table, objective: Objective) -> Iterator[Array]:
+def _elemental(rows: Held, objective: Objective) -> Iterator[Array]:
     """Yield the best exact fits to a few rows, which outliers of high leverage cannot drag."""
     count, size = rows.shape
     if size > 12 or count <= 2 * size:
         return
     picks = np.random.default_rng(0).integers(count, size=(min(400, 20 * 2**size // 2), size))
-    block, unit = rows.Z[picks], np.where(rows.norms[0] > 0, rows.norms[0], 1.0)
+    block, unit = rows.Z[picks], rows.units
     gram = (block / unit).mT @ (block / unit) + 1e-10 / count * np.eye(size)
     fits = np.linalg.solve(gram, (block / unit).mT @ rows.t[picks, None])[..., 0] / unit
     some = slice(None, None, count // 500 + 1)
@@ -102,13 +102,12 @@ def _starts(rows: Passes, objective: Objective) -> Iterator[Array]:
     kin, first = _convex_kin(objective), objective.first
     if not objective.loss.density.convex:
         yield solve(rows, replace(kin, loss=replace(kin.loss, density=Gaussian()))).theta
-        yield from _elemental(rows.table, objective)
-        if fit := trimmed_fit(rows.table.Z, rows.table.t):
+        yield from _elemental(rows.held, objective)
+        if fit := trimmed_fit(rows.held.Z, rows.held.t):
             yield fit[0]
     if objective.prior is not None and not objective.prior.density.convex:
         # Zeros stay zero, so these start from ever more weights, priced as if ever larger.
-        columns, target = rows.norms
-        largest = target / np.where(columns > 0, columns, 1.0)[first:] + objective.prior.scale / 1e9
+        largest = rows.norms[1] / rows.units[first:] + objective.prior.scale / 1e9
         for share in (0.01, 0.1, 1.0, 100.0):
             tangent = Term(Lasso(), 1.0, objective.prior.slope(share * largest))
             yield solve(rows, replace(kin, prior=tangent)).theta

@@ -9,7 +9,7 @@ from linbayes.inference.modes.certificate import certify
 from linbayes.inference.modes.interior import interior_point
 from linbayes.inference.modes.linear import ridge
 from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution, Term
-from linbayes.inference.modes.passes import Table
+from linbayes.inference.modes.passes import Held
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.runtime import Array
 
@@ -19,7 +19,7 @@ SQUARES = Term(Gaussian())
 _CAPACITY = 1500
 
 
-def profile(rows: Table, objective: Objective) -> tuple[Array, Array, Callable[[Array], Array]]:
+def profile(rows: Held, objective: Objective) -> tuple[Array, Array, Callable[[Array], Array]]:
     """Eliminate the intercept from a quadratic loss and the anchor.
 
     Returns (A, c) such that they come to ½‖c − Au‖² at the best intercept, and the map from u to θ.
@@ -59,8 +59,7 @@ def sparse_path(
     capacity = min(size, max(2 * count, _CAPACITY) if l2.any() else count + 1)
     start = np.zeros(size) if start is None else np.where(np.isinf(l1), 0.0, start)
     columns = np.require(A.T, float, ["C", "W"])
-    path, solved = solve_path(columns, c.copy(), l1, l2, factors.copy(), start, int(capacity))
-    return path[:solved]
+    return solve_path(columns, c, l1, l2, factors, start, int(capacity))
 
 
 def _unkinked(A: Array, c: Array, prior: Term | None) -> Array:
@@ -68,7 +67,7 @@ def _unkinked(A: Array, c: Array, prior: Term | None) -> Array:
     return ridge(A, c, zeros if prior is None else prior.curvature(zeros)) if A.size else zeros
 
 
-def least_squares(rows: Table, objective: Objective, start: Array | None = None) -> Solution:
+def least_squares(rows: Held, objective: Objective, start: Array | None = None) -> Solution:
     """Minimise a convex objective whose loss is quadratic."""
     prior, first = objective.prior, objective.first
     if prior is not None and prior.elastic is None:
@@ -93,7 +92,7 @@ def model_step(objective: Objective, root: Array, slope: Array, theta: Array) ->
     """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's prior and anchor."""
     if objective.prior is None and objective.anchor is None:
         return theta + _unkinked(root, slope, None)
-    rows, prior = Table(root, root @ theta + slope), objective.prior
+    rows, prior = Held(root, root @ theta + slope), objective.prior
     objective = replace(objective, loss=SQUARES)
     if prior is not None and not prior.quadratic:
         return least_squares(rows, objective, theta).theta

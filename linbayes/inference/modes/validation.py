@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from linbayes.inference.modes.fitting import Fitting, Scales
-from linbayes.inference.modes.passes import Table
+from linbayes.inference.modes.passes import Held
 from linbayes.inference.modes.penalties import follow
 from linbayes.inference.prediction import in_blocks
 from linbayes.models import arguments
@@ -82,7 +82,7 @@ def has_exact_loo(model: Regression) -> bool:
 def leave_one_out(model: Regression, scales: Scales, penalties: Array) -> tuple[Array, Array]:
     """Return the mean of (rᵢ/(1 − hᵢ))² for each ridge penalty, and its standard error."""
     problem, first = model.problem, model.problem.first
-    rows = Table.of(model.data.rows.whole("Cross-validation"), problem)
+    rows = Held.of(model.data.rows.whole("Cross-validation"), problem)
     count, size = rows.shape
     level = rows.Z[:, :first] / rows.norms[0][:first]
     if size < count:

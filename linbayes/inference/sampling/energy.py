@@ -8,8 +8,6 @@ from linbayes.models.families.base import Energy
 from linbayes.models.hyperpriors import log_scale_kernel
 from linbayes.runtime import Array, compilable
 
-compilable(log_scale_kernel)
-
 
 @compilable
 def of_scale(target: Target, which: int, log_scale: float) -> float:

@@ -5,7 +5,7 @@ import numpy as np
 from linbayes.inference.alerts import warn_if_unreliable
 from linbayes.inference.posterior import Posterior
 from linbayes.models.arguments import choice, count
-from linbayes.models.regression import Regression
+from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import single_threaded_blas
 
 type Seed = int | np.random.Generator | np.random.SeedSequence | None
@@ -49,8 +49,7 @@ def sample(
     >>> lb.sample(model, seed=1).draws["w"].shape
     (4, 1000, 1)
     """
-    if not isinstance(model, Regression):
-        raise TypeError(f"model must be an lb.Regression, got {type(model).__name__}.")
+    check_model(model)
     draws, chains = count("draws", draws, 4), count("chains", chains)
     threads = None if threads is None else count("threads", threads)
     choice("sampler", sampler, "auto", "nuts")
@@ -75,7 +74,7 @@ def sample_fast(
     """Draw by the exact fast route, with no warnings."""
     rng = np.random.default_rng(seed)
     with single_threaded_blas():
-        if model.likelihood.quadratic and (model.prior.quadratic or not model.prior.proper):
+        if model.assumptions.closed_form:
             from linbayes.inference.analytic.draws import draw
 
             return Posterior.from_theta(model, *draw(model.problem, draws, chains, rng), "spectral")
