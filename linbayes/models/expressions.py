@@ -149,6 +149,22 @@ class Binder(ast.NodeTransformer):
             raise ValueError("In a formula's Python, ^ is not a power. Write I(x**2).")
         return self.generic_visit(node)
 
+    def visit_BoolOp(self, node: ast.AST) -> ast.AST:
+        raise ValueError(
+            "A formula's Python works on whole columns, so it cannot use `and`, `or` or `if`. "
+            "Write (a > 0) & (b > 0), (a > 0) | (b > 0) or np.where(a > 0, b, c)."
+        )
+
+    visit_IfExp = visit_BoolOp
+
+    def visit_Lambda(self, node: ast.AST) -> ast.AST:
+        raise ValueError(
+            "A formula cannot hold a lambda or a comprehension. Define a function f of whole "
+            "columns and write f(x), or compute the column first."
+        )
+
+    visit_ListComp = visit_GeneratorExp = visit_Lambda
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match node.func, node.args:
             case ast.Name("Q"), [ast.Constant(str(name))]:
@@ -160,6 +176,14 @@ class Binder(ast.NodeTransformer):
                         node.func = ast.parse(repr(found), mode="eval").body
                     else:
                         self.functions[name] = Function(found)
+            case ast.Attribute(ast.Name(owner), name), _ if not (
+                owner in self.columns or owner in _VALUES
+            ):
+                raise ValueError(
+                    f"The formula calls {owner}.{name}, but the table has no column {owner!r}. "
+                    f"If that is a module, only np and pd are known: import {name} from it, and "
+                    f"write {name}(...)."
+                )
             case _:
                 name, node.func = "", self.visit(node.func)
         node.keywords = [self.visit(keyword) for keyword in node.keywords]

@@ -15,7 +15,8 @@ from linbayes.models.tables import Level, Table, as_level, as_sheet, is_named, l
 from linbayes.runtime import Array
 
 
-class Numbers(NamedTuple):
+@dataclass(frozen=True)
+class Numbers:
     """Numeric columns, and a function that gives their labels and standardising groups.
 
     `spans` says that they sum to 1, so that the first is redundant beside an intercept.
@@ -24,6 +25,9 @@ class Numbers(NamedTuple):
     values: Array
     describe: Callable[[str], tuple[Sequence[str], Sequence[int]]] = lambda name: ([name], [0])
     spans: bool = False
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.values, dtype=dtype, copy=copy)
 
 
 class Coded(NamedTuple):
@@ -142,7 +146,7 @@ def _factorize(values: Any) -> tuple[Any, tuple[Level, ...], list[int]]:
         values = Coded(categorical.codes, tuple(map(as_level, categorical.categories.tolist())))
     codes, levels = values
     if (codes < 0).any():
-        raise ValueError(f"it gives no category for {(codes < 0).sum():,} rows")
+        raise ValueError(f"it gives no category for {(codes < 0).sum():,} rows. Cover every value")
     return codes, levels, np.flatnonzero(np.bincount(codes)).tolist()
 
 
@@ -234,7 +238,10 @@ class Factor:
         with self._evaluating():
             if self.levels is None:
                 if values.shape[1] != len(self.groups):
-                    raise ValueError("its number of columns depends on the rows that it is given")
+                    raise ValueError(
+                        f"its number of columns depends on the rows: {values.shape[1]} here, and "
+                        f"{len(self.groups)} in training. Look for a level that is new"
+                    )
                 return np.asarray(values[:, int(reduced) :])
             codes, levels, used = _factorize(values)
         if unseen := [levels[code] for code in used if levels[code] not in self._positions]:

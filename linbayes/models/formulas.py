@@ -95,7 +95,11 @@ def _parse(
         sides = parser.get_terms(text, context=context)
     except (FormulaicError, SyntaxError) as error:
         reason = str(error).partition("\n")[0]
-        if "|" in text:
+        if isinstance(error, SyntaxError):
+            reason = "It holds invalid Python. Put a name such as `class` in backticks."
+        elif reason.startswith("Numeric literals"):
+            reason = "It has a bare number. Put arithmetic inside I(), as in I(2 * x)."
+        elif reason.startswith("Operator `|`"):
             reason = "Group-level terms such as (1|g) are not supported. Use C(g), or extend "
             reason += "the model that to_pymc() returns."
         raise ValueError(f"Cannot read the formula {formula!r}. {reason}") from error

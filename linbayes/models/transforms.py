@@ -13,18 +13,13 @@ from linbayes.exceptions import DataWarning, warn
 from linbayes.models import bases
 from linbayes.models.factors import Categories, Numbers
 from linbayes.models.surveys import Extent, Recall
-from linbayes.runtime import Array
 
 _BASES = ("Polynomial", "GaussianBasis", "SigmoidBasis", "TanhBasis", "Spline", "Fourier")
 
 
-def _numeric(x: Any) -> Array:
-    return np.asarray(x.values if isinstance(x, Numbers) else x, dtype=float)
-
-
 def _scale(recall: Recall, x: Any, center: Any = True, scale: Any = True, ddof: float = 1) -> Any:
     """Subtract the training mean and divide by the training sd, or by numbers that are given."""
-    values = _numeric(x)
+    values = np.asarray(x, dtype=float)
     extent = recall(Extent.of, values.reshape(len(values), -1))
     origin = extent.mean if center is True else float(center)
     if scale is True:
@@ -46,12 +41,13 @@ def _basis(kind: type[bases.Basis], recall: Recall, *arguments: Any, **options: 
     basis = kind(*arguments[len(inputs) :], **options)
 
     def apply(*columns: Any) -> Numbers:
-        x = np.column_stack([_numeric(column) for column in columns])
+        x = np.column_stack(columns).astype(float, copy=False)
         bases.check_size(1, size := basis.size(x.shape[1]))
 
         def describe(name: str) -> Any:
             names = [str(column.name) for column in columns]
-            distinct = len({*names, "None"}) == len(columns) + 1 > 2
+            # A computed input has no name, and a lone one is in the term's name already.
+            distinct = 1 < len(set(names) - {"None"}) == len(columns)
             fields = basis.labels(names) if distinct else range(1, size + 1)
             return [f"{name}[{field}]" for field in fields], basis.groups(x.shape[1])
 
@@ -85,7 +81,7 @@ def _borrowed(name: str, recall: Recall, x: Any, *arguments: Any, **options: Any
     """Call one of formulaic's splines or its orthogonal polynomials."""
     from formulaic.transforms import TRANSFORMS
 
-    x, stated = _numeric(x), {"extrapolation", "raw"} & set(options)
+    x, stated = np.asarray(x, dtype=float), {"extrapolation", "raw"} & set(options)
     if name == "bs":
         options.setdefault("extrapolation", "extend")
     transform = partial(TRANSFORMS[name], x, *arguments, **options)

@@ -95,6 +95,13 @@ def test_the_intercept_argument_recodes_factors():
         ("y ~ x + (1|g)", "Group-level"),
         ("y ~ x | g", "Group-level"),
         ("y ~ x +", "Cannot read"),
+        ("y ~ I((x > 0) | (z > 2)) +", r"Operator `\+`"),
+        ("y ~ 2 * x", r"I\(2 \* x\)"),
+        ("y ~ C(class)", "backticks"),
+        ("y ~ I(x > 0 and z > 2)", r"\(a > 0\) & \(b > 0\)"),
+        ("y ~ I(1 if x > 0 else 0)", "np.where"),
+        ("y ~ x.apply(lambda v: v)", "Define a function"),
+        ("y ~ special.expit(x)", "import expit"),
         ("y ~ log(x", "Cannot read"),
         ("x + z", "no response"),
         ("", "no response"),
@@ -127,6 +134,11 @@ def test_faults_are_named(formula, message):
 def test_categories_mapped_to_numbers_are_numbers():
     model = declare("y ~ h.map({'u': 1, 'v': 4})")
     assert_array_equal(columns(model)[:, 0], np.where(DATA.h == "u", 1, 4))
+
+
+def test_numpy_takes_the_columns_of_a_basis():
+    model = declare("y ~ np.log(Polynomial(z, 2))")
+    assert_allclose(columns(model), np.outer(np.log(DATA.z), [1, 2]))
 
 
 def test_parts_of_dates():
