@@ -95,6 +95,7 @@ class Polynomial(Basis):
         return [item for k in degrees for item in combinations_with_replacement(range(inputs), k)]
 
     def size(self, inputs: int) -> int:
+        # The monomials are tuples of up to this length, so they alone could exhaust memory.
         check_size(self.degree, self.degree)
         return comb(inputs + self.degree, inputs) - 1 if self.interactions else inputs * self.degree
 
@@ -179,7 +180,13 @@ class GaussianBasis(_Local):
         the centres, for each input alike. A matrix gives K points, and radial bumps with
         a = ‖x − μ‖/s.
     width : float, optional
-        s. The default is the mean distance between neighbouring centres.
+        s, in the inputs' units. The default is the mean distance between neighbouring centres.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.Regression(range(9), [4, 1, 0, 1, 3, 9, 17, 24, 36], basis=lb.GaussianBasis(2)).terms
+    ('gaussian(x0)[1]', 'gaussian(x0)[2]')
     """
 
     def _shape(self, a: Array) -> Array:
@@ -216,7 +223,13 @@ class SigmoidBasis(_Local):
         A number spreads that many centres evenly over each input's training range. A vector gives
         the centres for each input alike, and a matrix a column of them for each.
     width : float, optional
-        s. The default is the mean distance between neighbouring centres.
+        s, in the inputs' units. The default is the mean distance between neighbouring centres.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.Regression(range(9), [4, 1, 0, 1, 3, 9, 17, 24, 36], basis=lb.SigmoidBasis(2)).terms
+    ('sigmoid(x0)[1]', 'sigmoid(x0)[2]')
     """
 
     def _shape(self, a: Array) -> Array:
@@ -225,7 +238,14 @@ class SigmoidBasis(_Local):
 
 @dataclass(frozen=True)
 class TanhBasis(_Local):
-    """Steps 2σ(a) − 1 = tanh(a/2), with a = (x − μ)/s. The arguments are `SigmoidBasis`'s."""
+    """Steps 2σ(a) − 1 = tanh(a/2), with a = (x − μ)/s. The arguments are `SigmoidBasis`'s.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.Regression(range(9), [4, 1, 0, 1, 3, 9, 17, 24, 36], basis=lb.TanhBasis([3, 6])).terms
+    ('tanh(x0)[1]', 'tanh(x0)[2]')
+    """
 
     def _shape(self, a: Array) -> Array:
         return np.tanh(a / 2)
@@ -242,6 +262,12 @@ class Spline(Basis):
     ----------
     df : int
         The number of columns for each input. 1 gives a line and 2 a parabola.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.Regression(range(9), [4, 1, 0, 1, 3, 9, 17, 24, 36], basis=lb.Spline(2)).terms
+    ('spline(x0)[1]', 'spline(x0)[2]')
     """
 
     df: int
@@ -251,6 +277,7 @@ class Spline(Basis):
         self._set("df", count)
 
     def size(self, inputs: int) -> int:
+        # The splines' coefficients are a square matrix.
         check_size(self.df, self.df)
         return inputs * self.df
 
@@ -280,6 +307,12 @@ class Fourier(Basis):
         The number of harmonics.
     period : float
         In the input's units, which are days for dates.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.Regression(range(9), [4, 1, 0, 1, 3, 9, 17, 24, 36], basis=lb.Fourier(1, 12)).terms
+    ('sin(x0)[1]', 'cos(x0)[1]')
     """
 
     order: int

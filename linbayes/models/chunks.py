@@ -12,7 +12,7 @@ import numpy as np
 from linbayes.models.design import Design
 from linbayes.models.factors import Function
 from linbayes.models.plans import Plan, sample_of
-from linbayes.models.records import Reader, Records, report_rows
+from linbayes.models.records import Reader, Records, no_rows, report_rows
 from linbayes.models.rows import Block, Rows
 from linbayes.models.summary import Summary
 from linbayes.models.tables import Table
@@ -175,8 +175,7 @@ class _FirstReading:
                 self.opened = None if dropped else _resume([*held, chunk], chunks)
                 return plan, sample_of(records.table)
             dropped += records.dropped
-        report_rows(0, dropped)
-        raise AssertionError
+        raise no_rows(dropped)
 
     def run(self, reader: Reader, function: Any, merge: Merge, label: str) -> Any:
         """Make a pass."""

@@ -57,6 +57,7 @@ def build(data: Dataset, problem: Problem) -> Any:
 
         mu = pt.zeros(X.shape[:1]) if w is None else pt.dot(X, w)
         mu = mu if intercept is None else intercept + mu
+        # A pm.Deterministic would add N numbers to every stored draw.
         mu.name = "mu"
         model.add_named_variable(mu, dims=("obs",))
         if block.weights is not None:

@@ -178,10 +178,15 @@ def _incomplete(table: Table, vectors: dict[str, Array], remedy: str | None) -> 
     return incomplete
 
 
+def no_rows(dropped: int) -> ValueError:
+    """Return the error for data without a complete row."""
+    cause = f": all {dropped:,} have missing values" if dropped else ""
+    return ValueError(f"The data has no rows{cause}. Give at least one complete row.")
+
+
 def report_rows(kept: int, dropped: int) -> None:
     """Refuse data without rows, and warn of rows that were dropped."""
     if not kept:
-        cause = f": all {dropped:,} have missing values" * bool(dropped)
-        raise ValueError(f"The data has no rows{cause}. Give at least one complete row.")
+        raise no_rows(dropped)
     if dropped:
         warn(f"Dropped {dropped:,} of {kept + dropped:,} rows for missing values.", DataWarning)
