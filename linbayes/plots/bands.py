@@ -1,20 +1,18 @@
-"""A regression curve with its credible and predictive bands."""
+"""Predictions with their credible and predictive bands, along a curve or at separate places."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 
 
-def draw_bands(
-    ax: Axes, x: Any, predicted: pd.DataFrame | pd.Series, prob: float, color: Any = "C0"
-) -> dict[str, Any]:
-    """Draw the output of a result's `predict` over x, unsmoothed, and return the artists by name.
+def draw_bands(ax: Axes, x: Any, table: pd.DataFrame, prob: float, color: Any) -> dict[str, Any]:
+    """Draw a table of predictions over x, unsmoothed, and return the artists by name.
 
-    A Series, which a mode gives, is a line alone. A band whose columns are absent is left out.
+    A band whose columns are absent is left out.
     """
-    table = predicted.to_frame("estimate") if isinstance(predicted, pd.Series) else predicted
     x = np.asarray(x)
     artists: dict[str, Any] = {}
     (artists["estimate"],) = ax.plot(x, table["estimate"].to_numpy(), color=color, zorder=3)
@@ -23,4 +21,18 @@ def draw_bands(
             lower, upper = table[[f"{prefix}_lower", f"{prefix}_upper"]].to_numpy().T
             band = ax.fill_between(x, lower, upper, color=color, alpha=alpha, linewidth=0)
             artists[f"{100 * prob:g}% {name}"] = band
+    return artists
+
+
+def draw_intervals(
+    ax: Axes, x: Any, table: pd.DataFrame, prob: float, color: Any
+) -> dict[str, Any]:
+    """Draw a table of predictions at separate positions, as `draw_bands` does along a curve."""
+    color = tuple(0.65 * part for part in to_rgb(color))  # to stand out from a crowd of points
+    style: dict[str, Any] = {"color": color, "markerfacecolor": "white", "zorder": 3}
+    artists: dict[str, Any] = {"estimate": ax.plot(x, table["estimate"], "o", **style)[0]}
+    for prefix, name, width in (("ci", "credible", 4), ("pi", "predictive", 1)):
+        if f"{prefix}_lower" in table:
+            bounds = table[f"{prefix}_lower"], table[f"{prefix}_upper"]
+            artists[f"{100 * prob:g}% {name}"] = ax.vlines(x, *bounds, color=color, linewidth=width)
     return artists

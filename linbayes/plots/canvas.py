@@ -26,7 +26,15 @@ def label(ax: Axes, x: object = None, y: object = None, title: object = None) ->
             setter(plain(name))
 
 
-def legend(ax: Axes, entries: dict[Any, Any], title: object = None) -> None:
+def dates(ax: Axes) -> None:
+    """Show the x axis, of days since 1970, as dates that are turned so as not to overlap."""
+    ax.xaxis_date()
+    ax.tick_params("x", rotation=30)
+
+
+def legend(ax: Axes, entries: dict[Any, Any], title: object = None, beside: bool = False) -> None:
     """Add a legend from names to artists, in plain text. A name may begin with an underscore."""
     heading = None if title is None else plain(title)
-    ax.legend(list(entries.values()), list(map(plain, entries)), title=heading, frameon=False)
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
+    names = list(map(plain, entries))
+    ax.legend(list(entries.values()), names, title=heading, frameon=False, **place)

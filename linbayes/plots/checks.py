@@ -9,6 +9,7 @@ from scipy import stats
 
 from linbayes.comparisons.report import Report
 from linbayes.plots.canvas import axes, label, legend, plain
+from linbayes.plots.fits import chosen
 
 _MOST_VARIABLES = 8
 
@@ -18,10 +19,7 @@ def _choose(report: Report, variables: Any, badness: Any) -> list[int]:
     names = list(report.table.index)
     if variables is None:
         return sorted(np.argsort(-np.asarray(badness))[:_MOST_VARIABLES].tolist())
-    variables = [variables] if isinstance(variables, str) else list(variables)
-    if unknown := [name for name in variables if name not in names]:
-        raise ValueError(f"variables has the unknown names {unknown}. Choose from {names}.")
-    return [names.index(name) for name in variables]
+    return [names.index(name) for name in chosen("variables", variables, names)]
 
 
 def _require(report: Report, array: str, source: str) -> None:
@@ -44,20 +42,26 @@ def calibration(
     variables : name or names, optional
         By default the eight whose ranks are least uniform.
     ax : Axes, optional
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0.1, 2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.9])
+    >>> ax = lb.plots.calibration(lb.comparisons.check_calibration(model, 20, seed=1))
     """
     _require(report, "ranks", "check_calibration")
-    chosen = _choose(report, variables, -report.table["p_value"])
+    shown = _choose(report, variables, -report.table["p_value"])
     ranks, levels = report.arrays["ranks"], np.linspace(0, 1, 101)
     lower, upper = np.array(stats.binom.interval(0.99, len(ranks), levels)) / len(ranks) - levels
     ax = axes(ax, (7.2, 4.2))
     entries: dict[str, Any] = {}
     entries["99% band"] = ax.fill_between(levels, lower, upper, color="0.9", linewidth=0)
-    for column in chosen:
+    for column in shown:
         excess = np.mean(ranks[:, column] <= levels[:, None], axis=1) - levels
         (entries[report.table.index[column]],) = ax.plot(levels, excess, linewidth=1.2)
     ax.set_xlim(0, 1)
     label(ax, "rank of the true value", "ECDF minus uniform", f"{report.title}: {report.status}")
-    _legend_beside(ax, entries)
+    legend(ax, entries, beside=True)
     return ax
 
 
@@ -76,14 +80,21 @@ def posterior_check(
     variables : name or names, optional
         By default the eight that differ most.
     ax : Axes, optional
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0.1, 2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.9])
+    >>> report = lb.comparisons.check_posterior(model, lb.sample(model, seed=1), seed=2)
+    >>> ax = lb.plots.posterior_check(report)
     """
     _require(report, "draws", "check_posterior")
     table, arrays = report.table, report.arrays
-    chosen = _choose(report, variables, table.filter(regex="^(z|error)_").abs().max(axis=1))
-    alone = len(chosen) == 1
-    ax = axes(ax, (7.2, 4.2 if alone else 1.4 + 0.6 * len(chosen)))
+    shown = _choose(report, variables, table.filter(regex="^(z|error)_").abs().max(axis=1))
+    alone = len(shown) == 1
+    ax = axes(ax, (7.2, 4.2 if alone else 1.4 + 0.6 * len(shown)))
     entries: dict[str, Any] = {}
-    for row, column in enumerate(chosen):
+    for row, column in enumerate(shown):
         mean, sd = (0, 1) if alone else table[["reference_mean", "reference_sd"]].iloc[column]
         draws = (arrays["draws"][..., column].ravel() - mean) / sd
         heights, edges = _histogram(draws)
@@ -99,11 +110,11 @@ def posterior_check(
         (entries[name],) = ax.plot(x, unit * curve - row, color="C3", linewidth=1.2)
     title = f"{report.title}: {report.status}"
     if alone:
-        label(ax, table.index[chosen[0]], "density", title)
+        label(ax, table.index[shown[0]], "density", title)
     else:
-        ax.set_yticks(-np.arange(len(chosen)), [plain(table.index[column]) for column in chosen])
+        ax.set_yticks(-np.arange(len(shown)), [plain(table.index[column]) for column in shown])
         label(ax, "standard deviations from the reference's mean", title=title)
-    _legend_beside(ax, entries)
+    legend(ax, entries, beside=True)
     return ax
 
 
@@ -111,10 +122,3 @@ def _histogram(values: Any) -> tuple[Any, Any]:
     """Return the density in equal bins over all but the far tails, and the bins' edges."""
     counts, edges = np.histogram(values, 40, tuple(np.quantile(values, [0.002, 0.998])))
     return counts / len(values) / np.diff(edges), edges
-
-
-def _legend_beside(ax: Axes, entries: dict[str, Any]) -> None:
-    legend(ax, entries)
-    box: Any = ax.get_legend()
-    box.set_loc("upper left")
-    box.set_bbox_to_anchor((1, 1))

@@ -19,6 +19,12 @@ def shrinkage(results: Any, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     results : GaussianPosterior or PrincipalComponents, or a list or a dict of them
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0, 3, 4, 3, 0, -2, -4, -3], basis=lb.GaussianBasis(4))
+    >>> ax = lb.plots.shrinkage([lb.gaussian_posterior(model), lb.principal_components(model)])
     """
     held = named(results)
     if not all(hasattr(result, "shrinkage") for result in held.values()):
@@ -43,6 +49,13 @@ def evidence(results: Any, *, ax: Axes | None = None) -> Axes:
     ----------
     results : list or dict of GaussianPosterior or Regression
         Of the same response. A dict's keys replace the number of terms.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> y = [9.2, 3.9, 1.1, 0.2, 0.8, 4.1, 8.9, 16.2, 24.8, 36.1]
+    >>> models = {k: lb.Regression(range(10), y, basis=lb.Polynomial(k)) for k in (1, 2, 3)}
+    >>> ax = lb.plots.evidence(models)
     """
     held = named(results)
     fits = [r if isinstance(r, GaussianPosterior) else gaussian_posterior(r) for r in held.values()]
@@ -90,6 +103,12 @@ def learning_curves(
     ----------
     noise : float, optional
         The true σ, whose square is drawn as the noise floor.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0.1, 2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.9])
+    >>> ax = lb.plots.learning_curves(lb.learning_curve(model, [4, 6], seed=0))
     """
     if "test_error" not in getattr(table, "columns", ()):
         raise TypeError(f"table must come from lb.learning_curve, got {type(table).__name__}.")

@@ -12,10 +12,11 @@ from linbayes.models.arguments import count
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.regression import Regression
 from linbayes.plots.bands import draw_bands
-from linbayes.plots.canvas import axes, label, legend
+from linbayes.plots.canvas import axes, dates, label, legend
+from linbayes.plots.fits import has_intervals, need_fit, predicted
 from linbayes.runtime import Array
 
-_LEGEND_ENTRIES = 10
+_LEGEND_ENTRIES = 5
 _VECTOR_POINTS = 5_000
 
 
@@ -39,7 +40,7 @@ def _rows(model: Regression, grid: Any, points: int = 400) -> tuple[Array, pd.Da
 def _label(ax: Axes, model: Regression, y: str) -> None:
     design = model.data.design
     if design.dates:
-        ax.xaxis_date()
+        dates(ax)
     label(ax, design.inputs[0], y)
 
 
@@ -51,6 +52,11 @@ def basis_functions(model: Any, grid: Any = None, *, ax: Axes | None = None) -> 
     model : Regression, a result, or a basis
     grid : array, optional
         The input's values: by default its training range, or −1 to 1 for a basis alone.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> ax = lb.plots.basis_functions(lb.GaussianBasis(9))
     """
     model = getattr(model, "model", model)
     if not isinstance(model, Regression):
@@ -63,7 +69,7 @@ def basis_functions(model: Any, grid: Any = None, *, ax: Axes | None = None) -> 
         phi = np.linalg.solve(design.expansion[1:, 1:].T, (phi - design.expansion[0, 1:]).T).T
     ax = axes(ax)
     lines = ax.plot(values, phi)
-    if len(lines) <= _LEGEND_ENTRIES // 2:
+    if len(lines) <= _LEGEND_ENTRIES:
         legend(ax, dict(zip(design.terms, lines, strict=True)))
     _label(ax, model, "basis function")
     return ax
@@ -82,6 +88,7 @@ def fit(
     """Draw the rows and the fit over one input, with its bands and curves from the posterior.
 
     The line and bands are `result.predict` at the grid, unsmoothed. A mode has only the line.
+    With weights, the predictive band is for a row of the median weight.
 
     Parameters
     ----------
@@ -92,18 +99,20 @@ def fit(
         The probability of the credible and predictive bands.
     curves : int
         How many regression functions to draw from the posterior, using `seed`.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0, 3, 4, 3, 0, -2, -4, -3], basis=lb.GaussianBasis(4))
+    >>> ax = lb.plots.fit(lb.gaussian_posterior(model), seed=0)
     """
-    if not hasattr(result, "predict"):
-        raise TypeError(
-            f"result must be a fit, such as lb.sample(model), got {type(result).__name__}."
-        )
+    need_fit("result", result)
     model = result.model
     x, rows = _rows(model, grid)
-    uncertain = isinstance(result, GaussianPosterior | Posterior)
-    predicted = result.predict(rows, prob) if uncertain else result.predict(rows)
-    sampled = count("curves", curves, 0) and uncertain
+    table = predicted(result, rows, prob)
+    sampled = count("curves", curves, 0) and has_intervals(result)
     ax = axes(ax)
-    entries = draw_bands(ax, x, predicted, prob, color)
+    entries = draw_bands(ax, x, table, prob, color)
     if sampled:
         if isinstance(result, Posterior):
             drawn = result.predictive_draws(rows, curves, noise=False, seed=seed)
@@ -114,12 +123,7 @@ def fit(
         y = model.data.rows.whole("Plotting the rows").y
         many = len(y) > _VECTOR_POINTS
         size = np.clip(3000 / len(y), 1, 16)
-        style: Any = {
-            "color": "0.15",
-            "linewidths": 0,
-            "rasterized": many,
-            "zorder": 0 if many else 2,
-        }
+        style: Any = {"color": "0.15", "lw": 0, "rasterized": many, "zorder": 0 if many else 2}
         entries["data"] = ax.scatter(model.data.inputs.iloc[:, 0], y, size, **style)
     legend(ax, entries)
     _label(ax, model, model.data.design.response)
@@ -145,6 +149,12 @@ def kernel_slices(
         The values of x, by default three across the grid.
     grid : array, optional
         The values of x′, by default over the training range.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0, 3, 4, 3, 0, -2, -4, -3], basis=lb.GaussianBasis(4))
+    >>> ax = lb.plots.kernel_slices(lb.gaussian_posterior(model), at=[2, 5])
     """
     model = _closed_form(exact)
     x, rows = _rows(model, grid)
@@ -160,7 +170,14 @@ def kernel_slices(
 
 
 def kernel_heatmap(exact: GaussianPosterior, grid: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Draw the equivalent kernel κ(x, x′) over a grid, by default the training range."""
+    """Draw the equivalent kernel κ(x, x′) over a grid, by default the training range.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0, 3, 4, 3, 0, -2, -4, -3], basis=lb.GaussianBasis(4))
+    >>> ax = lb.plots.kernel_heatmap(lb.gaussian_posterior(model))
+    """
     model = _closed_form(exact)
     x, rows = _rows(model, grid, 200)
     kernel = exact.equivalent_kernel(rows, rows).to_numpy()

@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
 
 from linbayes.inference import scores
-from linbayes.inference.modes.estimate import Estimate
 from linbayes.inference.posterior import Posterior
 from linbayes.inference.prediction import regression
-from linbayes.inference.result import Result
 from linbayes.models.arguments import positive, probability
 from linbayes.models.tables import listed
 from linbayes.plots import canvas
-from linbayes.plots.bands import draw_bands
+from linbayes.plots.bands import draw_bands, draw_intervals
+from linbayes.plots.fits import need_fit, predicted
 
 _MOST_POINTS = 2_000
 _MOST_GROUPS = 10
@@ -25,13 +23,6 @@ _MOST_LABELS = 8
 
 def _thinned(rows: int) -> Any:
     return np.random.default_rng(0).choice(rows, min(rows, _MOST_POINTS), replace=False)
-
-
-def _need_fit(fit: object) -> None:
-    if not isinstance(fit, Result):
-        raise TypeError(
-            f"fit must be a result, such as that of lb.sample(model); got {type(fit).__name__}."
-        )
 
 
 def _groups(column: "pd.Series[Any]", categorical: bool) -> tuple[list[Any], Any]:
@@ -48,17 +39,10 @@ def _groups(column: "pd.Series[Any]", categorical: bool) -> tuple[list[Any], Any
     return list(chosen), np.abs(column.to_numpy()[:, None] - chosen).argmin(axis=1)
 
 
-def _draw_intervals(ax: Axes, x: Any, predicted: Any, prob: float, color: Any) -> dict[str, Any]:
-    """Draw the output of `predict` at separate positions, as `draw_bands` does along a curve."""
-    table = predicted.to_frame("estimate") if isinstance(predicted, pd.Series) else predicted
-    color = tuple(0.65 * part for part in to_rgb(color))  # to stand out from a crowd of points
-    style: dict[str, Any] = {"color": color, "markerfacecolor": "white", "zorder": 3}
-    artists: dict[str, Any] = {"estimate": ax.plot(x, table["estimate"], "o", **style)[0]}
-    for prefix, name, width in (("ci", "credible", 4), ("pi", "predictive", 1)):
-        if f"{prefix}_lower" in table:
-            bounds = table[f"{prefix}_lower"], table[f"{prefix}_upper"]
-            artists[f"{100 * prob:g}% {name}"] = ax.vlines(x, *bounds, color=color, linewidth=width)
-    return artists
+def _group_name(value: Any, is_date: bool) -> Any:
+    if is_date:
+        return str(pd.to_datetime(value, unit="D").round("s")).removesuffix(" 00:00:00")
+    return f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e3 else value
 
 
 def _scatter(ax: Axes, dots: list[tuple[Any, Any, str]]) -> None:
@@ -108,8 +92,14 @@ def effect(
     points : bool
         Show up to 2,000 rows as partial residuals: each row's residual added to the curve. With
         no other inputs, those are the data themselves. Gross outliers are triangles at the edge.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0.1, 2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.9])
+    >>> ax = lb.plots.effect(lb.gaussian_posterior(model), "x0")
     """
-    _need_fit(fit)
+    need_fit("fit", fit)
     data, design, at = fit.model.data, fit.model.data.design, dict(at or {})
     inputs, block, prob = data.inputs, data.rows.whole("An effect plot"), probability("prob", prob)
     named = [x, *([] if by is None else [by]), *at]
@@ -124,11 +114,9 @@ def effect(
         name: column.mode().iloc[0] if name in known else column.quantile(0.5, "lower")
         for name, column in inputs.items()
     }
-    weight = None if block.weights is None else float(np.median(block.weights))
-    options = {} if isinstance(fit, Estimate) else {"prob": prob, "weights": weight}
 
-    def predict(values: Any, held: dict[str, Any]) -> Any:
-        return fit.predict(pd.DataFrame(typical | at | held | {x: values}), **options)
+    def predict(values: Any, held: dict[str, Any]) -> pd.DataFrame:
+        return predicted(fit, pd.DataFrame(typical | at | held | {x: values}), prob)
 
     values: list[Any] = [None]
     codes = np.zeros(len(inputs), int)
@@ -138,7 +126,7 @@ def effect(
     ax, dots = canvas.axes(ax), []
     levels = pd.Index(known[x]) if x in known else None
     shown = _thinned(len(inputs))[: None if points else 0]
-    residual = block.y[shown] - _estimate(fit.predict(inputs.iloc[shown]))
+    residual = block.y[shown] - predicted(fit, inputs.iloc[shown])["estimate"].to_numpy()
     for i, value in enumerate(values):
         held, color = {} if by is None else {by: value}, f"C{i}"
         own = codes[shown] == i
@@ -151,14 +139,14 @@ def effect(
             artists = draw_bands(ax, grid, predict(grid, held), prob, color)
         else:
             spots = np.arange(len(levels)) + 0.7 * (i - (len(values) - 1) / 2) / len(values)
-            artists = _draw_intervals(ax, spots, predict(levels, held), prob, color)
+            artists = draw_intervals(ax, spots, predict(levels, held), prob, color)
             jitter = np.random.default_rng(i).uniform(-0.15, 0.15, len(column)) / len(values)
             place = spots[levels.get_indexer(pd.Index(column))] + jitter
         if own.any():
-            dots.append((place, _estimate(predict(column, held)) + residual[own], color))
-        if by is not None and by in design.dates:
-            value = pd.Timestamp(0) + pd.Timedelta(days=value).round("s")
-        name = f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e3 else value
+            dots.append(
+                (place, predict(column, held)["estimate"].to_numpy() + residual[own], color)
+            )
+        name = _group_name(value, by in design.dates)
         entries |= artists if by is None else {name: artists["estimate"]}
     _scatter(ax, dots)
     if by is not None:
@@ -168,17 +156,12 @@ def effect(
         ax.set_xticks(range(len(levels)), list(map(canvas.plain, levels)), **turned)  # type: ignore[arg-type]
         ax.set_xlim(-0.5, 1.3 * len(levels) - 0.5)  # with room for the legend
     elif x in design.dates:
-        ax.xaxis_date()
-        ax.tick_params("x", rotation=30)
+        canvas.dates(ax)
     elif inputs[x].min() > 0 and inputs[x].max() > max(10 * typical[x], 50 * inputs[x].min()):
         ax.set_xscale("log")  # or nearly all the rows would lie on the axis
     canvas.label(ax, x, design.response)
     canvas.legend(ax, entries, by)
     return ax
-
-
-def _estimate(predicted: Any) -> Any:
-    return np.asarray(predicted if isinstance(predicted, pd.Series) else predicted["estimate"])
 
 
 def _name_points(ax: Axes, named: list[tuple[Any, tuple[float, float]]]) -> None:
@@ -204,15 +187,21 @@ def residuals(fit: Any, *, threshold: float = 3.0, ax: Axes | None = None) -> Ax
     The unit is that of `Posterior.outlier_scores`; for other results, the residuals' MAD/0.6745.
     Rows beyond `threshold` are marked, and the eight farthest carry their index where there is
     room. Of the other rows, up to 2,000 are shown.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0.1, 2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.9])
+    >>> ax = lb.plots.residuals(lb.find_map(model))
     """
-    _need_fit(fit)
+    need_fit("fit", fit)
     data, threshold = fit.model.data, positive("threshold", threshold)
     block = data.rows.whole("A residual plot")
     if isinstance(fit, Posterior):
         fitted = regression(fit.flat.mean(axis=0), block.phi)
         z = scores.standardized_residuals(fit).to_numpy()
     else:
-        fitted = _estimate(fit.predict())
+        fitted = predicted(fit)["estimate"].to_numpy()
         z = (block.y - fitted) * (1 if block.weights is None else np.sqrt(block.weights))
         z = (z - np.median(z)) / (scores.mad(z) / scores.NORMAL_MAD or np.abs(z).mean() or 1)
     far = np.abs(z) > threshold

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from linbayes.inference.analytic.learning import named
 from linbayes.inference.modes.path import RegularizationPath
 from linbayes.plots.canvas import axes, label, legend
+from linbayes.plots.fits import column_sds
 
 _NAMED_TERMS = 10
 
@@ -43,13 +44,16 @@ def path(result: RegularizationPath, *, standardize: bool = False, ax: Axes | No
     result : RegularizationPath
     standardize : bool
         Multiply each weight by its column's sd, so that all are in the units of y.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0, 3, 4, 3, 0, -2, -4, -3], basis=lb.GaussianBasis(4))
+    >>> ax = lb.plots.path(lb.regularization_path(model))
     """
     order, model = _order(result), result.model
-    root, expansion = model.data.summary.plain.root[:, :-1], model.data.design.expansion
-    if expansion is not None:
-        root = np.linalg.solve(expansion[1:, 1:].T, root.T).T
     values = result.coefs.to_numpy()[order]
-    effects = values * np.linalg.norm(root, axis=0) / np.sqrt(model.problem.count)
+    effects = values * column_sds(model)
     x, shown = result.penalties[order], effects if standardize else values
     ranked = np.argsort(-np.abs(effects).max(axis=0), kind="stable")
     ax = axes(ax, (7.2, 4.2))
@@ -59,16 +63,20 @@ def path(result: RegularizationPath, *, standardize: bool = False, ax: Axes | No
     ax.plot(x, shown[:, rest], color="0.75", linewidth=0.8)
     entries = {model.terms[j]: ax.plot(x, shown[:, j])[0] for j in ranked[:_NAMED_TERMS]}
     marks = {f"{name} penalty": line for name, line in _penalty_axis(ax, result).items()}
-    legend(ax, entries | marks)
-    if box := ax.get_legend():
-        box.set_loc("upper left")
-        box.set_bbox_to_anchor((1, 1))
+    legend(ax, entries | marks, beside=True)
     label(ax, "penalty", "weight × sd of its column" if standardize else "weight")
     return ax
 
 
 def cv_curve(result: RegularizationPath, *, ax: Axes | None = None) -> Axes:
-    """Draw the cross-validated error ± one standard error, with the best and sparsest penalties."""
+    """Draw the cross-validated error ± one standard error, with the best and sparsest penalties.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0, 3, 4, 3, 0, -2, -4, -3], basis=lb.GaussianBasis(4))
+    >>> ax = lb.plots.cv_curve(lb.regularization_path(model, cv=4))
+    """
     order = _order(result)
     if result.cv_error is None or result.cv_se is None:
         raise ValueError("The path was not cross-validated. Pass cv=10 to regularization_path.")
@@ -91,6 +99,12 @@ def descent(estimates: Any, *, optimum: float | None = None, ax: Axes | None = N
     optimum : float, optional
         The least objective, such as `find_map(model).objective`. The excess over it is drawn
         instead, which shows the rate of convergence.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0.1, 2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.9])
+    >>> ax = lb.plots.descent(lb.find_map(model, solver="gd"))
     """
     histories = {name: getattr(item, "history", None) for name, item in named(estimates).items()}
     if any(history is None for history in histories.values()):

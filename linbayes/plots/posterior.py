@@ -10,12 +10,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from linbayes.inference.modes.estimate import Estimate
 from linbayes.inference.posterior import Posterior
-from linbayes.inference.result import Result
 from linbayes.models.arguments import choice, count, probability
-from linbayes.models.tables import listed
 from linbayes.plots import canvas
+from linbayes.plots.fits import chosen, column_sds, has_intervals, need_fit
 
 _MOST_TERMS = 40
 _MOST_TRACES = 12
@@ -33,31 +31,20 @@ def _need_draws(fit: object, plot: str) -> None:
         raise TypeError(f"{plot} needs the draws of lb.sample(model), got {type(fit).__name__}.")
 
 
-def _chosen(what: str, wanted: str | Sequence[str], known: Sequence[str]) -> list[str]:
-    names = list(dict.fromkeys([wanted] if isinstance(wanted, str) else wanted))
-    if not names or (absent := [name for name in names if name not in known]):
-        got = listed(absent) if names else "none"
-        raise ValueError(f"{what} must be among {listed(known, 20)}; got {got}.")
-    return names
-
-
 def _intervals(fit: Any, prob: float, per_sd: bool) -> pd.DataFrame:
     """Return each term's estimate, and the bounds of its wide and narrow interval."""
-    if not isinstance(fit, Result):
-        raise TypeError(f"fits must be a fit or a dict of fits by name, got {type(fit).__name__}.")
+    need_fit("fits", fit, ", or a dict of fits by name")
     design, first = fit.model.data.design, fit.model.problem.first
-    if isinstance(fit, Estimate):
+    if not has_intervals(fit):
         values = np.tile(fit.coef.to_numpy()[:, None], 5)
     else:
-        wide, narrow = (fit.summary(p) for p in (prob, min(0.5, prob / 1.9)))  # type: ignore[attr-defined]
+        # The thick line stays inside the thin one, however low `prob` is.
+        wide, narrow = (fit.summary(p) for p in (prob, min(0.5, prob / 1.9)))
         bounds = ["ci_lower", "ci_upper"]
         values = np.column_stack([wide["mean"], wide[bounds], narrow[bounds]])
         values = values[first : first + design.width]
     if per_sd:
-        root = fit.model.data.summary.plain.root[:, :-1]
-        if design.expansion is not None:
-            root = root @ np.linalg.inv(design.expansion[1:, 1:])
-        values *= np.linalg.norm(root, axis=0)[:, None] / np.sqrt(fit.model.problem.count)
+        values *= column_sds(fit.model)[:, None]
     return pd.DataFrame(values, list(design.terms))
 
 
@@ -85,7 +72,7 @@ def _forest(ax: Axes, table: pd.DataFrame, heights: Any, color: str) -> None:
 
 
 def coefficients(
-    fits: Result | Mapping[Any, Result],
+    fits: Any,
     terms: str | Sequence[str] | None = None,
     *,
     prob: float = 0.95,
@@ -104,13 +91,19 @@ def coefficients(
         The probability of the equal-tailed intervals.
     per_sd : bool
         Multiply each weight by its column's sd, so that columns in different units compare.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0, 3, 4, 3, 0, -2, -4, -3], basis=lb.GaussianBasis(4))
+    >>> ax = lb.plots.coefficients(lb.gaussian_posterior(model), per_sd=True)
     """
     named, prob = fits if isinstance(fits, Mapping) else {"": fits}, probability("prob", prob)
     tables = {name: _intervals(fit, prob, per_sd) for name, fit in named.items()}
     known = list(dict.fromkeys(term for table in tables.values() for term in table.index))
     if not known:
         raise ValueError("There are no weights to plot. Give a fit that has at least one term.")
-    shown, title = known if terms is None else _chosen("terms", terms, known), None
+    shown, title = known if terms is None else chosen("terms", terms, known), None
     if terms is None and len(known) > _MOST_TERMS:
         sizes = pd.concat([_intervals(fit, prob, True)[0].abs() for fit in named.values()])
         largest = sizes.groupby(level=0).max().nlargest(_MOST_TERMS).index
@@ -131,7 +124,7 @@ def coefficients(
     ax.set_ylim(0.4 - len(shown), 0.6)
     responses = ", ".join(dict.fromkeys(fit.model.data.design.response for fit in named.values()))
     unit = "sd" if per_sd else "unit"
-    spans = not all(isinstance(fit, Estimate) for fit in named.values())
+    spans = any(map(has_intervals, named.values()))
     note = f", with {100 * prob:g}% credible interval" * spans
     canvas.label(ax, f"Change in {responses} per {unit}{note}", title=title)
     if isinstance(fits, Mapping):
@@ -144,7 +137,22 @@ def predictive_check(
 ) -> Axes:
     """Plot the distribution of the response over those of `draws` data sets simulated from the fit.
 
-    `kind` is "kde" or "ecdf". The axis spans the bulk of the response, however far outliers lie.
+    The axis spans the bulk of the response, however far outliers lie.
+
+    Parameters
+    ----------
+    post : Posterior
+        With its rows in memory.
+    draws : int
+        How many data sets to simulate, using `seed`.
+    kind : "kde" or "ecdf"
+        The second suits a rounded response.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0.1, 2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.9])
+    >>> ax = lb.plots.predictive_check(lb.sample(model, seed=1), kind="ecdf")
     """
     _need_draws(post, "predictive_check")
     choice("kind", kind, "kde", "ecdf")
@@ -183,12 +191,18 @@ def traces(post: Posterior, names: str | Sequence[str] | None = None) -> list[Ax
 
     `names` are rows of `post.summary()`. By default all are shown, or past 12 of them, the 12 with
     the lowest ESS. It returns one axes for each.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression(range(8), [0.1, 2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.9])
+    >>> panels = lb.plots.traces(lb.sample(model, seed=1), ["x0", "sigma"])
     """
     _need_draws(post, "traces")
     if names is None:
         shown = np.sort(np.argsort(post.diagnostics.ess_bulk)[:_MOST_TRACES]).tolist()
     else:
-        shown = [post.labels.index(name) for name in _chosen("names", names, post.labels)]
+        shown = [post.labels.index(name) for name in chosen("names", names, post.labels)]
     tree, values = post.to_arviz(), post.stacked()
     variables = {str(i): (("chain", "draw"), values[..., i]) for i in shown}
     tree["posterior"] = xr.Dataset(
@@ -213,6 +227,14 @@ def comparison(table: pd.DataFrame) -> Axes:
     """Plot, on a new figure, each fit's ELPD against the best, ± the difference's standard error.
 
     `table` is the result of `linbayes.comparisons.compare`.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> y = [9.2, 3.9, 1.1, 0.2, 0.8, 4.1, 8.9, 16.2, 24.8, 36.1]
+    >>> models = {k: lb.Regression(range(10), y, basis=lb.Polynomial(k)) for k in (1, 2)}
+    >>> fits = {k: lb.gaussian_posterior(model) for k, model in models.items()}
+    >>> ax = lb.plots.comparison(lb.comparisons.compare(fits))
     """
     if not (isinstance(table, pd.DataFrame) and {"elpd_diff", "dse"} <= set(table.columns)):
         raise TypeError("table must be the result of lb.comparisons.compare({name: fit, ...}).")

@@ -33,8 +33,9 @@ def test_several_variables_against_another_sampler(model):
     ax = lb.plots.posterior_check(report)
     assert len(ax.lines) == len(ax.get_yticks()) == 3
     ax.figure.canvas.draw()
-    with pytest.raises(ValueError, match="unknown names"):
-        lb.plots.posterior_check(report, "sigma")
+    for variables, got in (("sigma", "'sigma'"), ([], "none")):
+        with pytest.raises(ValueError, match=f"variables must be among .* got {got}"):
+            lb.plots.posterior_check(report, variables)
     with pytest.raises(TypeError, match="check_calibration"):
         lb.plots.calibration(report)
 

@@ -41,6 +41,16 @@ def test_a_point_estimate_is_a_line(model, method, ax):
     np.testing.assert_allclose(line.get_ydata(), result.predict([0, 0.5, 1]))
 
 
+@pytest.mark.parametrize("plot", [lb.plots.fit, lambda fit, ax: lb.plots.effect(fit, "x0", ax=ax)])
+def test_the_unit_of_the_weights_does_not_change_the_predictive_band(plot, ax):
+    bands = []
+    for unit in 1, 1000:
+        ax.clear()
+        plot(lb.gaussian_posterior(lb.Regression(X, BUMP, weights=unit * (1 + X))), ax=ax)
+        bands.append(ax.collections[1].get_paths()[0].vertices)
+    np.testing.assert_allclose(*bands, atol=1e-6)
+
+
 def test_a_polynomial_basis_is_drawn_as_raw_powers(ax):
     lb.plots.basis_functions(lb.Regression(X + 3, BUMP, basis=lb.Polynomial(3)), ax=ax)
     powers = ax.lines[0].get_xdata()[:, None] ** [1, 2, 3]

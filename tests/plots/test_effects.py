@@ -18,7 +18,12 @@ TABLE = pd.DataFrame(
 TABLE["y"] = np.log(TABLE.x) * (1 + (TABLE.g == "c")) + TABLE.z + RNG.normal(0, 0.1, 91)
 MODEL = lb.Regression.from_formula("y ~ np.log(x) * g + z + day", TABLE)
 TYPICAL = {"x": TABLE.x.median(), "z": TABLE.z.median(), "g": "_b", "day": TABLE.day.median()}
-FITS = [lambda model: lb.sample(model, seed=0), lb.gaussian_posterior, lb.find_map]
+FITS = [
+    lambda model: lb.sample(model, seed=0),
+    lb.gaussian_posterior,
+    lb.find_map,
+    lb.principal_components,
+]
 
 
 def estimate(fit, **values):

@@ -63,6 +63,11 @@ def test_fits_of_any_kind_and_with_other_terms_stand_side_by_side():
     assert len(ax.get_legend().get_texts()) == 3
 
 
+def test_principal_components_are_points():
+    fit = lb.principal_components(MODEL, 2)
+    np.testing.assert_allclose(bars(lb.plots.coefficients(fit), 1.2)[:, 1], fit.coef)
+
+
 def test_of_many_terms_the_largest_are_shown_and_the_title_says_so():
     wide = simulate(300, 50)[0]
     ax = lb.plots.coefficients(lb.find_map(lb.Regression(wide, wide @ np.arange(1, 51) ** 2)))

@@ -1,13 +1,14 @@
 """Principal components regression: ridge's shrinkage, made all or nothing."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linbayes.inference.analytic.spectrum import Spectrum, decompose
-from linbayes.inference.prediction import over_rows
+from linbayes.inference.prediction import over_rows, regression
 from linbayes.models.arguments import count
 from linbayes.models.assumptions import resolve
 from linbayes.models.families.gaussian import Ridge
@@ -64,9 +65,9 @@ class PrincipalComponents:
 
     def predict(self, new: Any = None) -> Any:
         """Return the regression function at new rows, by default the training rows, as a Series."""
-        data, working = self.model.data, self._working
+        data = self.model.data
         rows = data if new is None else new
-        return over_rows(data.design, rows, lambda phi, _: working[0] + phi @ working[1:])
+        return over_rows(data.design, rows, partial(regression, self._working))
 
     def __repr__(self) -> str:
         share = self.explained.iloc[: self.components].sum()

@@ -1,0 +1,58 @@
+"""What the plots read from a fit of any kind."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.inference.analytic.components import PrincipalComponents
+from linbayes.inference.analytic.posterior import GaussianPosterior
+from linbayes.inference.posterior import Posterior
+from linbayes.inference.result import Result
+from linbayes.models.regression import Regression
+from linbayes.models.tables import listed
+from linbayes.runtime import Array
+
+
+def need_fit(name: str, fit: object, alternative: str = "") -> None:
+    """Refuse an argument that is not a fit."""
+    if not isinstance(fit, Result | PrincipalComponents):
+        raise TypeError(
+            f"{name} must be a fit, such as lb.sample(model){alternative}; "
+            f"got {type(fit).__name__}."
+        )
+
+
+def has_intervals(fit: object) -> bool:
+    """Return whether a fit is a posterior, as against a single point."""
+    return isinstance(fit, Posterior | GaussianPosterior)
+
+
+def predicted(fit: Any, rows: pd.DataFrame | None = None, prob: float = 0.95) -> pd.DataFrame:
+    """Return the `estimate` and any bands, at the median weight, by default for the fit's rows."""
+    if not has_intervals(fit):
+        return pd.DataFrame({"estimate": fit.predict(rows)})
+    # Weights have no natural unit, so a row of weight 1 may be like none of the data.
+    held = fit.model.data.rows
+    weights = held.whole("The median weight").weights if held.in_memory else None
+    weight = None if weights is None else np.median(weights)
+    table: pd.DataFrame = fit.predict(rows, prob, weights=weight)
+    return table
+
+
+def column_sds(model: Regression) -> Array:
+    """Return the standard deviation of each column of Φ, as its weight is reported."""
+    root, expansion = model.data.summary.plain.root[:, :-1], model.data.design.expansion
+    if expansion is not None:
+        root = np.linalg.solve(expansion[1:, 1:].T, root.T).T
+    return np.asarray(np.linalg.norm(root, axis=0) / np.sqrt(model.problem.count))
+
+
+def chosen(argument: str, wanted: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    """Return the names that an argument asks for: one or more, all of them known."""
+    names = list(dict.fromkeys([wanted] if isinstance(wanted, str) else wanted))
+    if not names or (absent := [name for name in names if name not in known]):
+        got = listed(absent) if names else "none"
+        raise ValueError(f"{argument} must be among {listed(known, 20)}; got {got}.")
+    return names
