@@ -55,3 +55,11 @@ def test_refusals():
         compare({"a": post})
     with pytest.raises(TypeError, match="'mode' must come from"):
         compare({"a": post, "mode": lb.find_map(post.model)})
+
+
+def test_the_standard_error_has_one_definition_for_both_kinds_of_fit():
+    x, noise = np.random.default_rng(0).normal(size=(2, 40))
+    model = lb.Regression(x, x + noise)
+    for fit in lb.sample(model, seed=0), lb.gaussian_posterior(model):
+        loo = fit.loo()
+        assert loo.se == pytest.approx(np.sqrt(40) * np.std(np.asarray(loo.elpd_i), ddof=1))

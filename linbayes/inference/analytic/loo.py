@@ -85,7 +85,7 @@ def leave_one_out(normal: Conditional, data: Dataset) -> LeaveOneOut:
     with np.errstate(divide="ignore", invalid="ignore"):
         residual, sd = scaled / root / slack, noise / np.sqrt(slack)
         pointwise = np.where(alone, -np.inf, log_density(residual, sd))
-        se = float(np.sqrt(len(pointwise) * pointwise.var()))
+        se = float(np.sqrt(len(pointwise) * pointwise.var(ddof=int(len(pointwise) > 1))))
     fitted = log_density(scaled / root, noise * np.sqrt(2 - slack)).sum()
     columns = {"estimate": block.y - residual, "residual": residual, "sd": sd, "elpd_i": pointwise}
     series = {name: pd.Series(values, data.index, name=name) for name, values in columns.items()}
