@@ -60,7 +60,7 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
         raise ValueError("estimate has other terms than model. Pass a fit of this model.")
 
     given = np.append(estimate.intercept or 0.0, estimate.coef)
-    ours, theirs, point = np.nan, np.nan, np.zeros(len(stated.names))
+    ours, theirs, point = np.nan, np.nan, np.zeros(stated.rows.shape[1])
     status: Status = "failed"
     if np.isfinite(given).all():
         p, error = stated.locate(given[0], given[1:])
@@ -76,7 +76,7 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
     found = np.append(theirs, stated.coefficients(point) + 0 * theirs)
     table = pd.DataFrame(
         np.column_stack([own, found, own - found]),
-        ["objective", *stated.names],
+        ["objective", *stated.design.labels(["objective"])],
         ["estimate", "cvxpy", "difference"],
     )
     convex = model.likelihood.convex and model.prior.convex

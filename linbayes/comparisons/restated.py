@@ -53,11 +53,6 @@ class Restated:
         """The position in p of the first weight."""
         return int(self.design.intercept)
 
-    @property
-    def names(self) -> list[str]:
-        """The names of the coefficients."""
-        return ["intercept"] * self.first + list(self.design.terms)
-
     def change(self, step: Array) -> Array:
         """Return the change in the coefficients for a change in p, both along the last axis."""
         u, scaling = step[..., self.first :], self.scaling

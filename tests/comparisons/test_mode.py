@@ -177,6 +177,12 @@ def test_refusals():
         check_map(estimate)
 
 
+def test_terms_named_like_other_rows_of_the_table_are_told_apart():
+    X, y = simulate(20, 2)
+    report = check_map(lb.Regression(pd.DataFrame(X, columns=["objective", "intercept"]), y))
+    assert list(report.table.index) == ["objective", "intercept", "w[objective]", "w[intercept]"]
+
+
 def test_reports_show_names_as_text():
     X, y = simulate(20, 1)
     report = check_map(lb.Regression(pd.DataFrame(X, columns=["<b>&x"]), y))
