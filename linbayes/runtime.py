@@ -17,6 +17,7 @@ EPSILON = float(np.finfo(float).eps)
 
 # Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
 _ARITHMETIC = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_CORES = os.cpu_count() or 1
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
 
@@ -43,24 +44,27 @@ def compilable[F: Callable[..., Any]](function: F) -> F:
 
 
 @cache
-def _blas() -> Any:
+def _blas_libraries() -> Any:
     import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Hold BLAS to one thread until the last of any overlapping callers has left."""
     with _blas_lock:
-        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1, user_api="blas"))
+        libraries = () if _blas_limits else _blas_libraries()
+        _blas_limits.append([(library, library.get_num_threads()) for library in libraries])
+        for library in libraries:
+            library.set_num_threads(1)
     try:
         yield
     finally:
         with _blas_lock:
-            if limit := _blas_limits.pop():
-                limit.restore_original_limits()
+            for library, threads in _blas_limits.pop():
+                library.set_num_threads(threads)
 
 
 def thread_map[A, B](
@@ -68,7 +72,7 @@ def thread_map[A, B](
 ) -> list[B]:
     """Apply a function that frees the GIL to each item, in threads, and keep the order."""
     items = list(items)
-    workers = min(threads or os.cpu_count() or 1, len(items))
+    workers = min(threads or _CORES, len(items))
     with single_threaded_blas():
         if workers <= 1:
             return [function(item) for item in items]

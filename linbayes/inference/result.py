@@ -1,12 +1,26 @@
 """What every fitted result shares."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from html import escape
 from os import PathLike
 from typing import Any
 
+import pandas as pd
+
 from linbayes.models.regression import Regression
 from linbayes.runtime import freeze
+
+
+@lru_cache(maxsize=8)
+def _index(labels: tuple[str, ...]) -> pd.Index:
+    return pd.Index(labels, name="term")
+
+
+def term_index(labels: Iterable[str]) -> pd.Index:
+    """Return the labels as an index. Making one anew takes a tenth of a small fit."""
+    return _index(tuple(labels)).view()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,9 +1,11 @@
 """Defaults resolved against the data: which prior, on which columns, with which scales."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from math import sqrt
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.models.design import Design
@@ -35,7 +37,7 @@ class Assumptions:
     scaling: Array
     center: Array
 
-    @property
+    @cached_property
     def free(self) -> dict[str, Hyperprior]:
         """The hyperprior of each of sigma, nu and tau that is a variable."""
         named = {"sigma": self.sigma, "nu": self.likelihood.nu_prior, "tau": self.tau}
@@ -59,13 +61,13 @@ def standardizes(prior: Prior | None, standardize: bool | None) -> bool:
 def dependent_terms(design: Design, summary: Summary) -> list[str]:
     """Return the terms that are constant or take part in an exact linear dependence."""
     moments = summary.plain
-    magnitude = moments.rms[:-1] * np.sqrt(summary.count)
+    magnitude = moments.rms[:-1] * sqrt(summary.count)
     root = moments.about(design.intercept)[:, :-1] / np.where(magnitude > 0, magnitude, 1)
-    tolerance = _DEPENDENCE * np.sqrt(root.shape[1])
+    tolerance = _DEPENDENCE * sqrt(root.shape[1])
     square = root[: root.shape[1]]
     triangular = len(root) > root.shape[1]
     if not root.size or (
-        triangular and linalg.lapack.dtrcon(square)[0] * np.abs(square).max() > 1e4 * tolerance
+        triangular and lapack.dtrcon(square)[0] * np.abs(square).max() > 1e4 * tolerance
     ):
         return []
     _, values, directions = np.linalg.svd(root)
@@ -114,7 +116,7 @@ def resolve(
     # A constant response has no spread, so its size stands in.
     stand_in = abs(float(moments.mean[-1])) or 1.0
     spread = float(spreads[-1]) or stand_in
-    noise = (float(moments.sd[-1]) or stand_in) * np.sqrt(summary.weighted.weight / summary.count)
+    noise = (float(moments.sd[-1]) or stand_in) * sqrt(summary.weighted.weight / summary.count)
 
     tau: Parameter | None
     scaling = np.ones(width)
@@ -130,8 +132,8 @@ def resolve(
     else:
         assert isinstance(prior, InvariantPrior)
         tau = prior.fixed_scale(spread)
-        root = np.linalg.qr(moments.about(design.intercept)[:, :-1], mode="r")
-        scaling = root * np.sign(root.diagonal())[:, None] / np.sqrt(summary.count)
+        root = moments.column_root(design.intercept)
+        scaling = root * (np.sign(root.diagonal()) / sqrt(summary.count))[:, None]
 
     center = prior.center(design.terms)
     if design.expansion is not None and center.any():

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from linbayes.models.assumptions import Assumptions
 from linbayes.models.design import Design
 from linbayes.models.hyperpriors import Normal
 from linbayes.models.rows import Block
 from linbayes.models.summary import Summary
+from linbayes.models.triangles import solve_upper
 from linbayes.runtime import Array
 
 
@@ -51,15 +51,16 @@ class Problem:
         return self.summary.weighted.mean * self.first
 
     @cached_property
-    def _inverse(self) -> Array:
+    def unscaling(self) -> Array:
+        """The map from u to the weights about their prior's centre: a diagonal or a triangle."""
         scaling = self.assumptions.scaling
         if scaling.ndim == 1:
             return 1 / scaling
-        return np.asarray(solve_triangular(scaling, np.eye(len(scaling))))
+        return solve_upper(scaling, np.eye(len(scaling)))
 
     def _columns(self, centred: Array, out: Array | None = None) -> Array:
-        product = np.multiply if self._inverse.ndim == 1 else np.matmul
-        return np.asarray(product(centred, self._inverse, out=out))
+        product = np.multiply if self.unscaling.ndim == 1 else np.matmul
+        return np.asarray(product(centred, self.unscaling, out=out))
 
     def features(self, phi: Array) -> tuple[Array, Array]:
         """Return unweighted rows of Z and an offset, such that the regression is Zθ + offset."""
@@ -84,6 +85,7 @@ class Problem:
         """At most M + 2 rows (R, c) with ‖c − Rθ‖ = ‖t − Zθ‖ for every θ.
 
         With an intercept, the first row is √Σweight·b = 0, and the others do not involve b.
+        With more rows than coefficients, R is upper triangular.
         """
         root = self.summary.weighted.about(self.design.intercept)
         first = self.first
@@ -108,7 +110,7 @@ class Problem:
         """Convert θ to [intercept, weights] on the working columns."""
         u = theta[..., self.first :]
         working = np.zeros((*theta.shape[:-1], 1 + u.shape[-1]))
-        weights = u * self._inverse if self._inverse.ndim == 1 else u @ self._inverse.T
+        weights = u * self.unscaling if self.unscaling.ndim == 1 else u @ self.unscaling.T
         weights += self.assumptions.center
         working[..., 1:] = weights
         if self.first:

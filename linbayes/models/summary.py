@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import sqrt
 
 import numpy as np
 from scipy.linalg import lapack
 
 from linbayes.models.rows import Block
+from linbayes.models.triangles import GRAM_CONDITION, lengths, triangle
 from linbayes.runtime import Array
 
-# A Gram matrix squares the condition number, so it serves only while it loses few digits.
-_GRAM_CONDITION = 1e5
+# Below this many cells, QR costs less than the tests that avoid it.
+_FEW_CELLS = 4_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Moments:
     @cached_property
     def sd(self) -> Array:
         """The standard deviation of each column (ddof 0)."""
-        return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.root, self.root) / self.weight))
+        return lengths(self.root) / sqrt(self.weight)
 
     @cached_property
     def rms(self) -> Array:
@@ -46,14 +48,19 @@ class Moments:
         """Return a root of the cross-products, about the mean or about zero."""
         if centred:
             return self.root
-        return _compress(np.vstack([np.sqrt(self.weight) * self.mean, self.root]))
+        return triangle(np.vstack([np.sqrt(self.weight) * self.mean, self.root]))
+
+    def column_root(self, centred: bool) -> Array:
+        """Return a triangular root of Φ's own cross-products. It needs at least M rows."""
+        root = self.about(centred)
+        return root[:-1, :-1] if len(root) == root.shape[1] else triangle(root[:, :-1])
 
     def merge(self, other: "Moments") -> "Moments":
         """Return the moments of both sets of rows together."""
         weight = self.weight + other.weight
         gap = (other.origin - self.origin) + (other.offset - self.offset)
         between = np.sqrt(self.weight * other.weight / weight) * gap
-        root = _compress(np.vstack([self.root, other.root, between]))
+        root = triangle(np.vstack([self.root, other.root, between]))
         return Moments(weight, self.origin, self.offset + gap * (other.weight / weight), root)
 
 
@@ -84,42 +91,40 @@ class Summary:
         )
 
 
-def _compress(rows: Array) -> Array:
-    """Return a triangle with the same cross-products, unless the rows are fewer."""
-    return np.linalg.qr(rows, mode="r") if len(rows) >= rows.shape[1] else rows
-
-
 def _cholesky(scatter: Array, magnitude: Array) -> Array | None:
     """Factor a scatter matrix formed from squares of the given magnitude, if that is accurate."""
-    if not (np.isfinite(magnitude).all() and magnitude.all()):
+    if not 0 < magnitude.min() <= magnitude.max() < np.inf:
         return None
     unit = np.sqrt(magnitude)
-    root, failed = lapack.dpotrf(scatter / np.outer(unit, unit))
-    if failed or lapack.dpocon(root, 1.0)[0] * _GRAM_CONDITION < 1:
+    root, failed = lapack.dpotrf(scatter / unit / unit[:, None])
+    if failed or lapack.dpocon(root, 1.0)[0] * GRAM_CONDITION < 1:
         return None
     return np.ascontiguousarray(root * unit)
+
+
+def _uncentred(phi: Array, y: Array) -> Moments | None:
+    """Work from Φ's raw cross-products, with no copy of it, if its means cancel little."""
+    count, width = len(y), phi.shape[1] + 1
+    if (np.abs(phi[0]) > 30 * np.abs(phi[:64] - phi[0]).max(axis=0)).any():
+        return None
+    origin, sums, gram = np.zeros(width), np.empty(width), np.empty((width, width))
+    origin[-1], rest = y[0], y - y[0]
+    gram[:-1, :-1] = phi.T @ phi
+    gram[-1, :-1] = gram[:-1, -1] = rest @ phi
+    gram[-1, -1] = rest @ rest
+    sums[:-1], sums[-1] = np.ones(count) @ phi, rest.sum()
+    offset = sums / count
+    root = _cholesky(gram - sums * offset[:, None], gram.diagonal())
+    return None if root is None else Moments(count, origin, offset, root)
 
 
 def _moments(phi: Array, y: Array, weights: Array | None) -> Moments:
     """Take the cheapest accurate route: raw cross-products, centred ones, or QR."""
     count, width = len(y), phi.shape[1] + 1
-    origin = np.append(phi[0], y[0])
-    head = phi[:64] - phi[0]
-    near_zero = np.all(np.abs(phi[0]) <= 30 * np.abs(head).max(axis=0))
-    if weights is None and count > 8 * width and near_zero:
-        origin[:-1] = 0
-        sides = np.stack([y - y[0], np.ones(count)])
-        gram = np.empty((width, width))
-        gram[:-1, :-1] = phi.T @ phi
-        gram[-1, :-1] = gram[:-1, -1] = sides[0] @ phi
-        gram[-1, -1] = sides[0] @ sides[0]
-        offset = np.append(sides[1] @ phi, sides[0].sum()) / count
-        root = _cholesky(gram - count * np.outer(offset, offset), gram.diagonal())
-        if root is not None:
-            return Moments(count, origin, offset, root)
-        origin[:-1] = phi[0]
-
-    rows = np.empty((count, width))
+    many = count * width > _FEW_CELLS
+    if many and weights is None and count > 8 * width and (moments := _uncentred(phi, y)):
+        return moments
+    origin, rows = np.concatenate([phi[0], y[:1]]), np.empty((count, width))
     np.subtract(phi, origin[:-1], out=rows[:, :-1])
     np.subtract(y, origin[-1], out=rows[:, -1])
     shares = np.ones(count) if weights is None else weights
@@ -129,7 +134,7 @@ def _moments(phi: Array, y: Array, weights: Array | None) -> Moments:
     if weights is not None:
         rows *= np.sqrt(weights)[:, None]
     root = None
-    if count > width:
+    if many and count > width:
         gram = rows.T @ rows
         root = _cholesky(gram, gram.diagonal())
-    return Moments(weight, origin, offset, _compress(rows) if root is None else root)
+    return Moments(weight, origin, offset, triangle(rows) if root is None else root)

@@ -1,7 +1,6 @@
 """The spread of the coefficients in the data's units."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from linbayes.inference.analytic.conditional import Conditional
 from linbayes.models.problem import Problem
@@ -17,13 +16,13 @@ def _origin(problem: Problem) -> Array:
 
 def _jacobian(problem: Problem) -> Array:
     """Return the derivative of each reported coefficient, one to a row, with respect to θ."""
-    scaling = problem.assumptions.scaling
-    working = np.zeros((1 + len(scaling), problem.size))
+    unscaling = problem.unscaling
+    working = np.zeros((1 + len(unscaling), problem.size))
     working[0] = _origin(problem) * problem.first
-    if scaling.ndim == 1:
-        np.fill_diagonal(working[1:, problem.first :], 1 / scaling)
+    if unscaling.ndim == 1:
+        np.fill_diagonal(working[1:, problem.first :], unscaling)
     else:
-        working[1:, problem.first :] = solve_triangular(scaling, np.eye(len(scaling)))
+        working[1:, problem.first :] = unscaling
     return problem.reported(working.T).T[1 - problem.first :]
 
 

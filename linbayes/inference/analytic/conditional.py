@@ -146,7 +146,8 @@ class Conditional:
     @property
     def effective_dof(self) -> float:
         """The trace of the hat matrix."""
-        return float(self.shrinkage.sum() - self._anchored @ self._anchored)
+        taken = 0.0 if self.problem.anchor is None else self._anchored @ self._anchored
+        return float(self.shrinkage.sum() - taken)
 
     def residuals(self, rows: Array, target: Array) -> tuple[Array, Array]:
         """Return the residual and 1 − leverage of training rows of Z and t.

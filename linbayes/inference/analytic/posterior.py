@@ -16,7 +16,7 @@ from linbayes.inference.analytic.loo import LeaveOneOut, leave_one_out, training
 from linbayes.inference.analytic.marginal import Marginal
 from linbayes.inference.analytic.spectrum import decompose
 from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows, regression
-from linbayes.inference.result import Result
+from linbayes.inference.result import Result, term_index
 from linbayes.models.arguments import choice, count, probability
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
@@ -49,9 +49,9 @@ class GaussianPosterior(Result):
         tau = self.model.assumptions.tau if self.tau is None else self.tau
         return Conditional(self.model.problem, self.sigma, tau)
 
-    @cached_property
+    @property
     def _labels(self) -> pd.Index:
-        return pd.Index(self.model.data.design.labels(), name="term")
+        return term_index(self.model.data.design.labels())
 
     def _reported(self, theta: Array) -> Array:
         problem = self.model.problem

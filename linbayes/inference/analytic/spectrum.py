@@ -1,16 +1,16 @@
 """The one decomposition behind every closed form."""
 
 from dataclasses import dataclass
+from math import sqrt
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.linalg import lapack
 
 from linbayes.models.problem import Problem
+from linbayes.models.triangles import GRAM_CONDITION
 from linbayes.runtime import EPSILON, Array
 
-# A Gram matrix serves while its condition number costs at most this factor in accuracy.
-_GRAM_CONDITION = 1e5
 # An ordinary SVD errs relative to the largest column, so it serves only columns of like size.
 _EVEN_COLUMNS = 1e3
 
@@ -72,21 +72,22 @@ def _decompose(problem: Problem) -> Spectrum:
 
     axes = np.zeros((first + len(values), problem.size))
     axes[:first, :first], axes[first:, first:] = 1, right
-    values = np.append(rows[:first, :first], values)
-    targets = np.append(np.zeros(first), targets)
+    values = np.concatenate([rows[0, :first], values])
+    targets = np.concatenate([target[:first], targets])
     spare, rss = problem.count - len(values), float(residual @ residual)
-    if not spare or np.sqrt(rss) <= _rounding(problem, (targets / values) @ axes):
+    if not spare or _is_rounding(problem, sqrt(rss), (targets / values) @ axes):
         rss = 0.0
     return Spectrum(first, axes, values, targets, rss, spare)
 
 
-def _rounding(problem: Problem, theta: Array) -> float:
-    """Return the length of the residual that rounding alone could leave at θ."""
+def _is_rounding(problem: Problem, residual: float, theta: Array) -> bool:
+    """Return whether rounding alone could leave a residual of this length at θ."""
     moments = problem.summary.weighted
-    sizes = (2 * np.abs(moments.mean) + 100 * moments.sd) * np.sqrt(moments.weight)
+    sizes = (2 * np.abs(moments.mean) + 100 * moments.sd) * (EPSILON * sqrt(moments.weight))
     # Huge weights on nearly dependent columns must not pass real noise off as rounding.
-    terms = min(np.abs(problem.working(theta)[1:]) @ sizes[:-1], 1e5 * sizes[-1])
-    return float(EPSILON * (sizes[-1] + terms))
+    if residual > 1e5 * sizes[-1]:
+        return False
+    return bool(residual <= sizes[-1] + np.abs(problem.working(theta)[1:]) @ sizes[:-1])
 
 
 def _by_gram(matrix: Array, rank: int) -> tuple[Array, Array, Array] | None:
@@ -95,7 +96,7 @@ def _by_gram(matrix: Array, rank: int) -> tuple[Array, Array, Array] | None:
     tall = matrix.T if wide else matrix
     squares, vectors = np.linalg.eigh(tall.T @ tall)
     squares, short = squares[::-1][:rank], np.ascontiguousarray(vectors[:, ::-1][:, :rank])
-    if rank and squares[-1] * _GRAM_CONDITION <= squares[0]:
+    if rank and squares[-1] * GRAM_CONDITION <= squares[0]:
         return None
     values = np.sqrt(squares)
     long = (short / values).T @ tall.T

@@ -5,6 +5,7 @@ Fenchel gaps f(x) + f*(v) − vx of its terms. Only slopes and values are needed
 """
 
 from functools import partial
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def rounding(rows: Passes, loss: Term, theta: Array, length: float) -> float:
 
 
 def _steepest(rows: Passes, loss: Term) -> float:
-    return float(np.abs(loss.kink).max() * np.sqrt(rows.shape[0]))
+    return float(np.abs(loss.kink).max()) * sqrt(rows.shape[0]) if loss.kinked else 0.0
 
 
 def certify(
@@ -63,76 +64,111 @@ def certify(
     loss that is not convex is treated as the parabolas that touch it at θ. At a minimum this takes
     one pass, and otherwise two.
     """
-    loss, prior, first = objective.loss, objective.prior, objective.first
-    magnitude, columns = rows.magnitude(theta), rows.norms[0]
+    witness, size = _Witness(rows, objective, theta, dual), len(theta)
+    if witness.stationary:
+        return Solution(theta, witness.value, 0.0)
+    # v must be orthogonal to the columns that have no prior. A weak prior is served better so too.
+    gap = witness.gap(objective.free(size))
+    if gap > CERTIFIED and objective.free(size) < size < rows.shape[0]:
+        gap = min(gap, witness.gap(size))
+    return Solution(theta, witness.value, gap)
 
-    def gather(Z: Array, t: Array) -> tuple[Any, ...]:
-        r = t - Z @ theta
-        v = loss.slope(r) if dual is None else dual
-        bend = loss.curvature(r) if dual is None else np.zeros(1)
-        return float(loss.value(r).sum()), v @ Z, v @ v, np.vdot(bend, bend), np.abs(v) @ np.abs(r)
 
-    sweep = rows.reduce if dual is None else Held(rows.held.Z, rows.held.t).reduce
-    fit, pull, length, stiffness, work = sweep(gather, add)
-    value = fit + objective.penalty(theta)
-    length, stiffness = np.sqrt(length), np.sqrt(stiffness / rows.shape[0])
-    noise = _ROUNDING * columns * (max(length, _steepest(rows, loss)) + stiffness * magnitude)
-    held, offset, blurred = 0.0, 0.0, np.array([_ROUNDING * magnitude])
-    if objective.anchor is not None:
-        row, mean = objective.anchor
-        offset = float(row @ theta - mean)
-        blur = _ROUNDING * (np.abs(row) @ np.abs(theta) + abs(mean))
+class _Witness:
+    """A dual point v for θ: its `pull` Zᵀv, what the prior `wanted` that to be, and its `noise`."""
+
+    def __init__(
+        self, rows: Passes, objective: Objective, theta: Array, dual: Array | None
+    ) -> None:
+        self.rows, self.objective, self.theta, self.dual = rows, objective, theta, dual
+        self.reduce = rows.reduce if dual is None else Held(rows.held.Z, rows.held.t).reduce
+        loss, prior, first = objective.loss, objective.prior, objective.first
+        fit, self.pull, squares, stiffness = self.reduce(partial(_gather, loss, theta, dual), add)
+        self.value, self.length = fit + objective.penalty(theta), sqrt(squares)
+        self.magnitude = rows.magnitude(theta)
+        force = max(self.length, _steepest(rows, loss))
+        force += sqrt(stiffness / rows.shape[0]) * self.magnitude
+        self.noise = _ROUNDING * force * rows.norms[0]
+        self.offset = self.tension = 0.0
+        if objective.anchor is not None:
+            self._add_anchor(*objective.anchor)
+        self.wanted = np.zeros(len(theta))
+        if prior is not None:
+            u = theta[first:]
+            self.wanted[first:] = prior.slope(u)
+            if not u.all():
+                self.wanted[first:][u == 0] = self.pull[first:].clip(*prior.kink)[u == 0]
+
+    def _add_anchor(self, row: Array, mean: float) -> None:
+        """Find the anchor's residual, `offset`, and its dual variable, `tension`."""
+        self.offset = float(row @ self.theta - mean)
+        blur = _ROUNDING * (np.abs(row) @ np.abs(self.theta) + abs(mean))
         # A tight anchor's residual is all rounding error, so the rows say what it must be.
-        held, limit = pull[0] / row[0], noise[0] / abs(row[0])
+        self.tension, limit = self.pull[0] / row[0], self.noise[0] / abs(row[0])
         if limit > blur:
-            held, limit = offset, blur
-        pull, noise = pull - held * row, noise + limit * np.abs(row)
+            self.tension, limit = self.offset, blur
+        self.pull, self.noise = self.pull - self.tension * row, self.noise + limit * np.abs(row)
 
-    free = objective.free(len(theta))
-    wanted = np.zeros(len(theta))
-    if prior is not None:
-        u = theta[first:]
-        wanted[first:] = np.where(u == 0, np.clip(pull[first:], *prior.kink), prior.slope(u))
+    @property
+    def stationary(self) -> bool:
+        """Whether the slopes themselves balance, to within rounding."""
+        own = self.dual is None and self.offset == self.tension
+        return own and bool((np.abs(self.pull - self.wanted) <= self.noise).all())
 
-    def forgive(pull: Array) -> Array:
+    def _forgive(self, pull: Array) -> Array:
         """Give the rounding error in Zᵀv the benefit of the doubt."""
-        return np.asarray(wanted + (pull - wanted - np.clip(pull - wanted, -noise, noise)))
+        excess = pull - self.wanted
+        return np.asarray(self.wanted + (excess - excess.clip(-self.noise, self.noise)))
 
-    pull = forgive(pull)
-
-    def settle(shrink: float, projection: Array, Z: Array, t: Array) -> tuple[float, float]:
-        r = t - Z @ theta
-        v = shrink * ((loss.slope(r) if dual is None else dual) - Z @ projection)
-        if not loss.density.convex:
-            return float(((v - loss.slope(r)) ** 2 / loss.secant(r)).sum() / 2), 1.0
-        return fenchel_gap(loss, r, np.clip(v, *loss.tails)), _overshoot(loss, v)
-
-    def bound(matched: int) -> float:
+    def gap(self, matched: int) -> float:
         """Return the gap, after moving v until Zᵀv is as wanted on so many leading columns."""
-        gap, shrink, moved, projection = 0.0, 1.0, pull, np.zeros(len(theta))
-        if (excess := (pull - wanted)[:matched]).any():
+        rows, theta, objective = self.rows, self.theta, self.objective
+        loss, prior, first = objective.loss, objective.prior, objective.first
+        gap, shrink, pull, projection = 0.0, 1.0, self._forgive(self.pull), np.zeros(len(theta))
+        if (excess := (pull - self.wanted)[:matched]).any():
             root, unit = rows.root[0], rows.units[:matched]
             inverse = np.linalg.pinv(root[:, :matched] / unit, rtol=1e-13)
             projection[:matched] = inverse @ (excess / unit @ inverse) / unit
-            moved = forgive(pull - (excess / unit @ inverse) @ root)
-            moved[:free] = 0
+            pull = self._forgive(pull - (excess / unit @ inverse) @ root)
+            pull[: objective.free(len(theta))] = 0
         if prior is not None:
-            shrink = 1 / _overshoot(prior, moved[first:])
-            gap += fenchel_gap(prior, theta[first:], np.clip(shrink * moved[first:], *prior.tails))
-        gap += (offset - shrink * held) ** 2 / 2
-        if dual is not None or shrink < 1 or projection.any():
-            rest, over = sweep(partial(settle, shrink, projection), _sum_and_max)
-            gap += rest + 2 * (1 - 1 / over) * (work + np.abs(moved) @ np.abs(theta))
-        gap -= 4 * rounding(rows, loss, theta, length) + loss.value(blurred).max()
+            shrink = 1 / _overshoot(prior, pull[first:])
+            gap += fenchel_gap(prior, theta[first:], np.clip(shrink * pull[first:], *prior.tails))
+        gap += (self.offset - shrink * self.tension) ** 2 / 2
+        if self.dual is not None or shrink < 1 or projection.any():
+            settle = partial(_settle, loss, theta, self.dual, shrink, projection)
+            rest, work, over = self.reduce(settle, _sum_and_max)
+            gap += rest + 2 * (1 - 1 / over) * (work + np.abs(pull) @ np.abs(theta))
+        blurred = np.array([_ROUNDING * self.magnitude])
+        gap -= 4 * rounding(rows, loss, theta, self.length) + loss.value(blurred).max()
         # Zero is a lower bound too.
-        return 0.0 if gap <= 0 or value <= 0 else min(1.0, float(gap / value))
-
-    # v must be orthogonal to the columns that have no prior. A weak prior is served better so too.
-    gap = bound(free)
-    if gap > CERTIFIED and free < len(theta) < rows.shape[0]:
-        gap = min(gap, bound(len(theta)))
-    return Solution(theta, value, gap)
+        return 0.0 if gap <= 0 or self.value <= 0 else min(1.0, float(gap / self.value))
 
 
-def _sum_and_max(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
-    return a[0] + b[0], max(a[1], b[1])
+def _gather(loss: Term, theta: Array, dual: Array | None, Z: Array, t: Array) -> tuple[Any, ...]:
+    """Return some rows' loss, Zᵀv, vᵀv and summed squared curvature."""
+    r = t - Z @ theta
+    v, bend = (loss.slope(r), loss.curvature(r)) if dual is None else (dual, np.zeros(1))
+    return float(loss.value(r).sum()), v @ Z, v @ v, np.vdot(bend, bend)
+
+
+def _settle(
+    loss: Term,
+    theta: Array,
+    dual: Array | None,
+    shrink: float,
+    projection: Array,
+    Z: Array,
+    t: Array,
+) -> tuple[float, float, float]:
+    """Return some rows' Fenchel gap at the moved v, Σ|v·r|, and how far v overshoots the slopes."""
+    r = t - Z @ theta
+    start = loss.slope(r) if dual is None else dual
+    v, work = shrink * (start - Z @ projection), float(np.abs(start) @ np.abs(r))
+    if not loss.density.convex:
+        return float(((v - loss.slope(r)) ** 2 / loss.secant(r)).sum() / 2), work, 1.0
+    return fenchel_gap(loss, r, np.clip(v, *loss.tails)), work, _overshoot(loss, v)
+
+
+def _sum_and_max(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, float, float]:
+    return a[0] + b[0], a[1] + b[1], max(a[2], b[2])

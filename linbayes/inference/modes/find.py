@@ -13,6 +13,7 @@ from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.objective import Solution
 from linbayes.inference.modes.precise import refined
 from linbayes.inference.modes.scales import choose_scales, penalised_scales
+from linbayes.inference.result import term_index
 from linbayes.models import arguments
 from linbayes.models.assumptions import dependent_terms
 from linbayes.models.regression import Regression, check_model
@@ -115,7 +116,7 @@ def find_map(
     freeze(working, reported, history)
     return Estimate(
         model,
-        coef=pd.Series(reported[1:], pd.Index(model.terms, name="term"), name="coef", copy=False),
+        coef=pd.Series(reported[1:], term_index(model.terms), name="coef", copy=False),
         intercept=float(reported[0]),
         sigma=float(scales.sigma),
         tau=scales.tau,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import hypot, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,14 @@ from linbayes.inference.modes.linear import row_space
 from linbayes.inference.modes.objective import Objective, Solution, Term
 from linbayes.inference.modes.passes import Held, Passes, read
 from linbayes.inference.modes.solve import search, solve
-from linbayes.inference.modes.squares import SQUARES
+from linbayes.inference.modes.squares import SQUARES, unpenalised
 from linbayes.models.assumptions import dependent_terms
 from linbayes.models.families.laplace import Laplace
 from linbayes.models.hyperpriors import Hyperprior
 from linbayes.models.problem import Problem
 from linbayes.models.regression import Regression
 from linbayes.models.rows import Block
+from linbayes.models.triangles import length
 from linbayes.runtime import EPSILON, Array
 
 
@@ -108,17 +110,23 @@ class Fitting:
         problem = self.model.problem
         if problem.count <= problem.size:  # any y fits, so only a constant one says anything
             return np.zeros(problem.size)
-        rows = Held(*self._independent.reduced)
-        return self.widened(solve(rows, Objective(SQUARES, None, problem.first))).theta
+        return self.widened(Solution(unpenalised(*self._independent.reduced), 0.0, 0.0)).theta
+
+    @cached_property
+    def spread(self) -> float:
+        """The root mean square residual of least squares, or of no fit if any y would fit."""
+        Z, t = self.model.problem.reduced
+        return length(t - Z @ self._least_squares) / sqrt(self.model.problem.count)
 
     @cached_property
     def floor(self) -> float:
         """The σ that is no more than the rounding error of the data and of the fit."""
         problem, theta = self.model.problem, self._least_squares
         moments, working = problem.summary.weighted, problem.working(theta)
-        sizes = moments.rms * np.append(working[1:], 1.0)
-        stored = np.linalg.norm(sizes) * np.sqrt(moments.weight)
-        floor = EPSILON * (2 * stored + 64 * self.rows.magnitude(theta)) / np.sqrt(problem.count)
+        stored = hypot(length(moments.rms[:-1] * working[1:]), moments.rms[-1]) * sqrt(
+            moments.weight
+        )
+        floor = EPSILON * (2 * stored + 64 * self.rows.magnitude(theta)) / sqrt(problem.count)
         return max(float(floor), 1e-100)
 
     @cached_property
@@ -127,9 +135,7 @@ class Fitting:
         problem, sigma = self.model.problem, self.model.assumptions.sigma
         if not isinstance(sigma, Hyperprior) or sigma.form[2] or sigma.form[0] > problem.count:
             return False
-        Z, t = problem.reduced
-        left = np.linalg.norm(t - Z @ self._least_squares)
-        return bool(left <= self.floor * np.sqrt(problem.count))
+        return self.spread <= self.floor
 
     def _limit(self, scales: Scales, penalty: float | None) -> Solution:
         """Return the limit of the mode as σ goes to zero. Its value is that of the priors alone."""

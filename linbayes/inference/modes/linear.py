@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from linbayes.inference.modes.passes import weighted_gram
+from linbayes.models.triangles import triangle
 from linbayes.runtime import Array
 
 type Solver = Callable[[Array], Array]
@@ -17,9 +18,9 @@ _PIVOT = 3e-6
 def cholesky(matrix: Array, jitter: float = 0.0, pivot: float = 0.0) -> Array | None:
     """Return R with RᵀR = matrix + jitter·its diagonal, unless a relative pivot is too small."""
     diagonal = matrix.diagonal()
-    if not (diagonal >= 0).all():
+    if not (least := diagonal.min()) >= 0:
         return None
-    unit = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    unit = np.sqrt(diagonal if least else np.where(diagonal > 0, diagonal, 1.0))
     scaled = matrix / unit / unit[:, None]
     scaled.flat[:: len(unit) + 1] += jitter
     root, failed = lapack.dpotrf(scaled)
@@ -34,7 +35,7 @@ def _normal_solver(rows: Array, weights: Array, diagonal: Array) -> Solver:
     if root is None:
         floor = 1e-26 * matrix.diagonal() + (matrix.diagonal() == 0)
         stack = np.vstack([rows * np.sqrt(weights)[:, None], np.diag(np.sqrt(diagonal + floor))])
-        root = np.asfortranarray(np.linalg.qr(stack, mode="r"))
+        root = np.asfortranarray(triangle(stack))
     return lambda side: np.asarray(lapack.dpotrs(root, side)[0])
 
 
@@ -85,8 +86,8 @@ def row_space(A: Array) -> tuple[Array, Array]:
     """Return an orthonormal basis Q of a wide matrix's rows, and the square AQ."""
     # Longest first, or the rounding error of long columns swamps the short ones.
     order = np.argsort(-np.einsum("ij,ij->j", A, A))
-    basis, triangle = np.linalg.qr(A.T[order])
-    return basis[np.argsort(order)], triangle.T
+    basis, root = np.linalg.qr(A.T[order])
+    return basis[np.argsort(order)], root.T
 
 
 def ridge(A: Array, c: Array, precision: Array) -> Array:
@@ -98,8 +99,11 @@ def ridge(A: Array, c: Array, precision: Array) -> Array:
         return np.asarray(basis @ ridge(square, c, np.ones(count)) * spread)
     stack = np.zeros((count + size, size + 1))
     stack[:count, :size], stack[:count, size] = A, c
-    floor = 1e-30 * np.einsum("ij,ij->j", A, A) + ~A.any(axis=0)
-    stack[count:, :size] = np.diag(np.sqrt(np.where(precision > 0, precision, floor)))
-    order = np.argsort(-np.abs(stack[:, :size]).max(axis=1), kind="stable")
-    triangle = np.linalg.qr(stack[order], mode="r")
-    return np.asarray(lapack.dtrtrs(triangle[:size, :size], triangle[:size, size])[0])
+    if not precision.all():
+        floor = 1e-30 * np.einsum("ij,ij->j", A, A) + ~A.any(axis=0)
+        precision = np.where(precision > 0, precision, floor)
+    stack[count:].flat[:: size + 2] = np.sqrt(precision)
+    # Largest first, or the rounding error of heavy rows swamps the light ones.
+    order = (-np.abs(stack[:, :size]).max(axis=1)).argsort(kind="stable")
+    root = triangle(stack[order])
+    return np.asarray(lapack.dtrtrs(root[:size, :size], root[:size, size])[0])

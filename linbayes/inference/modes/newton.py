@@ -1,13 +1,13 @@
 """Proximal Newton's method, for a smooth loss under any convex prior. A step is one pass."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from linbayes.inference.modes.certificate import certify
 from linbayes.inference.modes.linear import cholesky
 from linbayes.inference.modes.objective import Objective, Solution, Term
 from linbayes.inference.modes.passes import Held, Passes, add, weighted_gram
 from linbayes.inference.modes.squares import model_step
+from linbayes.models.triangles import length, solve_upper, triangle
 from linbayes.runtime import EPSILON, Array
 
 
@@ -27,24 +27,18 @@ def square_model(pull: Array, hessian: Array) -> tuple[Array, Array] | None:
     root = cholesky(hessian, jitter=1e-14 * len(pull))
     if root is None:
         return None
-    return root, solve_triangular(root, pull, trans="T", check_finite=False)
-
-
-def _needs_rows(rows: Held) -> bool:
-    """Return whether a Hessian would be too large, or would lose the weakest direction."""
-    Z = rows.root[0]
-    return rows.shape[0] <= rows.shape[1] or cholesky(Z.T @ Z, pivot=1e-6) is None
+    return root, solve_upper(root, pull, transposed=True)
 
 
 def _model(
     rows: Passes, loss: Term, theta: Array, damping: float
 ) -> tuple[float, tuple[Array, Array] | None]:
-    if isinstance(rows, Held) and _needs_rows(rows):
+    if isinstance(rows, Held) and rows.delicate:
         r = rows.t - rows.Z @ theta
         root = np.sqrt(_bend(loss, r, damping))
         stack = np.column_stack([rows.Z * root[:, None], loss.slope(r) / root])
         if len(stack) > len(theta):
-            stack = np.linalg.qr(stack, mode="r")[: len(theta)]
+            stack = triangle(stack)[: len(theta)]
         return float(loss.value(r).sum()), (stack[:, :-1], stack[:, -1])
     value, pull, hessian = rows.reduce(lambda Z, t: _expand(loss, damping, Z, t - Z @ theta), add)
     return value, square_model(pull, hessian)
@@ -56,15 +50,15 @@ def newton(rows: Passes, objective: Objective, theta: Array, steps: int, rough: 
     Where the Hessian's step fails, it is damped towards that of reweighted least squares.
     """
     loss, count = objective.loss, rows.shape[0]
-    least = 1e-4 if isinstance(rows, Held) and _needs_rows(rows) else 0.0
+    least = 1e-4 if isinstance(rows, Held) and rows.delicate else 0.0
     damping, previous = least, np.inf
     fit, model = _model(rows, loss, theta, damping)
     for _ in range(steps):
         value = fit + objective.penalty(theta)
         if model is not None:
             proposal = model_step(objective, *model, theta)
-            distance = float(np.sum((model[0] @ (proposal - theta)) ** 2))
-            rounding = (8 * EPSILON * np.linalg.norm(np.abs(model[0]) @ np.abs(theta))) ** 2
+            distance = length(model[0] @ (proposal - theta)) ** 2
+            rounding = (8 * EPSILON * length(np.abs(model[0]) @ np.abs(theta))) ** 2
             unit = min(value, count)
             if rough and distance <= 1e-3 * unit:
                 return Solution(proposal, value, 1.0)

@@ -13,8 +13,6 @@ from linbayes.runtime import Array
 CERTIFIED = 1e-10
 """The relative duality gap at which a solver's answer is accepted without trying another."""
 
-_PROBES = np.array([-1e100, -3.0, -0.1, 1e-3, 0.7, 50.0, 1e100])
-
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -29,10 +27,15 @@ class Term:
         """Return the term that holds every x at zero."""
         return cls(Laplace(), 1.0, np.full(count, np.inf))
 
-    def _times(self, values: Array) -> Array:
-        if np.ndim(self.weight) == 0:
+    @property
+    def uniform(self) -> bool:
+        """Whether every x has the same weight."""
+        return not isinstance(self.weight, np.ndarray)
+
+    def _times[T: (float, Array)](self, values: T) -> T:
+        if self.uniform:
             return values if self.weight == 1 else values * self.weight
-        return np.asarray(np.where(values == 0, 0.0, self.weight) * values)
+        return np.where(values == 0, 0.0, self.weight) * values  # type: ignore[no-any-return]
 
     def value(self, x: Array) -> Array:
         """Return the term at each x."""
@@ -53,15 +56,13 @@ class Term:
 
     def take(self, positions: Any) -> "Term":
         """Return the term for some of the x."""
-        if np.ndim(self.weight) == 0:
-            return self
-        return Term(self.density, self.scale, self.weight[positions])
+        return self if self.uniform else Term(self.density, self.scale, self.weight[positions])
 
     @cached_property
     def kink(self) -> tuple[Any, Any]:
         """The slopes just left and right of 0."""
         low, high = self.density.kink
-        return self._times(np.asarray(low / self.scale)), self._times(np.asarray(high / self.scale))
+        return self._times(low / self.scale), self._times(high / self.scale)
 
     @cached_property
     def tails(self) -> tuple[Any, Any]:
@@ -82,19 +83,14 @@ class Term:
     @cached_property
     def elastic(self) -> tuple[Any, Any] | None:
         """(a, c) if the term is a|x| + c·x²/2."""
-        low, high = self.density.kink
-        if low != -high or not self.density.convex:
+        if (parts := self.density.elastic) is None:
             return None
-        with np.errstate(over="ignore"):
-            bends = self.density.curvature(_PROBES)
-        if np.any(bends != bends[0]):
-            return None
-        return self.kink[1], self._times(np.asarray(bends[0] / self.scale**2))
+        return self._times(parts[0] / self.scale), self._times(parts[1] / self.scale**2)
 
-    @property
+    @cached_property
     def quadratic(self) -> bool:
         """Whether the term is a parabola."""
-        return self.density.quadratic or (not self.kinked and self.elastic is not None)
+        return not self.kinked and self.density.elastic is not None
 
 
 @dataclass(frozen=True, eq=False)

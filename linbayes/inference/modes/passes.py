@@ -7,9 +7,11 @@ from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from linbayes.models.problem import Problem
 from linbayes.models.rows import Block, Rows
+from linbayes.models.triangles import length, lengths
 from linbayes.runtime import Array, thread_map
 
 _CELLS_IN_CACHE = 80_000
@@ -28,6 +30,8 @@ def add(left: Any, right: Any) -> Any:
 
 def weighted_gram(Z: Array, weights: Array) -> Array:
     """Return Zᵀ diag(weights) Z, without a temporary as large as Z."""
+    if Z.size <= _CELLS_IN_CACHE // 16:
+        return (Z.T * weights) @ Z
     gram = np.zeros((Z.shape[1],) * 2)
     positive = weights.min(initial=0) >= 0
     factors = np.sqrt(weights) if positive else weights
@@ -89,7 +93,7 @@ class Passes(ABC):
     def norms(self) -> tuple[Array, float]:
         """The length of each column of Z, and of t."""
         Z, t = self.root
-        return np.sqrt(np.einsum("ij,ij->j", Z, Z)), float(np.linalg.norm(t))
+        return lengths(Z), length(t)
 
     @cached_property
     def units(self) -> Array:
@@ -97,13 +101,24 @@ class Passes(ABC):
         return np.where(self.norms[0] > 0, self.norms[0], 1.0)
 
     @cached_property
+    def _scaled_gram(self) -> Array:
+        return self.root[0].T @ self.root[0] / self.units / self.units[:, None]
+
+    @cached_property
+    def delicate(self) -> bool:
+        """Whether a Hessian would be too large, or would lose the weakest direction."""
+        if self.shape[0] <= self.shape[1]:
+            return True
+        root, failed = lapack.dpotrf(self._scaled_gram)
+        return bool(failed or not root.diagonal().min() > 1e-6)
+
+    @cached_property
     def whitening(self) -> tuple[Array, Array]:
         """A triangle R with RᵀR = ZᵀZ, and its inverse: a vector if that is diagonal."""
-        gram, lengths = self.root[0].T @ self.root[0], self.units
-        scaled, identity = gram / lengths / lengths[:, None], np.eye(len(gram))
-        root = np.linalg.cholesky(scaled + 1e-10 * identity).T * lengths
+        scaled, units, identity = self._scaled_gram, self.units, np.eye(self.shape[1])
+        root = np.linalg.cholesky(scaled + 1e-10 * identity).T * units
         plain = np.abs(scaled - identity).max() < 1e-6
-        return root, 1 / lengths if plain else np.linalg.inv(root)
+        return root, 1 / units if plain else np.linalg.inv(root)
 
     def reduce_with_reach[T](
         self, function: Callable[[Array, Array, Array], T], merge: Callable[[T, T], T]
@@ -115,7 +130,7 @@ class Passes(ABC):
     def magnitude(self, theta: Array) -> float:
         """Return the length of what is summed in t − Zθ, which sets its rounding error."""
         columns, target = self.norms
-        return target + float(np.linalg.norm(columns * theta))
+        return target + length(columns * theta)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from linbayes.inference.modes.fitting import Fitting
 from linbayes.inference.modes.penalties import default_penalties, follow
 from linbayes.inference.modes.scales import penalised_scales
 from linbayes.inference.modes.validation import cross_validate, folds, has_exact_loo, leave_one_out
-from linbayes.inference.result import Result
+from linbayes.inference.result import Result, term_index
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, freeze
 
@@ -44,7 +44,7 @@ class RegularizationPath(Result):
     @property
     def coefs(self) -> pd.DataFrame:
         """The weights in the data's units: a row for each penalty, and a column for each term."""
-        labels = pd.Index(self.penalties, name="penalty"), pd.Index(self.model.terms, name="term")
+        labels = pd.Index(self.penalties, name="penalty"), term_index(self.model.terms)
         return pd.DataFrame(self.coefficients[:, 1:], *labels)
 
     @property

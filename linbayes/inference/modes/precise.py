@@ -4,12 +4,12 @@ The arithmetic is NumPy's, one rounded operation at a time, so it is the same on
 """
 
 from fractions import Fraction
-from math import fsum
+from math import fsum, sqrt
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from linbayes.models.regression import Regression
+from linbayes.models.triangles import length, lengths, solve_upper
 from linbayes.runtime import EPSILON, Array
 
 _SMALL = 20_000
@@ -67,30 +67,26 @@ def _gradient(model: Regression, errors: Array | None, high: Array, low: Array) 
     return np.array([fsum(column) for column in np.transpose(parts)])
 
 
-def _needs_more(model: Regression, theta: Array, reported: Array) -> bool:
+def _needs_more(model: Regression, working: Array, reported: Array) -> bool:
     """Return whether rounding may have cost a coefficient one of its first twelve digits."""
-    problem = model.problem
-    R, c = problem.reduced
-    size, held = problem.size, problem.summary.weighted
-    # The maps from whitened errors in the fit to the working and the reported coefficients.
-    white = solve_triangular(R[:size], np.eye(size), check_finite=False).T
-    working = np.zeros((size, len(reported)))
-    working[:, 1:] = solve_triangular(problem.assumptions.scaling, white[:, problem.first :].T).T
-    if problem.first:
-        working[:, 0] = white[:, 0] - working[:, 1:] @ held.mean[:-1]
-    spread = np.linalg.norm(problem.reported(working), axis=0)
-    lengths = np.linalg.norm(held.about(model.data.design.intercept)[:, :-1], axis=0)
-    condition = 1 + np.linalg.norm(working[:, 1:] * lengths)
-    point = problem.working(theta)
-    summed = np.linalg.norm(c) + np.linalg.norm(lengths * point[1:])
-    error = 4 * EPSILON * spread * condition * summed
-    expansion = problem.design.expansion
-    point[0] = problem.first * (abs(held.mean[-1]) + np.abs(held.mean[:-1]) @ np.abs(point[1:]))
-    error += EPSILON * (np.abs(point) if expansion is None else np.abs(expansion) @ np.abs(point))
+    problem, (R, c) = model.problem, model.problem.reduced
+    size, first, held = problem.size, problem.first, problem.summary.weighted
+    # The map from whitened errors in the fit to the working coefficients.
+    white, gain = solve_upper(R[:size], np.eye(size)).T, np.zeros((size, len(working)))
+    gain[:, 1:] = white[:, first:] @ problem.unscaling.T
+    if first:
+        gain[:, 0] = white[:, 0] - gain[:, 1:] @ held.mean[:-1]
+    spread = lengths(problem.reported(gain))
+    columns = (held.sd if first else held.rms)[:-1] * sqrt(held.weight)
+    condition = 1 + length((gain[:, 1:] * columns).ravel())
+    error = 4 * EPSILON * condition * (length(c) + length(columns * working[1:])) * spread
+    sizes, means, expansion = np.abs(working), np.abs(held.mean), problem.design.expansion
+    sizes[0] = first * (means[-1] + means[:-1] @ sizes[1:])
+    error += EPSILON * (sizes if expansion is None else np.abs(expansion) @ sizes)
     if problem.count * size <= _SMALL:
-        return bool(np.any(error > 1e-12 * np.abs(reported)))
+        return bool((error > 1e-12 * np.abs(reported)).any())
     # On many rows, a coefficient that is small only by chance is not worth the passes.
-    typical = spread * np.linalg.norm(c) / np.sqrt(size)
+    typical = spread * length(c) / sqrt(size)
     return bool(condition > 1e3 or np.any(error > 1e-11 * np.maximum(np.abs(reported), typical)))
 
 
@@ -102,20 +98,20 @@ def refined(model: Regression, theta: Array) -> tuple[Array, Array]:
     problem, design = model.problem, model.data.design
     high = problem.working(theta)
     reported = problem.reported(high)
-    if not (model.terms and model.data.rows.in_memory and _needs_more(model, theta, reported)):
+    if not (model.terms and model.data.rows.in_memory and _needs_more(model, high, reported)):
         return high, reported
     errors, low = design.power_errors(model.data.inputs), np.zeros_like(high)
     first, mean = problem.first, problem.summary.weighted.mean[:-1] * problem.first
-    root = np.linalg.qr(problem.summary.weighted.about(design.intercept)[:, :-1], mode="r")
+    root = problem.summary.weighted.column_root(design.intercept)
     previous = np.inf
     for _ in range(12):
         gradient = _gradient(model, errors, high, low)
-        white = solve_triangular(root, gradient[1:] - mean * gradient[0], trans="T")
+        white = solve_upper(root, gradient[1:] - mean * gradient[0], transposed=True)
         level = first * gradient[0] / problem.summary.weighted.weight
         size = float(white @ white + level * gradient[0])
         if not size < previous / 4:
             break
-        step = solve_triangular(root, white)
+        step = solve_upper(root, white)
         step, previous = np.append(level - mean @ step, step), size
         high, error = _two_sum(high, step)
         high, low = _two_sum(high, low + error)

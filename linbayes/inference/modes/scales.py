@@ -6,7 +6,8 @@ import numpy as np
 
 from linbayes.exceptions import ConvergenceWarning, ImproperPosteriorError, warn
 from linbayes.inference.modes.fitting import Fitting, Scales
-from linbayes.inference.modes.joint import Joint
+from linbayes.inference.modes.joint import fit_jointly
+from linbayes.inference.modes.noise import Rule
 from linbayes.inference.modes.residuals import Residuals, most_likely
 from linbayes.models.regression import Regression
 
@@ -34,8 +35,8 @@ def penalised_scales(fitting: Fitting) -> Scales:
     model, free = fitting.model, fitting.model.assumptions.free
     scales = _stated(model)
     if model.likelihood.scale_free and "sigma" in free:
-        scales = scales._replace(sigma=1.0)
-    elif fitting.perfect:
+        return scales._replace(tau=None)
+    if fitting.perfect:
         scales = _at_zero(fitting, scales)
     elif free.keys() & {"sigma", "nu"}:
         roomy = model.problem.count > 2 * len(model.terms)
@@ -53,23 +54,24 @@ def _fixed(value: object) -> float | None:
 
 
 def _stated(model: Regression) -> Scales:
-    """Return the fixed scales, with a first guess for a free σ or ν, and None for a free τ."""
-    held, problem = model.assumptions, model.problem
-    guess = float(np.linalg.norm(problem.reduced[1]) / np.sqrt(problem.count)) or 1.0
+    """Return the fixed scales, with 1 for a free σ, a first guess for a free ν, and None for a free τ."""
+    held = model.assumptions
     nu = 4.0 if "nu" in held.free else _fixed(getattr(held.likelihood, "nu", None))
-    return Scales(_fixed(held.sigma) or guess, nu, _fixed(held.tau))
+    return Scales(_fixed(held.sigma) or 1.0, nu, _fixed(held.tau))
 
 
 def _joint(fitting: Fitting, penalised: bool) -> Scales:
     """Fit the weights together with σ and ν, with or without the priors on the weights."""
     model, stated = fitting.model, _stated(fitting.model)
+    if "sigma" in model.assumptions.free:
+        stated = stated._replace(sigma=fitting.spread or 1.0)
     free, rows, objective = model.assumptions.free, fitting.rows, fitting.objective(stated)
     final = penalised or (not (model.prior.proper and model.terms) and objective.anchor is None)
     if not penalised:
         rows, objective = fitting.plain_rows, replace(objective, prior=None, anchor=None)
     moving, given = np.array(["sigma" in free, "nu" in free]), [stated.sigma, stated.nu or 1.0]
-    joint = Joint(rows, objective, model.likelihood, moving, _by_median(model), fitting.floor)
-    found, logs, drift = joint.fit(np.log(given))
+    rule = Rule(rows, objective, model.likelihood, moving, _by_median(model), fitting.floor)
+    found, logs, drift = fit_jointly(rule, np.log(given))
     if drift:
         warn(
             f"The noise's scales were still changing, by a share of {drift:.1g} a step. "
@@ -78,7 +80,7 @@ def _joint(fitting: Fitting, penalised: bool) -> Scales:
         )
     found = found if penalised else fitting.widened(found)
     sigma, nu = np.where(moving, np.exp(logs), given).tolist()
-    sigma = 0.0 if joint.collapsed(logs) else sigma
+    sigma = 0.0 if rule.collapsed(logs) else sigma
     return Scales(sigma, stated.nu and nu, stated.tau, found if final else None, found.theta)
 
 

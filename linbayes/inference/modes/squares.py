@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import copysign, log2, sqrt
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from linbayes.inference.modes.linear import ridge
 from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution, Term
 from linbayes.inference.modes.passes import Held
 from linbayes.models.families.gaussian import Gaussian
+from linbayes.models.triangles import is_triangle, length, solve_upper
 from linbayes.runtime import Array
 
 SQUARES = Term(Gaussian())
@@ -31,18 +33,19 @@ def profile(rows: Held, objective: Objective) -> tuple[Array, Array, Callable[[A
     if anchor is not None:
         A, c, root = np.vstack([A, anchor[0]]), np.append(c, anchor[1]), np.append(root, 1.0)
     level, A = A[:, 0] * root, A[:, 1:] * root[:, None]
-    # A reflection gathers the intercept's column into the row where it is largest.
-    top, touched = int(np.argmax(np.abs(level))), np.flatnonzero(level)
-    length = np.copysign(np.linalg.norm(level), level[top])
-    level[top] += length
-    mirror = level[touched] / np.sqrt(length * level[top])
-    A[touched] -= np.outer(mirror, mirror @ A[touched])
-    c[touched] -= mirror * (mirror @ c[touched])
-    row, target = A[top].copy(), c[top]
-    A[top], c[top] = A[0], c[0]
+    size = level[0]
+    if level[1:].any():
+        # A reflection gathers the intercept's column into the row where it is largest.
+        top, touched = int(np.abs(level).argmax()), level.nonzero()[0]
+        size = -copysign(length(level), level[top])
+        level[top] -= size
+        mirror = level[touched] / sqrt(-size * level[top])
+        A[touched] -= np.outer(mirror, mirror @ A[touched])
+        c[touched] -= mirror * (mirror @ c[touched])
+        A[[0, top]], c[[0, top]] = A[[top, 0]], c[[top, 0]]
 
     def complete(u: Array) -> Array:
-        return np.concatenate([((u @ row - target) / length)[..., None], u], axis=-1)
+        return np.concatenate([((c[0] - u @ A[0]) / size)[..., None], u], axis=-1)
 
     return A[1:], c[1:], complete
 
@@ -58,13 +61,21 @@ def sparse_path(
     l1, l2 = (np.full(size, part, float) for part in prior.elastic)
     capacity = min(size, max(2 * count, _CAPACITY) if l2.any() else count + 1)
     start = np.zeros(size) if start is None else np.where(np.isinf(l1), 0.0, start)
-    columns = np.require(A.T, float, ["C", "W"])
+    columns = A.T.copy()
     return solve_path(columns, c, l1, l2, factors, start, int(capacity))
+
+
+def unpenalised(A: Array, c: Array) -> Array:
+    """Minimise ‖c − Au‖²."""
+    size = A.shape[1]
+    return solve_upper(A[:size], c[:size]) if is_triangle(A) else ridge(A, c, np.zeros(size))
 
 
 def _unkinked(A: Array, c: Array, prior: Term | None) -> Array:
     zeros = np.zeros(A.shape[1])
-    return ridge(A, c, zeros if prior is None else prior.curvature(zeros)) if A.size else zeros
+    if not A.size:
+        return zeros
+    return unpenalised(A, c) if prior is None else ridge(A, c, prior.curvature(zeros))
 
 
 def least_squares(rows: Held, objective: Objective, start: Array | None = None) -> Solution:
@@ -78,8 +89,8 @@ def least_squares(rows: Held, objective: Objective, start: Array | None = None) 
     else:
         # From nothing, it is quicker to come down by way of larger penalties.
         top = 1.0 if start is not None else max(1.0, float((np.abs(c @ A) / prior.kink[1]).max()))
-        factors = np.geomspace(top, 1, 1 + min(20, int(np.log2(top))))
-        factors[-1] = 1
+        stages = min(20, int(log2(top)))
+        factors = top ** (np.arange(stages, -1, -1) / max(stages, 1))
         u = sparse_path(A, c, prior, factors, None if start is None else start[first:])
         u = u[len(factors) - 1 :]
     found = [certify(rows, objective, complete(each)) for each in u]
@@ -91,7 +102,7 @@ def least_squares(rows: Held, objective: Objective, start: Array | None = None) 
 def model_step(objective: Objective, root: Array, slope: Array, theta: Array) -> Array:
     """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's prior and anchor."""
     if objective.prior is None and objective.anchor is None:
-        return theta + _unkinked(root, slope, None)
+        return theta + unpenalised(root, slope)
     rows, prior = Held(root, root @ theta + slope), objective.prior
     objective = replace(objective, loss=SQUARES)
     if prior is not None and not prior.quadratic:

@@ -80,6 +80,11 @@ class Density(ABC):
         return False
 
     @property
+    def elastic(self) -> tuple[float, float] | None:
+        """(a, c) if the loss is a|z| + c·z²/2, which has faster solvers."""
+        return (0.0, 1.0) if self.quadratic else None
+
+    @property
     def convex(self) -> bool:
         """Whether the loss is convex."""
         return True
@@ -96,8 +101,11 @@ class Density(ABC):
 
     def slope(self, z: Array) -> Array:
         """Return loss′(z); at a kink, a value between the two slopes."""
-        slope = np.empty(np.shape(z))
-        self.energy(np.require(z, float, ["C", "W"]).ravel(), 1.0, self.shape, slope.ravel())
+        z = np.asarray(z, float)
+        values, slope = z.ravel(), np.empty(z.shape)
+        # numba would compile a second version for read-only values.
+        values = values if values.flags.writeable else values.copy()
+        self.energy(values, 1.0, self.shape, slope.ravel())
         return slope
 
     def curvature(self, z: Array) -> Array:

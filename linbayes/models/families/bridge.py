@@ -87,6 +87,10 @@ class Bridge(ShrinkagePrior):
         return self.q >= 1
 
     @property
+    def elastic(self) -> tuple[float, float] | None:
+        return {1.0: (1.0, 0.0), 2.0: (0.0, 2.0)}.get(self.q)
+
+    @property
     def kink(self) -> tuple[float, float]:
         slope = 0.0 if self.q > 1 else 1.0 if self.q == 1 else np.inf
         return -slope, slope

@@ -57,11 +57,16 @@ class KinkedDensity(Density):
         return tilt - rate, tilt + rate
 
     @property
+    def elastic(self) -> tuple[float, float] | None:
+        rate, tilt, curvature = self.shape.tolist()
+        return None if tilt else (rate, curvature)
+
+    @property
     def tail_slopes(self) -> tuple[float, float]:
         return (-np.inf, np.inf) if self.shape[2] else self.kink
 
     def curvature(self, z: Array) -> Array:
-        return np.full_like(z, self.shape[2])
+        return np.full(np.shape(z), self.shape[2])
 
 
 class LaplaceDensity(KinkedDensity):
