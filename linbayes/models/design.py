@@ -17,7 +17,7 @@ from linbayes.models.bases import Polynomial, check_size
 from linbayes.models.factors import Expanded, Factor, Scan, fit_factors
 from linbayes.models.records import Reader, Records, all_finite
 from linbayes.models.rows import Block
-from linbayes.models.tables import Level, Table, listed
+from linbayes.models.tables import Level, Table, is_date, listed
 from linbayes.runtime import Array
 
 type Product = tuple[tuple[int, bool], ...]
@@ -52,7 +52,7 @@ class Design:
     def dates(self) -> tuple[str, ...]:
         """The inputs that were dates. They count days from 1970, as matplotlib does."""
         kinds = self.reader.kinds or {}
-        return tuple(name for name in self.inputs if kinds.get(name) == "date")
+        return tuple(name for name in self.inputs if is_date(kinds.get(name)))
 
     def _labels(self, item: Product) -> list[tuple[str, ...]]:
         chosen = [(self.factors[i], reduced) for i, reduced in item]

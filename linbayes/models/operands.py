@@ -5,7 +5,7 @@ rewritten code spells out what it needs of the training rows, so it is all that 
 """
 
 import ast
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.factors import with_levels
-from linbayes.models.tables import Level, listed
+from linbayes.models.tables import Level, is_date, listed, zone_of
 
 
 def _ranked(values: Any, levels: tuple[Level, ...]) -> Any:
@@ -26,19 +26,26 @@ def _ranked(values: Any, levels: tuple[Level, ...]) -> Any:
     return values
 
 
-def _days(dates: Any) -> Any:
-    """Return a date, or several, as days from 1970. Numbers are that already."""
+def _days(dates: Any, zone: str | None = None) -> Any:
+    """Return a date, or several, read in the zone, as days from 1970. Numbers are that already."""
     if np.asarray(dates).dtype.kind in "fiub":
         return dates
-    moments = pd.to_datetime(dates, format="ISO8601", utc=True, errors="coerce")
+    moments = pd.to_datetime(dates, format="ISO8601", errors="coerce")
     if np.any(pd.isna(moments)):
         raise ValueError(f"{dates!r:.80} must be dates written as 'YYYY-MM-DD'")
+    moments = moments if moments.tz else moments.tz_localize(zone or "UTC")
     return (moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+
+
+def _dates(days: Any, zone: str | None = None) -> Any:
+    """Return days from 1970 as dates, by the zone's clocks."""
+    dates = (days * 86_400_000).round().astype("int64").astype("datetime64[ms]")
+    return dates if zone is None else dates.dt.tz_localize("UTC").dt.tz_convert(zone)
 
 
 HELPERS = {
     "_days": _days,
-    "_dates": lambda days: (days * 86_400_000).round().astype("int64").astype("datetime64[ms]"),
+    "_dates": _dates,
     "_plain": lambda values: values.astype(object),
     "_flags": lambda values: values != 0,
     "_levels": with_levels,
@@ -70,6 +77,11 @@ class Operands(ast.NodeTransformer):
             return self.kinds.get(self.columns[node.id])
         return None
 
+    def _dated(self, nodes: Iterable[ast.AST]) -> ast.expr | None:
+        """Return the syntax of the time zone of the first column of dates, if there is one."""
+        kinds = [kind for kind in map(self._kind, nodes) if is_date(kind)]
+        return ast.Constant(zone_of(kinds[0])) if kinds else None
+
     def _leveled(self, helper: str, node: ast.expr) -> ast.expr:
         if self._kind(node) not in ("text", "category"):
             return node
@@ -98,8 +110,8 @@ class Operands(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         sides = [self.visit(side) for side in (node.left, *node.comparators)]
         ordered = not isinstance(node.ops[0], ast.Eq | ast.NotEq)
-        if "date" in map(self._kind, sides):
-            sides = [call("_days", side) for side in sides]
+        if zone := self._dated(sides):
+            sides = [call("_days", side, zone) for side in sides]
         # Equality with a constant needs no help, and is far faster on codes than on text.
         elif ordered or not any(isinstance(side, ast.Constant) for side in sides):
             sides = [self._comparable(side, ordered) for side in sides]
@@ -108,14 +120,14 @@ class Operands(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         node.value = self.visit(node.value)
         match node.attr:
-            case "dt" if "date" not in map(self._kind, ast.walk(node)):
-                names = [name for name in self.columns.values() if self.kinds.get(name) != "date"]
+            case "dt" if zone := self._dated(ast.walk(node)):
+                node.value = call("_dates", node.value, zone)
+            case "dt":
+                names = [x for x in self.columns.values() if not is_date(self.kinds.get(x))]
                 raise ValueError(
                     f"The formula takes .dt of {listed(names)}, which does not hold dates. "
                     "Convert it by pd.to_datetime. A duration is already a number of days."
                 )
-            case "dt":
-                node.value = call("_dates", node.value)
             case "map":
                 # Mapped to numbers, categories would stay categories.
                 node.value = call("_plain", node.value)
@@ -127,11 +139,11 @@ class Operands(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match node.func:
-            case ast.Attribute(day, "between" | "clip" | "isin") if self._kind(day) == "date":
-                node.args[:2] = [call("_days", argument) for argument in node.args[:2]]
+            case ast.Attribute(day, "between" | "clip" | "isin") if zone := self._dated([day]):
+                node.args[:2] = [call("_days", argument, zone) for argument in node.args[:2]]
                 for keyword in node.keywords:
                     if keyword.arg != "inclusive":
-                        keyword.value = call("_days", keyword.value)
+                        keyword.value = call("_days", keyword.value, zone)
             case ast.Name(name) | ast.Attribute(ast.Name("pd"), name) if (
                 name in self.functions or name == "get_dummies"
             ):

@@ -12,16 +12,17 @@ from linbayes.models.bases import Basis, Polynomial
 from linbayes.models.design import Design, Product
 from linbayes.models.expressions import Expression, dependence_on_rows
 from linbayes.models.factors import Column, Expanded, Factor, Function, Mapped, Scan, fit_factors
+from linbayes.models.kinds import refuse_mistyped
 from linbayes.models.records import Reader
 from linbayes.models.surveys import Levels
 from linbayes.models.tables import (
     Level,
     Table,
     as_sheet,
+    is_date,
     is_named,
     listed,
     names_of,
-    refuse_mistyped,
 )
 
 type Part = str | Factor
@@ -84,7 +85,7 @@ class Plan:
             return [[name] for name in inputs]
         if isinstance(basis, Mapped):
             return [[Factor("basis", basis)]]
-        others = [name for name in inputs if first.kinds.get(name, "date") != "date"]
+        others = [name for name in inputs if not is_date(first.kinds.get(name, "date"))]
         if not (numeric := tuple(name for name in inputs if name not in others)):
             raise ValueError(f"basis={basis!r} needs a numeric column in X, and there is none.")
         centred = self.centre and self.intercept and isinstance(basis, Polynomial)

@@ -1,17 +1,18 @@
 """Inputs, response and weights read together: of one length, aligned, complete and finite."""
 
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
+from linbayes.models.kinds import conform
 from linbayes.models.tables import (
     Sheet,
     Table,
     as_sheet,
-    conform,
     is_named,
     listed,
     names_of,
@@ -109,7 +110,8 @@ class Reader:
         elif sheet.shape[1] == len(wanted):
             if isinstance(sheet, pd.DataFrame) and names_of(sheet) != wanted:
                 sheet = sheet.set_axis(list(wanted), axis=1)
-            table = replace(read_table(sheet, None, copy), names=wanted)
+            table = read_table(sheet, None, copy)
+            table = table if table.names == wanted else replace(table, names=wanted)
         else:
             raise ValueError(
                 f"The data has {sheet.shape[1]} columns, but the model has {len(wanted)} inputs: "
@@ -150,9 +152,7 @@ def read_vector(name: str, values: Any, index: pd.Index, labelled: bool, copy: b
 
 def all_finite(values: Array) -> bool:
     """Return whether every value is finite, without making an array of flags if so."""
-    flat = values.ravel()
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(flat @ flat) or np.isfinite(flat).all())
+    return isfinite(np.vdot(values, values)) or bool(np.isfinite(values).all())
 
 
 def _incomplete(table: Table, vectors: dict[str, Array], remedy: str | None) -> Any:

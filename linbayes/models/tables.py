@@ -1,6 +1,5 @@
 """Whatever holds the user's columns, read into one matrix of floats."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,16 +17,14 @@ type Sheet = pd.DataFrame | Array
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DAY = pd.Timedelta(days=1)
-_NUMBER_AS_TEXT = re.compile(r"[-+−(]?[$€£¥]?\s*[.,]?\d[\d\s.,'_]*([eE][-+]?\d+)?\s*[%$€£¥)]?")
-_DATE_AS_TEXT = re.compile(r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}([ T].*)?")
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     """Named columns as C-ordered float64, with NaN for what is missing.
 
-    `kinds` marks those that were not plain numbers: "boolean"; "date", in days from 1970; and
-    "text" and "category", which hold positions in their `levels`.
+    `kinds` marks those that were not plain numbers: "boolean"; "date" or "date in" a time zone, as
+    days from 1970; and "text" and "category", which hold positions in their `levels`.
     """
 
     names: tuple[str, ...]
@@ -88,6 +85,16 @@ def as_level(value: Any) -> Level:
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if isinstance(value, str | int | float) else str(value)
+
+
+def is_date(kind: str | None) -> bool:
+    """Return whether a kind of column holds dates."""
+    return kind is not None and kind.startswith("date")
+
+
+def zone_of(kind: str | None) -> str | None:
+    """Return the time zone of a kind of column, if it has one."""
+    return (kind or "").partition(" in ")[2] or None
 
 
 def is_lazy(data: Any) -> bool:
@@ -200,7 +207,9 @@ def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ..
         return column.to_numpy(float, na_value=np.nan), kind, None
     if column.dtype.kind == "M" or held in ("datetime", "datetime64", "date"):
         since = pd.to_datetime(column, utc=True) - pd.Timestamp("1970-01-01", tz="UTC")
-        return (since / _DAY).to_numpy(float, na_value=np.nan), "date", None
+        zone = getattr(next(iter(column.dropna().iloc[:1]), None), "tzinfo", None)
+        kind = "date" if zone is None else f"date in {zone}"
+        return (since / _DAY).to_numpy(float, na_value=np.nan), kind, None
     if column.dtype.kind == "m" or held in ("timedelta", "timedelta64"):
         return (pd.to_timedelta(column) / _DAY).to_numpy(float, na_value=np.nan), None, None
     if held == "complex" or not all(map(pd.api.types.is_hashable, column.iloc[:100])):
@@ -210,42 +219,3 @@ def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ..
         )
     codes, labels = pd.factorize(column if held == "string" else column.astype("str"), sort=True)
     return np.where(codes < 0, np.nan, codes), "text", tuple(map(str, labels.tolist()))
-
-
-def refuse_mistyped(name: str, levels: Sequence[Level]) -> None:
-    """Refuse a column of text whose values are nearly all numbers or dates."""
-    for pattern, meant, remedy in (
-        (_NUMBER_AS_TEXT, "numbers", "pd.to_numeric, after removing units and separators"),
-        (_DATE_AS_TEXT, "dates", "pd.to_datetime"),
-    ):
-        alike = [level for level in levels if pattern.fullmatch(str(level).strip())]
-        if len(alike) > 0.7 * len(levels):
-            raise ValueError(
-                f"The column {name!r} holds {meant} as text, such as {listed(alike[:3])}. "
-                f"Convert it by {remedy}. If they are labels, use .astype('category'), or "
-                "C(...) in a formula."
-            )
-
-
-def conform(table: Table, kinds: Mapping[str, str]) -> Table:
-    """Hold further rows to the kinds of column that the model was fitted on."""
-    for name in (name for name in kinds if kinds[name] == "text" and name not in table.levels):
-        if name in table.names and (found := pd.Index(table.column(name)).dropna().unique()).size:
-            raise ValueError(
-                f"The column {name!r} holds numbers, such as {listed(found[:3])}, where the "
-                "model expects text. Give it the levels that the model was fitted on."
-            )
-    for name, kind in list(table.kinds.items()):
-        fitted = kinds.get(name, "number")
-        if kind == "date" and fitted != "date":
-            raise ValueError(f"The column {name!r} holds dates, but did not in the fit.")
-        if name in table.levels and fitted not in ("text", "category"):
-            levels = table.levels[name]
-            if text := [level for level in levels if isinstance(level, str)]:
-                raise ValueError(
-                    f"The column {name!r} holds text, such as {listed(text[:3])}, where the "
-                    f"model expects a {fitted}. Convert it."
-                )
-            table.values[:, table.names.index(name)] = np.asarray(table.column(name), dtype=float)
-            del table.levels[name], table.kinds[name]
-    return table

@@ -310,3 +310,26 @@ def test_a_users_basis_sees_the_training_levels_in_any_rows(X):
     streamed = lb.Regression.from_chunks(lambda: chunks, **options)
     for model in (lb.Regression(X, DATA.y, **options), streamed):
         assert_array_equal(model.data.design.matrix(X[5:6])[0], pd.get_dummies(X)[5:6])
+
+
+def test_dates_follow_the_clocks_of_their_time_zone(tmp_path):
+    times = pd.date_range("2021-03-01", periods=300, freq="7h", tz="America/New_York")
+    table = pd.DataFrame({"t": times, "y": np.random.default_rng(0).normal(size=300)})
+    formula = "y ~ I(t.dt.hour) + I(t >= '2021-04-01')"
+    plain = np.column_stack([times.hour, times >= "2021-04-01"])
+    expected = lb.find_map(lb.Regression(plain, table.y))
+    lb.find_map(lb.Regression.from_formula(formula, table)).save(tmp_path / "fit.nc")
+    found = lb.load(tmp_path / "fit.nc")
+    np.testing.assert_allclose(found.coef, expected.coef)
+    elsewhere = table.assign(t=times.tz_convert("Asia/Tokyo"))
+    np.testing.assert_allclose(found.predict(elsewhere), expected.predict(plain))
+    with pytest.raises(ValueError, match=r"'t' has the time zone None.*America/New_York"):
+        found.predict(table.assign(t=times.tz_localize(None)))
+
+
+def test_plain_numbers_in_new_rows_stand_for_the_fitted_categories():
+    new = pd.DataFrame({"k": [3.0, 1.0, 2.0] * 4, "y": np.arange(12.0) % 5})
+    table = new.assign(k=new.k.astype(int).astype("category"))
+    found = lb.find_map(lb.Regression.from_formula("y ~ I(k.astype(str))", table, prior=lb.Flat()))
+    np.testing.assert_allclose(found.predict(new), new.groupby("k").y.transform("mean"))
+    assert new.k.tolist()[:3] == [3, 1, 2]
