@@ -20,6 +20,7 @@ from linbayes.models.rows import Block, MemoryRows
 from linbayes.models.summary import Moments, Summary
 from linbayes.models.surveys import Extent
 from linbayes.models.tables import Table
+from linbayes.runtime import freeze
 
 _PARTS = {
     kind.__name__: kind
@@ -165,7 +166,7 @@ class Decoder:
             raise ValueError(f"it holds an array of the type {dtype}")
         flat = self._arrays[pool][start : start + prod(shape)]
         array = flat.astype(dtype).reshape(shape, order=order)
-        array.flags.writeable = False
+        freeze(array)
         return array
 
     def _object(self, name: str, values: dict[str, Any]) -> Any:

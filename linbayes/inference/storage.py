@@ -10,9 +10,11 @@ from typing import Any
 from uuid import uuid4
 
 import h5netcdf
+import h5py
 import numpy as np
 
 from linbayes.inference.encoding import Decoder, Encoder
+from linbayes.inference.netcdf import write_group
 from linbayes.inference.result import Result
 from linbayes.models.dataset import AbsentRows, Dataset
 from linbayes.models.regression import Regression
@@ -51,18 +53,19 @@ def save(result: Result, path: str | PathLike[str], rows: bool = True) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _write(path: Path, result: Any, variables: dict[str, Any]) -> None:
-    if hasattr(result, "to_arviz"):
-        # NetCDF cannot hold every index. The model's own copy of it is the one that is loaded.
-        tree = result.to_arviz().map_over_datasets(lambda d: d.drop_vars("obs", errors="ignore"))
-        tree.to_netcdf(path, engine="h5netcdf")
-    with h5netcdf.File(path, "a") as file:
-        file.attrs[_VERSION] = FORMAT
-        group = file.create_group(_GROUP)
-        for name, values in variables.items():
-            group.dimensions[f"{name}_position"] = len(values)
-            layout = {"chunks": (min(max(len(values), 1), 2**17),), "fletcher32": True}
-            group.create_variable(name, (f"{name}_position",), data=values, **layout)
+def _write(path: Path, result: Any, arrays: dict[str, Any]) -> None:
+    with h5py.File(path, "w", track_order=True) as file:
+        file.attrs[_VERSION] = [FORMAT]
+        for name, node in (
+            result.to_arviz().children if hasattr(result, "to_arviz") else {}
+        ).items():
+            # NetCDF cannot hold every index. The model's own copy of it is the one that is loaded.
+            kept = node.to_dataset().drop_vars("obs", errors="ignore").variables
+            write_group(
+                file, name, {key: (v.dims, v.values) for key, v in kept.items()}, node.attrs
+            )
+        own = {name: ((f"{name}_position",), values) for name, values in arrays.items()}
+        write_group(file, _GROUP, own, {}, checksums=True)
 
 
 def _without_rows(model: Regression) -> Regression:

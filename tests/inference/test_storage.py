@@ -115,9 +115,11 @@ def test_a_new_process_predicts_without_the_table(tmp_path):
 
 
 def test_a_saved_posterior_is_an_arviz_file(path):
-    post = sample(declare())
+    post = replace(sample(declare()), stats={"diverging": np.arange(4000).reshape(4, -1) % 7 == 0})
     post.save(path)
     with xr.open_datatree(path) as tree:
+        xr.testing.assert_identical(tree["sample_stats"], post.to_arviz()["sample_stats"])
+        assert tree["sample_stats"]["diverging"].dtype == bool
         xr.testing.assert_equal(tree["posterior"].dataset, post.to_arviz()["posterior"].dataset)
         assert_array_equal(tree["observed_data"]["y"], DATA.y)
 
