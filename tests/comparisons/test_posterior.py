@@ -79,6 +79,8 @@ def test_both_kinds_of_posterior_match_the_closed_form(data, options):
 
 
 def test_slightly_wrong_draws_fail(fit):
+    # With these draws the faintest fault, the correlation's, is about twice the limit.
+    fit = lb.sample(fit.model, 4000, seed=0)
     assert check_posterior(fit.model, fit, seed=0)
     mean, sd = fit.flat.mean(axis=0), fit.flat.std(axis=0)
     shuffled = fit.working.copy()
