@@ -10,7 +10,7 @@ from linbayes.models.design import Design
 from linbayes.models.hyperpriors import Normal
 from linbayes.models.rows import Block
 from linbayes.models.summary import Summary
-from linbayes.models.triangles import solve_upper
+from linbayes.models.triangles import invert_upper
 from linbayes.runtime import Array
 
 
@@ -54,9 +54,7 @@ class Problem:
     def unscaling(self) -> Array:
         """The map from u to the weights about their prior's centre: a diagonal or a triangle."""
         scaling = self.assumptions.scaling
-        if scaling.ndim == 1:
-            return 1 / scaling
-        return solve_upper(scaling, np.eye(len(scaling)))
+        return 1 / scaling if scaling.ndim == 1 else invert_upper(scaling)
 
     def _columns(self, centred: Array, out: Array | None = None) -> Array:
         product = np.multiply if self.unscaling.ndim == 1 else np.matmul

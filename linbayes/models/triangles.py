@@ -5,7 +5,7 @@ from math import sqrt
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from linbayes.runtime import Array
 
@@ -23,9 +23,9 @@ def lengths(matrix: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("ij,ij->j", matrix, matrix)))
 
 
-@lru_cache(maxsize=8)
-def _upper(size: int) -> Any:
-    return ~np.tri(size, k=-1, dtype=bool)
+@lru_cache(maxsize=4)
+def _below(count: int, size: int) -> Any:
+    return np.tri(count, size, k=-1, dtype=bool)
 
 
 def triangle(rows: Array) -> Array:
@@ -35,23 +35,24 @@ def triangle(rows: Array) -> Array:
         return rows
     if not size:
         return rows[:0]
-    factored = lapack.dgeqrf(rows, lwork=64 * size)[0]
-    return np.ascontiguousarray(np.where(_upper(size), factored[:size], 0.0))
+    root = np.ascontiguousarray(lapack.dgeqrf(rows, lwork=64 * size)[0][:size])
+    root[_below(size, size)] = 0
+    return root
 
 
 def is_triangle(rows: Array) -> bool:
     """Return whether the rows are an upper triangle, then zeros, and safely far from singular."""
     count, size = rows.shape
-    if not size <= count <= size + 2 or rows[size:].any() or rows[:size][~_upper(size)].any():
+    if not size <= count <= size + 2 or np.count_nonzero(rows[_below(count, size)]):
         return False
-    return bool((np.abs(rows.diagonal()) > 1e-14 * lengths(rows)).all())
+    return not np.count_nonzero(rows.diagonal() ** 2 <= 1e-28 * np.vecdot(rows.T, rows.T))
 
 
-def solve_upper(root: Array, side: Array, transposed: bool = False) -> Array:
-    """Return R⁻¹·side or R⁻ᵀ·side, for an upper triangle R with no zero on its diagonal."""
-    if not root.size:
-        return side.copy()
-    solution, singular = lapack.dtrtrs(root, side, trans=transposed)
-    if singular:
-        raise np.linalg.LinAlgError("The columns are linearly dependent.")
-    return np.asarray(solution)
+def solve_upper(root: Array, vector: Array, transposed: bool = False) -> Array:
+    """Return R⁻¹·vector or R⁻ᵀ·vector, for an upper triangle R with no zero on its diagonal."""
+    return np.asarray(blas.dtrsv(root, vector, trans=transposed)) if root.size else vector
+
+
+def invert_upper(root: Array) -> Array:
+    """Return the inverse of such a triangle."""
+    return np.asarray(lapack.dtrtri(root)[0]) if root.size else root

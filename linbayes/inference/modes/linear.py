@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from linbayes.inference.modes.passes import weighted_gram
-from linbayes.models.triangles import triangle
+from linbayes.models.triangles import solve_upper, triangle
 from linbayes.runtime import Array
 
 type Solver = Callable[[Array], Array]
@@ -106,4 +106,4 @@ def ridge(A: Array, c: Array, precision: Array) -> Array:
     # Largest first, or the rounding error of heavy rows swamps the light ones.
     order = (-np.abs(stack[:, :size]).max(axis=1)).argsort(kind="stable")
     root = triangle(stack[order])
-    return np.asarray(lapack.dtrtrs(root[:size, :size], root[:size, size])[0])
+    return solve_upper(root[:size, :size], root[:size, size])

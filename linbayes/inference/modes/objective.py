@@ -32,22 +32,22 @@ class Term:
         """Whether every x has the same weight."""
         return not isinstance(self.weight, np.ndarray)
 
-    def _times[T: (float, Array)](self, values: T) -> T:
+    def _times(self, values: Any) -> Any:
         if self.uniform:
             return values if self.weight == 1 else values * self.weight
-        return np.where(values == 0, 0.0, self.weight) * values  # type: ignore[no-any-return]
+        return np.where(values == 0, 0.0, self.weight) * values
 
     def value(self, x: Array) -> Array:
         """Return the term at each x."""
-        return self._times(self.density.loss(x / self.scale))
+        return np.asarray(self._times(self.density.loss(x / self.scale)))
 
     def slope(self, x: Array) -> Array:
         """Return its first derivative."""
-        return self._times(self.density.slope(x / self.scale) / self.scale)
+        return np.asarray(self._times(self.density.slope(x / self.scale) / self.scale))
 
     def curvature(self, x: Array) -> Array:
         """Return its second derivative, away from a kink."""
-        return self._times(self.density.curvature(x / self.scale) / self.scale**2)
+        return np.asarray(self._times(self.density.curvature(x / self.scale) / self.scale**2))
 
     def secant(self, x: Array) -> Array:
         """Return slope/x: the curvature of the parabola about 0 that has the same slope at x."""

@@ -9,7 +9,7 @@ from math import fsum, sqrt
 import numpy as np
 
 from linbayes.models.regression import Regression
-from linbayes.models.triangles import length, lengths, solve_upper
+from linbayes.models.triangles import invert_upper, length, lengths, solve_upper
 from linbayes.runtime import EPSILON, Array
 
 _SMALL = 20_000
@@ -72,7 +72,7 @@ def _needs_more(model: Regression, working: Array, reported: Array) -> bool:
     problem, (R, c) = model.problem, model.problem.reduced
     size, first, held = problem.size, problem.first, problem.summary.weighted
     # The map from whitened errors in the fit to the working coefficients.
-    white, gain = solve_upper(R[:size], np.eye(size)).T, np.zeros((size, len(working)))
+    white, gain = invert_upper(R[:size]).T, np.zeros((size, len(working)))
     gain[:, 1:] = white[:, first:] @ problem.unscaling.T
     if first:
         gain[:, 0] = white[:, 0] - gain[:, 1:] @ held.mean[:-1]

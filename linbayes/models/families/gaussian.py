@@ -48,8 +48,11 @@ class NormalDensity(Density):
     def quadratic(self) -> bool:
         return True
 
+    def slope(self, z: Array) -> Array:
+        return np.array(z, float)
+
     def curvature(self, z: Array) -> Array:
-        return np.ones_like(z)
+        return np.ones(np.shape(z))
 
     def draw(self, rng: np.random.Generator, size: Size) -> Array:
         return rng.standard_normal(size)

@@ -47,7 +47,7 @@ class Huber(Likelihood):
         return np.array([self.delta])
 
     def loss(self, z: Any, xp: Any = np) -> Any:
-        clipped = xp.clip(z, -self.delta, self.delta)
+        clipped = xp.minimum(xp.maximum(z, -self.delta), self.delta)
         return clipped * (z - clipped / 2)
 
     @property
