@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 import arviz as az
+import bambi as bmb
 import cvxpy as cp
 import formulaic
 import matplotlib.pyplot as plt
@@ -42,8 +43,8 @@ class Case:
     def tree(self):
         return self.post.to_arviz(log_likelihood=True, predictive=True, seed=0)
 
-    def by_hand(self, likelihood=None):
-        return peers.hand_written(self.X, self.y, likelihood or lb.Gaussian(), lb.Flat())
+    def by_hand(self, likelihood, prior):
+        return peers.hand_written(self.X, self.y, likelihood, prior)
 
     def nutpie(self):
         return peers.nutpie_runner(self.X, self.y, lb.Gaussian(), lb.WeaklyInformative())(seed=1)
@@ -60,7 +61,18 @@ def declaring(case):
         lambda: lb.Regression.from_formula(formula, table),
         lambda: formulaic.model_matrix(formula, table),
     )
-    yield "`to_pymc`", "PyMC by hand", lambda: case.model().to_pymc(), case.by_hand
+    yield (
+        "`to_pymc`",
+        "PyMC by hand",
+        lambda: case.model().to_pymc(),
+        lambda: case.by_hand(lb.Gaussian(), lb.WeaklyInformative()),
+    )
+    yield (
+        "`to_pymc`, from a formula",
+        "Bambi `build`",
+        lambda: lb.Regression.from_formula(formula, table).to_pymc(),
+        lambda: bmb.Model(formula, table).build(),
+    )
 
 
 def fitting(case):
@@ -91,7 +103,7 @@ def fitting(case):
         "`find_map`, Student-t",
         "`pm.find_MAP`",
         mode(lb.StudentT()),
-        lambda: pm.find_MAP(model=case.by_hand(lb.StudentT()), progressbar=False),
+        lambda: pm.find_MAP(model=case.by_hand(lb.StudentT(), lb.Flat()), progressbar=False),
     )
     yield (
         "`regularization_path`, lasso, 5 folds",

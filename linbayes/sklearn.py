@@ -35,9 +35,18 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             standardize=self.standardize,
         )
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
     def _rows(self, X: Any) -> Any:
         check_is_fitted(self)
         return validate_data(self, X, reset=False)
+
+    def _regression(self, model: Regression, working: Array, rows: Any) -> Array:
+        """Return the regression function at checked rows, which without a basis are Φ already."""
+        if model.data.design.products is None:
+            return regression(working, rows)
+        return np.array(over_rows(model.data.design, rows, partial(regression, working)))
 
 
 def _without_noise(model: Regression) -> Regression:
@@ -71,6 +80,14 @@ class BayesianRegressor(_Regressor):
         The whole result, with its intervals, summary and LOO.
     coef_, intercept_
         The posterior means.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> X, y = [[x] for x in range(9)], [0.1, 0.9, 2.1, 2.9, 4.0, 5.1, 5.9, 40.0, 8.1]
+    >>> fit = BayesianRegressor(lb.StudentT(), random_state=1).fit(X, y)
+    >>> fit.predict([[10]]).round().tolist()
+    [10.0]
     """
 
     def __init__(
@@ -107,7 +124,8 @@ class BayesianRegressor(_Regressor):
         except ImproperPosteriorError:
             # scikit-learn expects a regressor to fit data without noise.
             self.posterior_ = sample(_without_noise(model), *options)
-        mean = model.problem.reported(self.posterior_.flat.mean(axis=0))
+        self._working = self.posterior_.flat.mean(axis=0)
+        mean = model.problem.reported(self._working)
         self.intercept_, self.coef_ = float(mean[0]), mean[1:]
         return self
 
@@ -117,8 +135,7 @@ class BayesianRegressor(_Regressor):
         if return_std:
             mean, sd = moments(self.posterior_, rows).to_numpy().T.copy()
             return mean, sd
-        mean = partial(regression, self.posterior_.flat.mean(axis=0))
-        return np.array(over_rows(self.posterior_.model.data.design, rows, mean))
+        return self._regression(self.posterior_.model, self._working, rows)
 
 
 class MAPRegressor(_Regressor):
@@ -137,6 +154,14 @@ class MAPRegressor(_Regressor):
         The whole result, with its scales and its certificate.
     coef_, intercept_
         The mode.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> X, y = [[x] for x in range(9)], [0.1, 0.9, 2.1, 2.9, 4.0, 5.1, 5.9, 40.0, 8.1]
+    >>> fit = MAPRegressor(lb.Huber()).fit(X, y)
+    >>> fit.predict([[10]]).round().tolist()
+    [10.0]
     """
 
     def __init__(
@@ -165,4 +190,4 @@ class MAPRegressor(_Regressor):
     def predict(self, X: Any) -> Array:
         """Return the regression function at the mode."""
         rows = self._rows(X)
-        return np.array(self.estimate_.predict(rows))
+        return self._regression(self.estimate_.model, self.estimate_.working, rows)

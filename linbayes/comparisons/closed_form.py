@@ -18,11 +18,6 @@ class QuadratureError(ArithmeticError):
     """The posterior of the scales could not be integrated."""
 
 
-def has_closed_form(model: Regression) -> bool:
-    """Return whether the coefficients are normal given the scales."""
-    return model.likelihood.quadratic and (model.prior.quadratic or not model.prior.proper)
-
-
 class ClosedForm:
     """A mixture of normals, one for each node of a grid over the free log σ and log τ.
 

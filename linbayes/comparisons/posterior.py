@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import linbayes as lb
-from linbayes.comparisons.closed_form import ClosedForm, QuadratureError, has_closed_form
+from linbayes.comparisons.closed_form import ClosedForm, QuadratureError
 from linbayes.comparisons.moments import Differences, choose_pairs, differences
 from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
@@ -78,7 +78,7 @@ def check_posterior(
     def run(sampler: str) -> Posterior:
         return quiet_sample(model, draws, rng, sampler, progressbar)
 
-    exact = has_closed_form(model) and reference is None
+    exact = model.assumptions.closed_form and reference is None
     form = ClosedForm(model, stated, {}) if exact else None
     posterior = run("nuts" if exact else "auto") if posterior is None else posterior
     ours, free = posterior.stacked(), len(posterior.scales)
@@ -186,7 +186,7 @@ def _check_exact(
     model: Regression, stated: Restated, exact: Any, rng: np.random.Generator
 ) -> Report:
     """Compare m_N and S_N with the closed form at the same scales, in standard deviations."""
-    if not has_closed_form(model):
+    if not model.assumptions.closed_form:
         raise ValueError("model has no closed form, so posterior is not a fit of it.")
     _same_variables("posterior", exact, model)
     held = {name: getattr(exact, name) for name in model.assumptions.free}

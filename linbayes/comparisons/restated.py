@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 
 from linbayes.models.design import Design
 from linbayes.models.hyperpriors import Normal
-from linbayes.models.regression import Regression
+from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
 
 
@@ -32,8 +32,7 @@ class Restated:
     @classmethod
     def of(cls, model: Regression, purpose: str) -> Self:
         """Restate a model from its rows and its public parameters."""
-        if not isinstance(model, Regression):
-            raise TypeError(f"model must be an lb.Regression, got {type(model).__name__}.")
+        check_model(model)
         design, prior = model.data.design, model.prior
         phi, y, weights = model.data.rows.whole(purpose)
         shares = np.ones(len(y)) if weights is None else weights

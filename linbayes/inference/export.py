@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linbayes.inference import scores
-from linbayes.inference.predictive import refuse_if_large
+from linbayes.inference.predictive import check_matrix
 
 if TYPE_CHECKING:
     from linbayes.inference.posterior import Posterior
@@ -34,7 +34,7 @@ def to_arviz(post: "Posterior", log_likelihood: bool, predictive: bool, seed: An
         groups["observed_data"] = xr.Dataset({"y": ("obs", rows.y.copy())}, {"obs": obs})
     if log_likelihood or predictive:
         remedy = "Use loo() and predict(), which work in blocks, or sample fewer draws."
-        refuse_if_large("A matrix", len(obs), len(post.flat), remedy)
+        check_matrix("A matrix", len(obs), len(post.flat), remedy)
     if log_likelihood:
         parts = [scores.log_likelihood(post, block) for block in scores.blocks(post, rows)]
         groups["log_likelihood"] = group({"y": np.vstack(parts).T.reshape(*shape, -1)}, obs=obs)

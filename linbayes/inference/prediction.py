@@ -35,7 +35,8 @@ def in_blocks(function: Callable[[slice], Array], rows: int, width: int) -> Arra
     if rows <= step:
         return function(slice(0, rows))
     parts = [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
-    return np.concatenate(thread_map(function, parts))
+    # Starting threads costs as much as a slice or two.
+    return np.concatenate(thread_map(function, parts, 1 if len(parts) < 4 else None))
 
 
 def over_rows(
@@ -104,7 +105,8 @@ def _evaluate(
     step = max(1, _CELLS_ENCODED // (1 + design.width + values[:1].size))
     for start in range(0, len(table), step):
         rows = slice(start, start + step)
-        block = design.columns(table.take(rows)) if phi is None else phi[rows]
+        some = table if step >= len(table) else table.take(rows)
+        block = design.columns(some) if phi is None else phi[rows]
         part = partial(apply, block, None if precisions is None else precisions[rows])
         values[rows] = in_blocks(part, len(block), width + design.width)
     return _label(design, columns, values, table.index.copy())

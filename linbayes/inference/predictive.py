@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows, regression
 from linbayes.inference.quantiles import selected_bounds, sorted_bounds
+from linbayes.models.arguments import refuse_if_large
 from linbayes.models.tables import is_lazy
 from linbayes.runtime import Array
 
@@ -18,16 +20,14 @@ if TYPE_CHECKING:
 
 _POOL = 256_000
 _IN_TAIL = 50
-_MOST_CELLS = 250_000_000
+
+# Making the noise takes longer than predicting hundreds of rows, so each posterior's last is kept.
+_noises: WeakKeyDictionary["Posterior", Array] = WeakKeyDictionary()
 
 
-def refuse_if_large(what: str, rows: int, draws: int, remedy: str) -> None:
+def check_matrix(what: str, rows: int, draws: int, remedy: str) -> None:
     """Refuse a matrix of rows × draws that would take more than 2 GB."""
-    if rows * draws > _MOST_CELLS:
-        raise ValueError(
-            f"{what} of {rows:,} rows × {draws:,} draws would take {rows * draws * 8e-9:.1f} GB, "
-            f"and the limit is {_MOST_CELLS * 8e-9:g} GB. {remedy}"
-        )
+    refuse_if_large(f"{what} of {rows:,} rows × {draws:,} draws", rows * draws, 2, remedy)
 
 
 def _generator(seed: Any) -> np.random.Generator:
@@ -41,15 +41,17 @@ def even_noise(post: "Posterior", copies: int = 1) -> Array:
     One random set keeps its order, and so its dependence on each draw's σ and ν, but its values
     are replaced by the evenly spaced quantiles of a far larger set.
     """
+    if (known := _noises.get(post)) is not None and len(known) == copies:
+        return known
     sigma, density = post.noise()
     size = copies * len(sigma)
     pool = sigma * density.draw(_generator(0), (copies * (2 + _POOL // size), len(sigma)))
     levels = np.clip(np.linspace(0, 1, size), 0.25 / size, 1 - 0.25 / size)
     even = np.empty(size)
-    even[pool[:copies].argsort(axis=None)] = np.sort(pool, axis=None)[
-        (levels * pool.size).astype(int)
-    ]
-    return even.reshape(copies, -1)
+    quantiles = np.sort(pool, axis=None)[(levels * pool.size).astype(int)]
+    even[pool[:copies].argsort(axis=None)] = quantiles
+    _noises[post] = even.reshape(copies, -1)
+    return _noises[post]
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +145,7 @@ def simulate(
     design, rng, total = post.model.data.design, _generator(seed), len(post.flat)
     factors = over_rows(design, new, _factors, weights=weights)
     remedy = "Ask for fewer with predictive_draws(draws=...), or use predict for intervals."
-    refuse_if_large("Predictive draws", len(factors), draws, remedy)
+    check_matrix("Predictive draws", len(factors), draws, remedy)
     # Every posterior draw is used before any is used again.
     rest = rng.choice(total, draws % total, replace=False)
     chosen = np.append(np.tile(np.arange(total), draws // total), rest)

@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 
 from linbayes.inference.encoding import Decoder, Encoder
+from linbayes.inference.modes.precise import two_sum
 from linbayes.inference.netcdf import write_group
 from linbayes.inference.result import Result
 from linbayes.models.dataset import AbsentRows, Dataset
@@ -79,10 +80,9 @@ def _without_rows(model: Regression) -> Regression:
 
 
 def _about_mean(moments: Moments) -> Moments:
-    """Move the origin, which is one of the user's rows, to the mean. Knuth's sum loses nothing."""
-    moved = moments.mean - moments.origin
-    rest = (moments.origin - (moments.mean - moved)) + (moments.offset - moved)
-    return replace(moments, origin=moments.mean, offset=rest)
+    """Move the origin, which is one of the user's rows, to the mean. Nothing is lost."""
+    origin, offset = two_sum(moments.origin, moments.offset)
+    return replace(moments, origin=origin, offset=offset)
 
 
 def load(path: str | PathLike[str]) -> Any:

@@ -1,4 +1,4 @@
-"""Checks of scalar arguments, with errors that give the name, the range and the value."""
+"""Checks of scalar arguments and sizes, with errors that give the name, the range and the value."""
 
 import math
 from numbers import Integral, Real
@@ -42,3 +42,11 @@ def choice(name: str, value: object, *options: object) -> None:
     """Refuse a value that is not one of the options."""
     if not any(isinstance(value, type(option)) and value == option for option in options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
+
+
+def refuse_if_large(what: str, cells: int, gigabytes: int, remedy: str) -> None:
+    """Refuse a result of so many numbers if it would take more memory than its limit."""
+    if 8 * cells > gigabytes * 10**9:
+        raise ValueError(
+            f"{what} would take {8e-9 * cells:,.1f} GB, past the limit of {gigabytes} GB. {remedy}"
+        )

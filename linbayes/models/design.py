@@ -18,7 +18,7 @@ from linbayes.models.factors import Expanded, Factor, Scan, fit_factors
 from linbayes.models.records import Reader, Records, all_finite
 from linbayes.models.rows import Block
 from linbayes.models.tables import Level, Table, is_date, listed
-from linbayes.runtime import Array
+from linbayes.runtime import Array, freeze
 
 type Product = tuple[tuple[int, bool], ...]
 """Factors multiplied together: the position of each, and whether its coding is reduced."""
@@ -120,7 +120,7 @@ class Design:
         np.fill_diagonal(matrix, number(1))
         for position, coefficient in powers.multiply_out(*self._polynomial[1:]).items():
             matrix[position] = coefficient
-        matrix.flags.writeable = False
+        freeze(matrix)
         return matrix
 
     @cached_property

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.linalg import solve_triangular
 
 from linbayes.models.dataset import Dataset
 from linbayes.models.hyperpriors import Normal
@@ -84,10 +83,8 @@ def _weights(name: str, problem: Problem, center: Any, tau: Any, whitening: Any)
 
     # Only a normal is the same on any orthogonal columns. pm.MvNormal would form the covariance,
     # which squares a condition number that raw columns can make very large.
-    inverse = solve_triangular(scaling, np.eye(size))
-
     def dist(center: Any, tau: Any, _: Any) -> Any:
-        return center + pt.dot(inverse, pm.Normal.dist(0, tau, shape=size))
+        return center + pt.dot(problem.unscaling, pm.Normal.dist(0, tau, shape=size))
 
     def logp(w: Any, center: Any, tau: Any) -> Any:
         white = pm.logp(pm.Normal.dist(0, tau), pt.dot(scaling, w - center))

@@ -66,7 +66,14 @@ class Hyperprior(ABC):
 
 @dataclass(frozen=True)
 class HalfNormal(Hyperprior):
-    """The density ∝ exp(−x²/2s²) on x > 0, with s = `scale`."""
+    """The density ∝ exp(−x²/2s²) on x > 0, with s = `scale`.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.Gaussian(scale=lb.HalfNormal(2))
+    Gaussian(scale=HalfNormal(scale=2.0))
+    """
 
     scale: float
 
@@ -110,7 +117,14 @@ class _HalfT(Hyperprior):
 
 @dataclass(frozen=True)
 class HalfStudentT(_HalfT):
-    """The density ∝ (1 + x²/νs²)^(−(ν+1)/2) on x > 0, with s = `scale`."""
+    """The density ∝ (1 + x²/νs²)^(−(ν+1)/2) on x > 0, with s = `scale`.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.Ridge(scale=lb.HalfStudentT(3, 2))
+    Ridge(scale=HalfStudentT(nu=3.0, scale=2.0))
+    """
 
     nu: float
     scale: float
@@ -118,7 +132,14 @@ class HalfStudentT(_HalfT):
 
 @dataclass(frozen=True)
 class HalfCauchy(_HalfT):
-    """The density ∝ 1/(1 + x²/s²) on x > 0, with s = `scale`."""
+    """The density ∝ 1/(1 + x²/s²) on x > 0, with s = `scale`.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.Horseshoe(scale=lb.HalfCauchy(0.1))
+    Horseshoe(scale=HalfCauchy(scale=0.1))
+    """
 
     nu = 1.0
     scale: float
@@ -126,7 +147,14 @@ class HalfCauchy(_HalfT):
 
 @dataclass(frozen=True)
 class Gamma(Hyperprior):
-    """The density ∝ x^(shape − 1) exp(−rate·x)."""
+    """The density ∝ x^(shape − 1) exp(−rate·x).
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.StudentT(nu=lb.Gamma(2, 0.5))
+    StudentT(nu=Gamma(shape=2.0, rate=0.5))
+    """
 
     shape: float
     rate: float
@@ -171,7 +199,14 @@ class GammaAboveOne(Gamma):
 
 @dataclass(frozen=True)
 class InverseGamma(Hyperprior):
-    """The density ∝ x^(−shape − 1) exp(−scale/x). It is put on σ or τ, not on their squares."""
+    """The density ∝ x^(−shape − 1) exp(−scale/x). It is put on σ or τ, not on their squares.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.Laplace(scale=lb.InverseGamma(3, 2))
+    Laplace(scale=InverseGamma(shape=3.0, scale=2.0))
+    """
 
     shape: float
     scale: float
@@ -197,7 +232,15 @@ class InverseGamma(Hyperprior):
 
 @dataclass(frozen=True)
 class Normal:
-    """A normal prior on the intercept, which is the regression's value at x = 0."""
+    """A normal prior on the intercept, which is the regression's value at x = 0.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression([1, 2, 3, 4], [2.1, 3.9, 6.2, 7.8], intercept=lb.Normal(5, 0.001))
+    >>> round(lb.find_map(model).intercept, 2)
+    5.0
+    """
 
     mean: float
     scale: float

@@ -36,16 +36,16 @@ def fit_pilot(problem: Problem, block: Block) -> Pilot:
     """Alternate a reweighted ridge fit with MacKay's updates of the scales."""
     held, first = problem.assumptions, problem.first
     noise = held.likelihood.given(_TYPICAL_NU)
-    rows, target = problem.standardize(block)
+    rows, target = problem.reduced if noise.quadratic else problem.standardize(block)
     ones, columns = rows[:, :first], rows[:, first:]
     spread = 1.0
     if held.prior.proper and not held.prior.quadratic:
         spread = float(np.quantile(np.abs(held.prior.draw(np.random.default_rng(0), 999)), 0.68))
 
-    size = float(np.sqrt(np.mean(target**2))) or 1.0
+    size = float(np.sqrt(target @ target / problem.count)) or 1.0
     sigma = held.sigma if isinstance(held.sigma, float) else size
     width = np.inf if held.tau is None else spread * held.tau if isinstance(held.tau, float) else 0
-    width = width or size / (float(np.sqrt(np.mean(columns**2, axis=0).sum())) or 1.0)
+    width = width or size / (float(np.sqrt(np.vdot(columns, columns) / problem.count)) or 1.0)
     precision = np.ones(len(target))
     for _ in range(_ROUNDS):
         pseudo = target + sigma * noise.tilt / precision
@@ -61,7 +61,7 @@ def fit_pilot(problem: Problem, block: Block) -> Pilot:
         before = np.append(precision, sigma)
         if "sigma" in held.free:
             pull = float(precision @ z**2 + noise.tilt * z.sum())
-            step = np.sqrt((max(pull, 0) + 1) / (len(z) - first - shares.sum() + 1))
+            step = np.sqrt((max(pull, 0) + 1) / (problem.count - first - shares.sum() + 1))
             sigma = max(sigma * step, 1e-14 * size)
         if "tau" in held.free:
             width = np.sqrt((np.sum((gains * projected) ** 2) + width**2) / (shares.sum() + 1))

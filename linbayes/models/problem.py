@@ -66,7 +66,8 @@ class Problem:
         rows = np.empty((len(phi), self.size))
         rows[:, : self.first] = 1
         self._columns(centred, out=rows[:, self.first :])
-        return rows, self._means[-1] + centred @ self.assumptions.center
+        center = self.assumptions.center
+        return rows, self._means[-1] + (centred @ center if center.any() else np.zeros(len(phi)))
 
     def standardize(self, block: Block) -> tuple[Array, Array]:
         """Return Z and t for a block, as new C-ordered arrays."""

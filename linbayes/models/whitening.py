@@ -13,7 +13,6 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Apply, Op, node_rewriter
 from pytensor.tensor.rewriting.basic import register_specialize
-from scipy.linalg import solve_triangular
 
 from linbayes.models.pilot import Pilot
 from linbayes.models.problem import Problem
@@ -119,11 +118,8 @@ class WeightWhitening(_Whitening):
         else:
             inner = _spectral(pilot, sigma, width)
 
-        if scaling.ndim == 1:
-            product, inverse, diagonal = pt.mul, 1 / scaling, scaling
-        else:
-            product, diagonal = pt.dot, scaling.diagonal()
-            inverse = solve_triangular(scaling, np.eye(size))
+        product, diagonal = (pt.mul, scaling) if scaling.ndim == 1 else (pt.dot, scaling.diagonal())
+        inverse = problem.unscaling
         return _Affine(
             lambda v: pt.specify_shape(center + product(inverse, inner.colour(v)), size),
             lambda w: pt.specify_shape(inner.whiten(product(scaling, w - center)), size),

@@ -14,7 +14,7 @@ from linbayes.models.arguments import positive, probability
 from linbayes.models.tables import listed
 from linbayes.plots import canvas
 from linbayes.plots.bands import draw_bands, draw_intervals
-from linbayes.plots.fits import need_fit, predicted
+from linbayes.plots.fits import estimated, need_fit, predicted
 
 _MOST_POINTS = 2_000
 _MOST_GROUPS = 10
@@ -115,8 +115,8 @@ def effect(
         for name, column in inputs.items()
     }
 
-    def predict(values: Any, held: dict[str, Any]) -> pd.DataFrame:
-        return predicted(fit, pd.DataFrame(typical | at | held | {x: values}), prob)
+    def along(values: Any, held: dict[str, Any]) -> pd.DataFrame:
+        return pd.DataFrame(typical | at | held | {x: values})
 
     values: list[Any] = [None]
     codes = np.zeros(len(inputs), int)
@@ -126,7 +126,7 @@ def effect(
     ax, dots = canvas.axes(ax), []
     levels = pd.Index(known[x]) if x in known else None
     shown = _thinned(len(inputs))[: None if points else 0]
-    residual = block.y[shown] - predicted(fit, inputs.iloc[shown])["estimate"].to_numpy()
+    residual = block.y[shown] - estimated(fit, inputs.iloc[shown])
     for i, value in enumerate(values):
         held, color = {} if by is None else {by: value}, f"C{i}"
         own = codes[shown] == i
@@ -136,16 +136,16 @@ def effect(
             seen = inputs[x].to_numpy()[codes == i]
             grid = np.linspace(seen.min(), seen.max(), 400)
             grid = np.union1d(grid, np.quantile(seen, np.linspace(0, 1, 400), method="nearest"))
-            artists = draw_bands(ax, grid, predict(grid, held), prob, color)
+            artists = draw_bands(ax, grid, predicted(fit, along(grid, held), prob), prob, color)
         else:
             spots = np.arange(len(levels)) + 0.7 * (i - (len(values) - 1) / 2) / len(values)
-            artists = draw_intervals(ax, spots, predict(levels, held), prob, color)
+            artists = draw_intervals(
+                ax, spots, predicted(fit, along(levels, held), prob), prob, color
+            )
             jitter = np.random.default_rng(i).uniform(-0.15, 0.15, len(column)) / len(values)
             place = spots[levels.get_indexer(pd.Index(column))] + jitter
         if own.any():
-            dots.append(
-                (place, predict(column, held)["estimate"].to_numpy() + residual[own], color)
-            )
+            dots.append((place, estimated(fit, along(column, held)) + residual[own], color))
         name = _group_name(value, by in design.dates)
         entries |= artists if by is None else {name: artists["estimate"]}
     _scatter(ax, dots)

@@ -1,6 +1,7 @@
 """What the plots read from a fit of any kind."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from linbayes.inference.analytic.components import PrincipalComponents
 from linbayes.inference.analytic.posterior import GaussianPosterior
 from linbayes.inference.posterior import Posterior
+from linbayes.inference.prediction import over_rows, regression
 from linbayes.inference.result import Result
 from linbayes.models.regression import Regression
 from linbayes.models.tables import listed
@@ -39,6 +41,14 @@ def predicted(fit: Any, rows: pd.DataFrame | None = None, prob: float = 0.95) ->
     weight = None if weights is None else np.median(weights)
     table: pd.DataFrame = fit.predict(rows, prob, weights=weight)
     return table
+
+
+def estimated(fit: Any, rows: pd.DataFrame) -> Array:
+    """Return the estimate alone, which for draws costs far less than its bands."""
+    if not isinstance(fit, Posterior):
+        return predicted(fit, rows)["estimate"].to_numpy()
+    mean = partial(regression, fit.flat.mean(axis=0))
+    return np.asarray(over_rows(fit.model.data.design, rows, mean))
 
 
 def column_sds(model: Regression) -> Array:

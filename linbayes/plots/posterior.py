@@ -180,7 +180,10 @@ def predictive_check(
     ax.set_xlim(low - reach / 4, high + reach / 4)
     beyond = np.count_nonzero((y < low - reach / 4) | (y > high + reach / 4))
     observed = f"observed ({beyond:,} beyond the axis)" if beyond else "observed"
-    canvas.legend(ax, {observed: ax.lines[-1], "simulated": ax.lines[-2]})
+    # matplotlib's search for the best corner is slow among so many curves.
+    left = kind == "ecdf" or np.median(y) > (low + high) / 2
+    corner = "upper left" if left else "upper right"
+    canvas.legend(ax, {observed: ax.lines[-1], "simulated": ax.lines[-2]}, loc=corner)
     height = "Density" if kind == "kde" else "Cumulative share"
     canvas.label(ax, post.model.data.design.response, height)
     return ax

@@ -12,7 +12,7 @@ from linbayes.inference.prediction import over_rows, regression
 from linbayes.models.arguments import count
 from linbayes.models.assumptions import resolve
 from linbayes.models.families.gaussian import Ridge
-from linbayes.models.regression import Regression
+from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
 
 
@@ -100,8 +100,7 @@ def principal_components(model: Regression, components: int | None = None) -> Pr
     >>> lb.principal_components(model, 1).coef.round(2).tolist()
     [1.0, 1.0]
     """
-    if not isinstance(model, Regression):
-        raise TypeError(f"model must be a lb.Regression, got {type(model).__name__}.")
+    check_model(model)
     held, data = model.assumptions, model.data
     if not held.likelihood.quadratic or not isinstance(held.intercept, bool):
         raise ValueError(

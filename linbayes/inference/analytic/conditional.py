@@ -100,11 +100,11 @@ class Conditional:
 
     def root(self, rows: Array) -> Array:
         """Return F such that FFᵀ is the covariance of rows·θ. Sums of its squares never cancel."""
+        spreads = self.sigma * np.sqrt(self._inverse)
+        if self.spectrum.complete and self.problem.anchor is None:
+            return np.asarray(rows @ (self.spectrum.axes.T * spreads))
         seen, unseen, share = self._split(rows)
-        seen *= self.sigma * np.sqrt(self._inverse)
-        if not (unseen.size or share.size):
-            return seen
-        return np.hstack([seen, unseen * (self.tau or 0.0), share])
+        return np.hstack([seen * spreads, unseen * (self.tau or 0.0), share])
 
     def variance(self, rows: Array) -> Array:
         """Return the variance of each entry of rows·θ."""

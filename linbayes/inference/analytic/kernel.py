@@ -6,19 +6,10 @@ import numpy as np
 import pandas as pd
 
 from linbayes.inference.analytic.conditional import Conditional
-from linbayes.models.bases import MOST_CELLS
+from linbayes.models.arguments import refuse_if_large
 from linbayes.models.dataset import Dataset
 
 _CELLS_PER_STEP = 500_000
-
-
-def check_cells(cells: int, what: str, remedy: str) -> None:
-    """Refuse a result that is too large to hold."""
-    if cells > MOST_CELLS:
-        raise ValueError(
-            f"{what} would take {8 * cells / 1e9:,.1f} GB, past the limit of "
-            f"{8 * MOST_CELLS / 1e9:g} GB. {remedy}"
-        )
 
 
 def equivalent_kernel(normal: Conditional, data: Dataset, new: Any, against: Any) -> pd.DataFrame:
@@ -30,7 +21,7 @@ def equivalent_kernel(normal: Conditional, data: Dataset, new: Any, against: Any
         labels = data.index
     else:
         (other, labels), weights = data.design.matrix(against), None
-    check_cells(len(phi) * len(other), "The kernel", "Ask for fewer new rows at a time.")
+    refuse_if_large("The kernel", len(phi) * len(other), 4, "Ask for fewer new rows at a time.")
     influence = normal.influence(problem.features(phi)[0], training=against is None)
     values, step = np.empty((len(phi), len(other))), _CELLS_PER_STEP // problem.size + 1
     for start in range(0, len(other), step):

@@ -9,9 +9,8 @@ import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic.posterior import gaussian_posterior
-from linbayes.inference.analytic.spectrum import has_closed_form
 from linbayes.models.arguments import count, probability
-from linbayes.models.regression import Regression
+from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import progress
 
 
@@ -104,8 +103,7 @@ def learning_curve(
 def _shared_rows(models: dict[Any, Any]) -> int:
     responses = []
     for name, model in models.items():
-        if not isinstance(model, Regression):
-            raise TypeError(f"{name!r} must be a lb.Regression, got {type(model).__name__}.")
+        check_model(model, repr(name))
         responses.append(model.data.rows.whole("A learning curve").y)
         if not np.array_equal(responses[0], responses[-1]):
             raise ValueError(
@@ -133,7 +131,7 @@ def _sizes(sizes: Sequence[int] | None, models: list[Regression], most: int) -> 
 
 
 def _fit(model: Regression, rng: np.random.Generator) -> Any:
-    if has_closed_form(model.problem):
+    if model.assumptions.closed_form:
         return gaussian_posterior(model)
     if model.prior.has_mode:
         from linbayes.inference.modes.find import find_map

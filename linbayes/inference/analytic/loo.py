@@ -88,6 +88,9 @@ def leave_one_out(normal: Conditional, data: Dataset) -> LeaveOneOut:
         se = float(np.sqrt(len(pointwise) * pointwise.var(ddof=int(len(pointwise) > 1))))
     fitted = log_density(scaled / root, noise * np.sqrt(2 - slack)).sum()
     columns = {"estimate": block.y - residual, "residual": residual, "sd": sd, "elpd_i": pointwise}
-    series = {name: pd.Series(values, data.index, name=name) for name, values in columns.items()}
+    series = {
+        name: pd.Series(values, data.index, name=name, copy=False)
+        for name, values in columns.items()
+    }
     elpd, mse = float(pointwise.sum()), float(np.average(residual**2, weights=block.weights))
     return LeaveOneOut(**series, elpd=elpd, se=se, p=float(fitted - elpd), mse=mse)

@@ -17,7 +17,7 @@ from linbayes.inference.analytic.marginal import Marginal
 from linbayes.inference.analytic.spectrum import decompose
 from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows, regression
 from linbayes.inference.result import Result, term_index
-from linbayes.models.arguments import choice, count, probability
+from linbayes.models.arguments import choice, count, probability, refuse_if_large
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
 
@@ -154,7 +154,7 @@ class GaussianPosterior(Result):
 
     def _draw(self, n: int, seed: Any) -> Array:
         cells = count("n", n) * self.model.problem.size
-        kernel.check_cells(cells, "The draws", "Ask for fewer at a time.")
+        refuse_if_large("The draws", cells, 4, "Ask for fewer at a time.")
         return self._normal.draw(n, np.random.default_rng(seed))
 
     def draw(self, n: int = 1000, seed: Any = None) -> pd.DataFrame:

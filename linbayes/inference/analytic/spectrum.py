@@ -45,12 +45,6 @@ class Spectrum:
 _known: WeakKeyDictionary[Problem, Spectrum] = WeakKeyDictionary()
 
 
-def has_closed_form(problem: Problem) -> bool:
-    """Return whether the posterior is normal once the scales are given."""
-    held = problem.assumptions
-    return held.likelihood.quadratic and (held.prior.quadratic or not held.prior.proper)
-
-
 def decompose(problem: Problem) -> Spectrum:
     """Return the problem's spectrum, computed once, in min(N, M)²·M time."""
     if problem not in _known:

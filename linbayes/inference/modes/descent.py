@@ -1,7 +1,7 @@
 """Gradient descent, in batches and one row at a time, on centred and standardised columns."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,15 @@ import numpy as np
 from linbayes.inference.modes.certificate import certify
 from linbayes.inference.modes.objective import Objective, Solution
 from linbayes.inference.modes.passes import Held, Passes, add
+from linbayes.inference.pointers import energy_pointer
+from linbayes.models.families.base import Energy
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, compiled
 
 
+@compiled
 def _sweep(
-    energy: Any,
+    energy: Energy,
     shape: Array,
     Z: Array,
     t: Array,
@@ -39,20 +42,6 @@ def _sweep(
         energy(residual, 1.0, shape, slope)
         for j in range(len(x)):
             x[j] = (x[j] + rate * ((slope[0] - before[i]) * Z[i, j] + pull[j])) * damping[j]
-
-
-@cache
-def _compiled_sweep() -> Any:
-    """Declare the loss as a typed function, so that one cached compilation serves every loss."""
-    from numba import types
-
-    real, vector = types.float64, types.float64[::1]
-    energy = types.FunctionType(real(vector, real, vector, vector))
-    arrays = vector, types.float64[:, ::1], vector, types.int64[::1], vector
-    sweep: Any = compiled(_sweep)
-    sweep.compile(types.void(energy, *arrays, real, vector, vector, vector))
-    sweep.disable_compile()
-    return sweep
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +154,7 @@ class Descent:
         """
         noise, count = self.objective.loss.density, self.problem.count
         Z, t = np.ascontiguousarray(self._pulled_back(table.Z) / self._sigma), table.t / self._sigma
-        x, sweep = np.zeros(self.problem.size), _compiled_sweep()
+        x, energy = np.zeros(self.problem.size), energy_pointer(noise.energy)
         value, pull = self._at(x)
         history, plain = [value], True
         bend = float(noise.curvature(np.zeros(1))[0])
@@ -175,7 +164,7 @@ class Descent:
             before = np.zeros(count) if plain else noise.slope(t - Z @ x)
             drift = self._priors(theta) if plain else pull
             order, stiffness = rng.permutation(count), self._stiffness(theta)
-            sweep(noise.energy, noise.shape, Z, t, order, new, rate, before, drift, stiffness)
+            _sweep(energy, noise.shape, Z, t, order, new, rate, before, drift, stiffness)
             new_value, new_pull = self._at(new)
             if self.rate:
                 self._check(new_value, history, 100.0 if len(history) < 10 else 1 + 1e-9)

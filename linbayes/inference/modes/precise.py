@@ -15,7 +15,7 @@ from linbayes.runtime import EPSILON, Array
 _SMALL = 20_000
 
 
-def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     """Return a + b and its rounding error (Knuth)."""
     total = a + b
     part = total - a
@@ -39,9 +39,9 @@ def _sum(high: Array, low: Array) -> tuple[Array, Array]:
     low = low.sum(axis=0)
     while len(high) > 1:
         half = len(high) // 2
-        total, error = _two_sum(high[:half], high[half : 2 * half])
+        total, error = two_sum(high[:half], high[half : 2 * half])
         high, low = np.concatenate([total, high[2 * half :]]), low + error.sum(axis=0)
-    return _two_sum(high[0], low)
+    return two_sum(high[0], low)
 
 
 def _gradient(model: Regression, errors: Array | None, high: Array, low: Array) -> Array:
@@ -113,8 +113,8 @@ def refined(model: Regression, theta: Array) -> tuple[Array, Array]:
             break
         step = solve_upper(root, white)
         step, previous = np.append(level - mean @ step, step), size
-        high, error = _two_sum(high, step)
-        high, low = _two_sum(high, low + error)
+        high, error = two_sum(high, step)
+        high, low = two_sum(high, low + error)
         if np.all(np.abs(problem.reported(step)) <= 1e-14 * np.abs(reported)):
             break
     if design.exact_expansion is None:

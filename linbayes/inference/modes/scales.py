@@ -54,7 +54,7 @@ def _fixed(value: object) -> float | None:
 
 
 def _stated(model: Regression) -> Scales:
-    """Return the fixed scales, with 1 for a free σ, a first guess for a free ν, and None for a free τ."""
+    """Return the fixed scales. A free σ is 1, a free ν a first guess, and a free τ None."""
     held = model.assumptions
     nu = 4.0 if "nu" in held.free else _fixed(getattr(held.likelihood, "nu", None))
     return Scales(_fixed(held.sigma) or 1.0, nu, _fixed(held.tau))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from linbayes.exceptions import ImproperPosteriorError
-from linbayes.inference.sampling import moves, native
+from linbayes.inference.pointers import energy_pointer, mixer_pointer
+from linbayes.inference.sampling import moves
 from linbayes.inference.sampling.sites import Sites
 from linbayes.inference.sampling.state import LEAP, NU, SCALES, SIGMA, TAU, State, Target
 from linbayes.models.hyperpriors import Hyperprior
@@ -50,10 +51,10 @@ class Chains:
         bounds = np.array([free[name].lower if name in free else 0 for name in SCALES])
         self.lower = np.log(np.maximum(bounds, 1e-150))
         self.kernels = (
-            native.energy_pointer(held.likelihood.energy),
-            native.mixer_pointer(held.likelihood.mixer),
-            native.energy_pointer(held.prior.energy),
-            native.mixer_pointer(held.prior.mixer),
+            energy_pointer(held.likelihood.energy),
+            mixer_pointer(held.likelihood.mixer),
+            energy_pointer(held.prior.energy),
+            mixer_pointer(held.prior.mixer),
         )
         self.positions = np.zeros((len(rngs), problem.size + len(SCALES)))
         self.prior_precision = np.zeros(problem.size)
@@ -136,9 +137,18 @@ class Chains:
             target.site_response[observed] - target.site_rows[observed] @ theta,
         )
         shape = self.problem.assumptions.likelihood.given(np.exp(scales[NU])).shape
-        sites = self.sites.precision, self.sites.pull, self.prior_precision, self.prior_pull
-        copies = [array.copy() for array in (*sites, self.tuning)]
-        return State(theta, scales, shape, residual, *copies, jumps=np.zeros(len(SCALES)))  # type: ignore[misc]
+        return State(
+            theta=theta,
+            scales=scales,
+            noise_shape=shape,
+            residual=residual,
+            row_precision=self.sites.precision.copy(),
+            row_pull=self.sites.pull.copy(),
+            prior_precision=self.prior_precision.copy(),
+            prior_pull=self.prior_pull.copy(),
+            tuning=self.tuning.copy(),
+            jumps=np.zeros(len(SCALES)),
+        )
 
     def run(self, draws: int, thin: int = 1, rate: float = 0.0, **changes: Any) -> Array:
         """Advance every chain, adapting step sizes at `rate`, and return the trace."""

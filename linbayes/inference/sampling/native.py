@@ -1,48 +1,20 @@
-"""What compiled code calls: SciPy's BLAS and LAPACK in place, and each density's kernels.
+"""SciPy's BLAS and LAPACK, for compiled code to call in place.
 
-Routines are bound by name, and kernels are passed as typed pointers, because numba can cache both.
+Routines are bound by name, because numba can cache that.
 The arrays are C-ordered, so Fortran sees their transposes: its lower triangle is NumPy's upper.
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 from llvmlite import binding
-from numba import typeof, types
+from numba import types
 from numba.core import cgutils
-from numba.core.types.function_type import CompileResultWAP
 from numba.extending import get_cython_function_address, intrinsic
 
-from linbayes.models.families.base import Energy, Mixer
-from linbayes.runtime import Array, compilable, compiled
+from linbayes.runtime import Array, compilable
 
-_VECTOR = types.float64[::1]
 _LOWER, _PLAIN, _TRANSPOSED = b"LNT"
-
-
-@cache
-def _pointer(kernel: Any, signature: Any) -> Any:
-    kernel.compile(signature)
-    pointer = CompileResultWAP(kernel.overloads[signature.args])
-    pointer._numba_type_ = typeof(pointer)  # or numba works it out again at every call
-    return pointer
-
-
-def energy_pointer(energy: Energy) -> Any:
-    """Return a density's energy as a pointer of one type for all densities."""
-    return _pointer(energy, types.float64(_VECTOR, types.float64, _VECTOR, _VECTOR))
-
-
-@compiled
-def _keep(z: Array, shape: Array, rng: np.random.Generator, precision: Array) -> None:
-    """Stand in for the mixer of a density that has none."""
-
-
-def mixer_pointer(mixer: Mixer | None) -> Any:
-    """Return a density's mixer as a pointer of one type for all densities."""
-    generator = typeof(np.random.default_rng(0))
-    return _pointer(mixer or _keep, types.none(_VECTOR, _VECTOR, generator, _VECTOR))
 
 
 def _routine(library: str, name: str) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.inference.pointers import energy_pointer
 from linbayes.inference.sampling import native
 from linbayes.inference.sampling.chains import Chains
 from linbayes.inference.sampling.markov import MarkovSampler, fit_prior_sites
@@ -52,7 +53,7 @@ def _score(likelihood: Likelihood, points: Array, rows: Array, response: Array) 
     shapes = np.tile(likelihood.given(1.0).shape, (len(points), 1))
     if likelihood.nu_prior:
         shapes[:, 0] = np.exp(points[:, size + NU])
-    factors, noise = np.exp(-points[:, size + SIGMA]), native.energy_pointer(likelihood.energy)
+    factors, noise = np.exp(-points[:, size + SIGMA]), energy_pointer(likelihood.energy)
     joined = np.ascontiguousarray(np.column_stack([rows, response]))
     return _sum_energies(joined, np.ascontiguousarray(proposals), factors, shapes, noise)
 

@@ -55,6 +55,17 @@ class Bridge(ShrinkagePrior):
         Any positive power. 1 is the lasso, and 2 is ridge with a scale of τ/√2.
     scale : float, hyperprior or None
         τ. None learns it, on standardised columns.
+
+    References
+    ----------
+    Frank and Friedman (1993).
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.1, 2.9, -2.9, -3.1]
+    >>> lb.find_map(lb.Regression(X, y, prior=lb.Bridge(0.5)), penalty=1).coef.round(2).tolist()
+    [2.93, 0.0]
     """
 
     q: float

@@ -21,6 +21,17 @@ class ElasticNet(KinkedDensity, ShrinkagePrior):
         ρ, from 0 (ridge) to 1 (lasso).
     scale : float, hyperprior or None
         τ. None learns it, on standardised columns.
+
+    References
+    ----------
+    Zou and Hastie (2005).
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.1, 2.9, -2.9, -3.1]
+    >>> lb.find_map(lb.Regression(X, y, prior=lb.ElasticNet(0.5)), penalty=1).coef.round(2).tolist()
+    [2.56, 0.0]
     """
 
     l1_ratio: float = 0.5

@@ -20,6 +20,12 @@ class Flat(InvariantPrior):
     """A constant density on the weights, whose mode is maximum likelihood.
 
     It refuses dependent columns, and cannot be simulated from.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> lb.find_map(lb.Regression([0, 1, 2], [1, 2, 6], prior=lb.Flat())).coef.round(9).tolist()
+    [2.5]
     """
 
     def fixed_scale(self, spread: float) -> None:

@@ -71,6 +71,14 @@ class Gaussian(NormalDensity, Likelihood):
     ----------
     scale : float, hyperprior or None
         σ, the noise's standard deviation in the units of y. None learns it.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> x, y = range(9), [0.1, 0.9, 2.1, 2.9, 4.0, 5.1, 5.9, 40.0, 8.1]
+    >>> model = lb.Regression(x, y, likelihood=lb.Gaussian(), prior=lb.Flat())
+    >>> lb.find_map(model).coef.round(1).tolist()
+    [2.7]
     """
 
 
@@ -79,6 +87,17 @@ class WeaklyInformative(NormalDensity, InvariantPrior):
     """Zellner's prior w ~ N(0, τ²(ΦᵀΦ/N)⁻¹) on centred Φ, with τ = 2.5 sd(y).
 
     It stays weak however the columns are scaled, coded or correlated, and refuses dependent ones.
+
+    References
+    ----------
+    Zellner (1986).
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> model = lb.Regression([1990, 2000, 2010, 2020], [1.1, 1.9, 3.1, 3.9])
+    >>> model.prior, lb.find_map(model).coef.round(3).tolist()
+    (WeaklyInformative(), [0.096])
     """
 
     def fixed_scale(self, spread: float) -> float:
@@ -120,6 +139,17 @@ class Ridge(NormalDensity, ShrinkagePrior):
         τ. None learns it, on standardised columns.
     mean : float, or a sequence or mapping of floats by term
         What the weights shrink towards, in their own units. A mapping may leave zeros out.
+
+    References
+    ----------
+    Hoerl and Kennard (1970).
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.1, 2.9, -2.9, -3.1]
+    >>> lb.find_map(lb.Regression(X, y, prior=lb.Ridge()), penalty=1).coef.round(2).tolist()
+    [2.4, 0.08]
     """
 
     mean: Any = field(default=0.0, kw_only=True)

@@ -71,6 +71,19 @@ class Horseshoe(ShrinkagePrior):
     ----------
     scale : float, hyperprior or None
         τ. None learns it, on standardised columns.
+
+    References
+    ----------
+    Carvalho, Polson and Scott (2010).
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.1, 2.9, -2.9, -3.1]
+    >>> noise = lb.Gaussian(scale=0.02)
+    >>> post = lb.sample(lb.Regression(X, y, likelihood=noise, prior=lb.Horseshoe()), seed=1)
+    >>> post.draws["w"].mean(axis=(0, 1)).round(1).tolist()
+    [3.0, 0.1]
     """
 
     def loss(self, z: Any, xp: Any = np) -> Any:

@@ -34,6 +34,18 @@ class Huber(Likelihood):
         δ, in units of σ. The default loses 5% of efficiency under normal noise.
     scale : float, hyperprior or None
         σ, in the units of y. None learns it.
+
+    References
+    ----------
+    Huber (1964).
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> x, y = range(9), [0.1, 0.9, 2.1, 2.9, 4.0, 5.1, 5.9, 40.0, 8.1]
+    >>> model = lb.Regression(x, y, likelihood=lb.Huber(), prior=lb.Flat())
+    >>> lb.find_map(model).coef.round(1).tolist()
+    [1.0]
     """
 
     delta: float = 1.345

@@ -97,6 +97,14 @@ class Laplace(LaplaceDensity, Likelihood):
     ----------
     scale : float, hyperprior or None
         σ, the noise's mean absolute value in the units of y. None learns it.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> x, y = range(9), [0.1, 0.9, 2.1, 2.9, 4.0, 5.1, 5.9, 40.0, 8.1]
+    >>> model = lb.Regression(x, y, likelihood=lb.Laplace(), prior=lb.Flat())
+    >>> lb.find_map(model).coef.round(1).tolist()
+    [1.0]
     """
 
 
@@ -108,4 +116,15 @@ class Lasso(LaplaceDensity, ShrinkagePrior):
     ----------
     scale : float, hyperprior or None
         τ. None learns it, on standardised columns.
+
+    References
+    ----------
+    Tibshirani (1996) for the mode; Park and Casella (2008), who also scale the prior by σ.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.1, 2.9, -2.9, -3.1]
+    >>> lb.find_map(lb.Regression(X, y, prior=lb.Lasso()), penalty=1).coef.round(2).tolist()
+    [2.75, 0.0]
     """

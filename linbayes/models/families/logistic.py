@@ -27,6 +27,14 @@ class Logistic(Likelihood):
     ----------
     scale : float, hyperprior or None
         σ, in the units of y; the standard deviation is πσ/√3. None learns it.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> x, y = range(9), [0.1, 0.9, 2.1, 2.9, 4.0, 5.1, 5.9, 40.0, 8.1]
+    >>> model = lb.Regression(x, y, likelihood=lb.Logistic(scale=0.1), prior=lb.Flat())
+    >>> lb.find_map(model).coef.round(1).tolist()
+    [1.0]
     """
 
     def loss(self, z: Any, xp: Any = np) -> Any:

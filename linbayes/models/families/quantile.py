@@ -24,6 +24,18 @@ class Quantile(KinkedDensity, Likelihood):
         The quantile, strictly between 0 and 1.
     scale : float, hyperprior or None
         σ, in the units of y. None learns it.
+
+    References
+    ----------
+    Koenker and Bassett (1978) for the mode; Yu and Moyeed (2001) for the posterior.
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> x, y = range(9), [0.1, 0.9, 2.1, 2.9, 4.0, 5.1, 5.9, 40.0, 8.1]
+    >>> model = lb.Regression(x, y, likelihood=lb.Quantile(0.25), prior=lb.Flat())
+    >>> lb.find_map(model).coef.round(1).tolist()
+    [1.0]
     """
 
     q: float = 0.5

@@ -55,6 +55,18 @@ class StudentT(Likelihood):
         The degrees of freedom ν. None learns it, under Gamma(2, 0.1) cut off below 1.
     scale : float, hyperprior or None
         σ, in the units of y; it is less than the standard deviation. None learns it.
+
+    References
+    ----------
+    Lange, Little and Taylor (1989). The prior on ν is that of Juárez and Steel (2010).
+
+    Examples
+    --------
+    >>> import linbayes as lb
+    >>> x, y = range(9), [0.1, 0.9, 2.1, 2.9, 4.0, 5.1, 5.9, 40.0, 8.1]
+    >>> model = lb.Regression(x, y, likelihood=lb.StudentT(), prior=lb.Flat())
+    >>> lb.find_map(model).coef.round(1).tolist()
+    [1.0]
     """
 
     nu: Any = None

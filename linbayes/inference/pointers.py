@@ -1,0 +1,37 @@
+"""A density's kernels as typed pointers, so that one cached compilation serves every density."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import typeof, types
+from numba.core.types.function_type import CompileResultWAP
+
+from linbayes.models.families.base import Energy, Mixer
+from linbayes.runtime import Array, compiled
+
+_VECTOR = types.float64[::1]
+
+
+@cache
+def _pointer(kernel: Any, signature: Any) -> Any:
+    kernel.compile(signature)
+    pointer = CompileResultWAP(kernel.overloads[signature.args])
+    pointer._numba_type_ = typeof(pointer)  # or numba works it out again at every call
+    return pointer
+
+
+def energy_pointer(energy: Energy) -> Any:
+    """Return a density's energy as a pointer of one type for all densities."""
+    return _pointer(energy, types.float64(_VECTOR, types.float64, _VECTOR, _VECTOR))
+
+
+@compiled
+def _keep(z: Array, shape: Array, rng: np.random.Generator, precision: Array) -> None:
+    """Stand in for the mixer of a density that has none."""
+
+
+def mixer_pointer(mixer: Mixer | None) -> Any:
+    """Return a density's mixer as a pointer of one type for all densities."""
+    generator = typeof(np.random.default_rng(0))
+    return _pointer(mixer or _keep, types.none(_VECTOR, _VECTOR, generator, _VECTOR))
