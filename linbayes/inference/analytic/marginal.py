@@ -164,6 +164,8 @@ class Marginal:
             row, mean = problem.anchor
             seen, rest = spectrum.split(row)
             level, unseen = float(seen[0] / spectrum.values[0]) ** 2, float(rest @ rest)
+            # A remainder that is rounding error would let a vast τ explain any conflict away.
+            unseen *= unseen > 1e-20 * float(row[first:] @ row[first:])
         forms = np.zeros((2, 6))
         for k, law in enumerate((self.sigma, self.tau)):
             if self.hyperpriors and isinstance(law, Hyperprior):

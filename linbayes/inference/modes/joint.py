@@ -1,7 +1,7 @@
 """The weights together with the noise's scales: where to start, and which fixed point to keep."""
 
 from dataclasses import replace
-from math import exp, log
+from math import exp, log, sqrt
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from linbayes.inference.modes.solve import on_pilot, search, solve
 from linbayes.inference.trimming import is_elsewhere, trimmed_fit
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.laplace import Laplace
+from linbayes.models.triangles import length
 from linbayes.runtime import Array
 
 _MOST_SEARCHES = 4
@@ -20,8 +21,44 @@ _MOST_SEARCHES = 4
 _HEADROOM = 1e3
 
 
-def fit_jointly(rule: Rule, logs: Array, rough: bool = False) -> Settled:
-    """Return the fixed point; the free ones of `logs` are only a first guess."""
+def settle(rule: Rule, logs: Array, spread: float) -> Settled:
+    """Return the most likely fixed point. A free σ starts at `spread`, that of least squares.
+
+    Where the priors conflict with the data, a far larger σ that gives way to them may be a second
+    fixed point. Under normal noise and priors that takes a penalty of N/4; the test is stricter.
+    """
+    if not rule.free[0]:
+        return _from(rule, logs)
+    close = None
+    if spread > _HEADROOM * rule.floor:
+        close = _from(rule, np.array([log(spread), logs[1]]))
+        if rule.objective.penalty(close.solution.theta) < rule.rows.shape[0] / 20:
+            return close
+    far = _from(rule, np.array([log(_yielding_sigma(rule) or 1.0), logs[1]]))
+    return far if close is None else _likelier(rule, far, close)
+
+
+def _yielding_sigma(rule: Rule) -> float:
+    """Return the root mean square residual of the fit that the priors alone would choose."""
+    (Z, t), anchor = rule.rows.root, rule.objective.anchor
+    residual = t if anchor is None else t - Z[:, 0] * (anchor[1] / anchor[0][0])
+    return length(residual) / sqrt(rule.rows.shape[0])
+
+
+def _likelier(rule: Rule, known: Settled, other: Settled) -> Settled:
+    """Return the better of two fixed points. One whose σ has collapsed is a last resort."""
+    loss, rows = rule.objective.loss, rule.rows.shape[0]
+    count = rows if loss.uniform else float(loss.weight.sum())
+
+    def cost(settled: Settled) -> tuple[bool, float]:
+        scales = cost_of_scales(rule.likelihood, count, settled.logs, rule.free)
+        return rule.collapsed(settled.logs), settled.solution.value + scales
+
+    return min(known, other, key=cost)
+
+
+def _from(rule: Rule, logs: Array, rough: bool = False) -> Settled:
+    """Return the fixed point that a first guess at the scales leads to."""
     loss = rule.objective.loss
     if loss.quadratic or not rule.rows.large:
         theta = None
@@ -31,9 +68,7 @@ def fit_jointly(rule: Rule, logs: Array, rough: bool = False) -> Settled:
         return settled if rule.objective.convex else _best_mode(rule, settled, rough)
     pilot, sampled = on_pilot(rule.rows, rule.objective)
     # Passes in memory are cheaper than care over the pilot.
-    first = fit_jointly(
-        replace(rule, rows=pilot, objective=sampled), logs, isinstance(rule.rows, Held)
-    )
+    first = _from(replace(rule, rows=pilot, objective=sampled), logs, isinstance(rule.rows, Held))
     logs, theta = first.logs.copy(), first.solution.theta
     if rule.collapsed(logs):
         logs[0] = log(_HEADROOM * rule.floor)
@@ -73,10 +108,4 @@ def _or_trimmed(rule: Rule, known: Settled, rough: bool) -> Settled:
     if fit is None or not is_elsewhere(Z, fit[0], known.solution.theta, exp(known.logs[0])):
         return known
     other = in_turn(rule, np.where(rule.free, np.log([fit[1], 1.5]), known.logs), fit[0], rough)
-    count = float(np.broadcast_to(rule.objective.loss.weight, len(t)).sum())
-
-    def cost(settled: Settled) -> float:
-        scales = cost_of_scales(rule.likelihood, count, settled.logs, rule.free)
-        return settled.solution.value + scales
-
-    return known if rule.collapsed(other.logs) else min(known, other, key=cost)
+    return _likelier(rule, known, other)

@@ -6,7 +6,7 @@ import numpy as np
 
 from linbayes.exceptions import ConvergenceWarning, ImproperPosteriorError, warn
 from linbayes.inference.modes.fitting import Fitting, Scales
-from linbayes.inference.modes.joint import fit_jointly
+from linbayes.inference.modes.joint import settle
 from linbayes.inference.modes.noise import Rule
 from linbayes.inference.modes.residuals import Residuals, most_likely
 from linbayes.models.regression import Regression
@@ -63,15 +63,13 @@ def _stated(model: Regression) -> Scales:
 def _joint(fitting: Fitting, penalised: bool) -> Scales:
     """Fit the weights together with σ and ν, with or without the priors on the weights."""
     model, stated = fitting.model, _stated(fitting.model)
-    if "sigma" in model.assumptions.free:
-        stated = stated._replace(sigma=fitting.spread or 1.0)
     free, rows, objective = model.assumptions.free, fitting.rows, fitting.objective(stated)
     final = penalised or (not (model.prior.proper and model.terms) and objective.anchor is None)
     if not penalised:
         rows, objective = fitting.plain_rows, replace(objective, prior=None, anchor=None)
     moving, given = np.array(["sigma" in free, "nu" in free]), [stated.sigma, stated.nu or 1.0]
     rule = Rule(rows, objective, model.likelihood, moving, _by_median(model), fitting.floor)
-    found, logs, drift = fit_jointly(rule, np.log(given))
+    found, logs, drift = settle(rule, np.log(given), fitting.spread)
     if drift:
         warn(
             f"The noise's scales were still changing, by a share of {drift:.1g} a step. "

@@ -82,3 +82,14 @@ def test_evidence_alone_is_global_among_the_plateaus_of_wide_data(seed):
     covs = [shape * (y @ np.linalg.solve(shape, y) / 5) for shape in shapes]
     best = max(stats.multivariate_normal(cov=cov).logpdf(y) for cov in covs)
     assert best - 1e-7 < lb.gaussian_posterior(model, evidence_only=True).log_evidence < best + 0.01
+
+
+def test_a_repeated_column_does_not_explain_away_a_prior_on_the_intercept():
+    rng = np.random.default_rng(3)
+    X = rng.standard_normal((60, 3))
+    y = 1000 + X[:, 0] + rng.standard_normal(60)
+    options = {"prior": lb.Ridge(), "intercept": lb.Normal(1, 2), "standardize": False}
+    twice = lb.gaussian_posterior(lb.Regression(X[:, [0, 1, 2, 0]], y, **options))
+    # Two copies of a column are one, √2 times as long, under a ridge prior.
+    once = lb.gaussian_posterior(lb.Regression(X * [np.sqrt(2), 1, 1], y, **options))
+    assert (twice.sigma, twice.tau) == pytest.approx((once.sigma, once.tau), rel=1e-6)

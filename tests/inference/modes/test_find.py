@@ -284,3 +284,19 @@ def test_student_t_mode_is_stationary_on_raw_powers_of_a_year():
     options = {"likelihood": lb.StudentT(), "prior": lb.Ridge(scale=1)}
     report = lb.comparisons.check_map(lb.Regression(x, y, basis=lb.Polynomial(6), **options))
     assert report.passed, report
+
+
+@pytest.mark.parametrize("likelihood", [lb.Gaussian(), lb.Laplace(), lb.Logistic()], ids=str)
+@pytest.mark.parametrize("mean", [9.0, 30.0, 300.0])
+def test_a_prior_in_conflict_gives_the_likelier_of_two_sigmas(likelihood, mean):
+    y = 0.01 * np.random.default_rng(0).standard_normal(9)
+    options = {"likelihood": likelihood, "intercept": lb.Normal(mean, 1)}
+    found = lb.find_map(lb.Regression.from_formula("y ~ 1", {"y": y}, **options))
+
+    def cost(level, sigma):
+        fit = likelihood.loss((y - level[..., None]) / sigma[..., None]).sum(axis=-1)
+        return fit + len(y) * np.log(sigma) + (level - mean) ** 2 / 2
+
+    levels = np.concatenate([np.linspace(-0.02, 0.02, 200), np.linspace(0, mean, 600)])
+    grid = cost(*np.meshgrid(levels, np.geomspace(1e-3, 1e3, 500)))
+    assert cost(np.array(found.intercept), np.array(found.sigma)) <= grid.min()
