@@ -61,8 +61,8 @@ def standardizes(prior: Prior | None, standardize: bool | None) -> bool:
 def dependent_terms(design: Design, summary: Summary) -> list[str]:
     """Return the terms that are constant or take part in an exact linear dependence."""
     moments = summary.plain
-    magnitude = moments.rms[:-1] * sqrt(summary.count)
-    root = moments.about(design.intercept)[:, :-1] / np.where(magnitude > 0, magnitude, 1)
+    magnitude = np.maximum(moments.rms[:-1] * sqrt(summary.count), 1e-300)
+    root = moments.about(design.intercept)[:, :-1] / magnitude
     tolerance = _DEPENDENCE * sqrt(root.shape[1])
     square = root[: root.shape[1]]
     triangular = len(root) > root.shape[1]

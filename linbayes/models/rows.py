@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from linbayes.runtime import Array, thread_map
 
 _CELLS_PER_TASK = 500_000
+# BLAS does not use its threads on so few cells, so it need not be held to one.
+_TOO_FEW_FOR_THREADS = 2_000
 
 
 class Block(NamedTuple):
@@ -30,6 +32,8 @@ class Block(NamedTuple):
     def reduce[T](self, function: Callable[["Block"], T], merge: Callable[[T, T], T]) -> T:
         """Apply a function to parts of the block in threads; the parts depend on its shape only."""
         rows, columns = self.phi.shape
+        if rows * (columns + 1) <= _TOO_FEW_FOR_THREADS:
+            return function(self)
         # Merging two parts can cost the cube of the columns, so each part has many rows for each.
         parts = max(1, min(rows * (columns + 1) // _CELLS_PER_TASK, rows // (64 * columns + 1)))
         return reduce(merge, thread_map(function, self.split(-(-rows // parts))))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,8 @@ def is_lazy(data: Any) -> bool:
 
 def as_sheet(data: Any, what: str) -> Sheet:
     """Return the data as a DataFrame or a two-dimensional array of numbers, uncopied."""
+    if type(data) is np.ndarray and data.ndim <= 2 and data.dtype.kind in "fiub":
+        return data if data.ndim == 2 else data.reshape(-1, 1)
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -130,7 +132,7 @@ def as_sheet(data: Any, what: str) -> Sheet:
         raise ValueError(f"{what} must have one or two dimensions, got the shape {array.shape}.")
     if array.dtype.kind not in "fiub":
         return pd.DataFrame(data if isinstance(data, np.ndarray) else list(data))
-    return array if array.ndim == 2 else array.reshape(-1, 1)
+    return as_sheet(array, what)
 
 
 def _sort_unordered(sheet: Sheet) -> Sheet:
@@ -144,8 +146,14 @@ def _sort_unordered(sheet: Sheet) -> Sheet:
 
 def names_of(sheet: Any) -> tuple[str, ...]:
     """Return the columns' names. Numbered columns are x0, x1 and so on."""
-    labels = sheet.columns.tolist() if hasattr(sheet, "columns") else range(sheet.shape[1])
-    return tuple(f"x{label}" if type(label) is int else str(label) for label in labels)
+    if not hasattr(sheet, "columns"):
+        return _numbered(sheet.shape[1])
+    return tuple(f"x{name}" if type(name) is int else str(name) for name in sheet.columns.tolist())
+
+
+@lru_cache(maxsize=2)
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"x{position}" for position in range(count))
 
 
 def is_named(sheet: Sheet) -> bool:

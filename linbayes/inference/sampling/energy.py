@@ -62,21 +62,24 @@ def add_row_gradient(
 ) -> None:
     """Add the gradient of the judged rows' energy, in one pass over them."""
     length, inverse = target.tiles.shape[2], np.exp(-state.scales[SIGMA])
-    single, double = np.empty(2 * theta.size + length, np.float32), np.empty((2, length))
+    single, double = np.zeros(2 * theta.size + length, np.float32), np.empty((2, length))
     step, part, image = single[: theta.size], single[theta.size : -length], single[-length:]
     residual, slope = double[0], double[1]
     for j in range(theta.size):
         step[j] = (theta[j] - target.reference[j]) * inverse
     for k in range(len(target.tiles)):
-        native.single_product(image, target.coarse_tiles[k], step, True)
+        native.add_transposed(image, 1.0, target.coarse_tiles[k], step)
         for i in range(length):
             residual[i] = target.reference_residual[k, i] * inverse - image[i]
         noise(residual, 1.0, state.noise_shape, slope)
         for i in range(length):
             image[i] = slope[i]
-        native.single_product(part, target.coarse_tiles[k], image, False)
+        native.add_product(part, 1.0, target.coarse_tiles[k], image)
+        for i in range(length):
+            image[i] = 0
         for j in range(theta.size):
             gradient[j] -= part[j] * inverse
+            part[j] = 0
 
 
 @compilable

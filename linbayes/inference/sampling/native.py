@@ -1,6 +1,7 @@
-"""SciPy's BLAS and LAPACK, for compiled code to call in place.
+"""Linear algebra in place, for compiled code.
 
-Routines are bound by name, because numba can cache that.
+Products of matrices go to SciPy's BLAS and LAPACK, bound by name because numba can cache that. The
+rest are loops: OpenBLAS takes one global lock for its workspace, at which small chains would queue.
 The arrays are C-ordered, so Fortran sees their transposes: its lower triangle is NumPy's upper.
 """
 
@@ -15,6 +16,7 @@ from numba.extending import get_cython_function_address, intrinsic
 from linbayes.runtime import Array, compilable
 
 _LOWER, _PLAIN, _TRANSPOSED = b"LNT"
+_SMALL = 32
 
 
 def _routine(library: str, name: str) -> Any:
@@ -44,32 +46,46 @@ def _routine(library: str, name: str) -> Any:
     return intrinsic(typed)
 
 
-_gemv, _gemm = _routine("blas", "dgemv"), _routine("blas", "dgemm")
-_single_gemv = _routine("blas", "sgemv")
-_syrk, _trsv = _routine("blas", "dsyrk"), _routine("blas", "dtrsv")
+_gemm, _syrk = _routine("blas", "dgemm"), _routine("blas", "dsyrk")
 _potrf, _gelq2 = _routine("lapack", "dpotrf"), _routine("lapack", "dgelq2")
 
 
 @compilable
-def add_product(out: Array, factor: float, matrix: Array, vector: Array) -> None:
-    """out += factor·matrix·vector."""
-    rows, columns = matrix.shape
-    _gemv((_TRANSPOSED, columns, rows, factor, matrix, columns, vector, 1, 1.0, out, 1))
+def add_product(out: Any, factor: float, matrix: Any, vector: Any) -> None:
+    """out += factor·matrix·vector, in the arrays' own precision, four rows at a time."""
+    (rows, columns), zero = matrix.shape, out.dtype.type(0)
+    for i in range(0, rows - 3, 4):
+        a = b = c = d = zero
+        for j in range(columns):
+            a += matrix[i, j] * vector[j]
+            b += matrix[i + 1, j] * vector[j]
+            c += matrix[i + 2, j] * vector[j]
+            d += matrix[i + 3, j] * vector[j]
+        out[i] += factor * a
+        out[i + 1] += factor * b
+        out[i + 2] += factor * c
+        out[i + 3] += factor * d
+    for i in range(rows - rows % 4, rows):
+        a = zero
+        for j in range(columns):
+            a += matrix[i, j] * vector[j]
+        out[i] += factor * a
 
 
 @compilable
-def add_transposed(out: Array, factor: float, matrix: Array, vector: Array) -> None:
-    """out += factor·matrixᵀ·vector."""
-    rows, columns = matrix.shape
-    _gemv((_PLAIN, columns, rows, factor, matrix, columns, vector, 1, 1.0, out, 1))
-
-
-@compilable
-def single_product(out: Any, matrix: Any, vector: Any, transposed: bool) -> None:
-    """Write matrix·vector or matrixᵀ·vector, all in single precision."""
-    (rows, columns), one, zero = matrix.shape, np.float32(1), np.float32(0)
-    letter = _PLAIN if transposed else _TRANSPOSED
-    _single_gemv((letter, columns, rows, one, matrix, columns, vector, 1, zero, out, 1))
+def add_transposed(out: Any, factor: float, matrix: Any, vector: Any) -> None:
+    """out += factor·matrixᵀ·vector, likewise."""
+    (rows, columns), scale = matrix.shape, out.dtype.type(factor)
+    for i in range(0, rows - 3, 4):
+        a, b = scale * vector[i], scale * vector[i + 1]
+        c, d = scale * vector[i + 2], scale * vector[i + 3]
+        for j in range(columns):
+            first = a * matrix[i, j] + b * matrix[i + 1, j]
+            out[j] += first + c * matrix[i + 2, j] + d * matrix[i + 3, j]
+    for i in range(rows - rows % 4, rows):
+        a = scale * vector[i]
+        for j in range(columns):
+            out[j] += a * matrix[i, j]
 
 
 @compilable
@@ -95,7 +111,17 @@ def cholesky(matrix: Array) -> bool:
     least, failed = np.empty(size), np.empty(1, np.int32)
     for i in range(size):
         least[i] = 1e-10 * matrix[i, i]
-    _potrf((_LOWER, size, matrix, size, failed))
+    failed[0] = 0
+    if size > _SMALL:
+        _potrf((_LOWER, size, matrix, size, failed))
+    for i in range(size if size <= _SMALL else 0):
+        pivot = 0.0
+        for j in range(i, size):
+            total = matrix[i, j]
+            for k in range(i):
+                total -= matrix[k, i] * matrix[k, j]
+            pivot = np.sqrt(total) if j == i else pivot  # NaN fails the test below
+            matrix[i, j] = total / pivot
     accurate = failed[0] == 0
     for i in range(size):
         accurate &= matrix[i, i] ** 2 > least[i]
@@ -118,4 +144,15 @@ def triangulate(stack: Array) -> Array:
 def solve(root: Array, vector: Array, transposed: bool) -> None:
     """Overwrite the vector with L⁻¹·vector or L⁻ᵀ·vector."""
     size = len(root)
-    _trsv((_LOWER, _TRANSPOSED if transposed else _PLAIN, _PLAIN, size, root, size, vector, 1))
+    for step in range(size):
+        i = size - 1 - step if transposed else step
+        row, rest = root[i, i + 1 :], vector[i + 1 : size]
+        if transposed:
+            total = vector[i]
+            for j in range(rest.size):
+                total -= row[j] * rest[j]
+            vector[i] = total / root[i, i]
+        else:
+            value = vector[i] = vector[i] / root[i, i]
+            for j in range(rest.size):
+                rest[j] -= value * row[j]
