@@ -32,10 +32,9 @@ def dates(ax: Axes) -> None:
     ax.tick_params("x", rotation=30)
 
 
-def legend(ax: Axes, entries: dict[Any, Any], title: object = None, loc: str = "best") -> None:
-    """Add a legend from names to artists, in plain text, at matplotlib's `loc` or "beside"."""
+def legend(ax: Axes, entries: dict[Any, Any], title: object = None, beside: bool = False) -> None:
+    """Add a legend from names to artists, in plain text. A name may begin with an underscore."""
     heading = None if title is None else plain(title)
-    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-    place = place if loc == "beside" else {"loc": loc}
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
     names = list(map(plain, entries))
     ax.legend(list(entries.values()), names, title=heading, frameon=False, **place)

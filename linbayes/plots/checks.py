@@ -61,7 +61,7 @@ def calibration(
         (entries[report.table.index[column]],) = ax.plot(levels, excess, linewidth=1.2)
     ax.set_xlim(0, 1)
     label(ax, "rank of the true value", "ECDF minus uniform", f"{report.title}: {report.status}")
-    legend(ax, entries, loc="beside")
+    legend(ax, entries, beside=True)
     return ax
 
 
@@ -114,7 +114,7 @@ def posterior_check(
     else:
         ax.set_yticks(-np.arange(len(shown)), [plain(table.index[column]) for column in shown])
         label(ax, "standard deviations from the reference's mean", title=title)
-    legend(ax, entries, loc="beside")
+    legend(ax, entries, beside=True)
     return ax
 
 

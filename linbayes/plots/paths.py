@@ -63,7 +63,7 @@ def path(result: RegularizationPath, *, standardize: bool = False, ax: Axes | No
     ax.plot(x, shown[:, rest], color="0.75", linewidth=0.8)
     entries = {model.terms[j]: ax.plot(x, shown[:, j])[0] for j in ranked[:_NAMED_TERMS]}
     marks = {f"{name} penalty": line for name, line in _penalty_axis(ax, result).items()}
-    legend(ax, entries | marks, loc="beside")
+    legend(ax, entries | marks, beside=True)
     label(ax, "penalty", "weight × sd of its column" if standardize else "weight")
     return ax
 

@@ -7,6 +7,7 @@ import arviz_plots as azp
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
@@ -180,10 +181,7 @@ def predictive_check(
     ax.set_xlim(low - reach / 4, high + reach / 4)
     beyond = np.count_nonzero((y < low - reach / 4) | (y > high + reach / 4))
     observed = f"observed ({beyond:,} beyond the axis)" if beyond else "observed"
-    # matplotlib's search for the best corner is slow among so many curves.
-    left = kind == "ecdf" or np.median(y) > (low + high) / 2
-    corner = "upper left" if left else "upper right"
-    canvas.legend(ax, {observed: ax.lines[-1], "simulated": ax.lines[-2]}, loc=corner)
+    canvas.legend(ax, {observed: ax.lines[-1], "simulated": ax.lines[-2]})
     height = "Density" if kind == "kde" else "Cumulative share"
     canvas.label(ax, post.model.data.design.response, height)
     return ax
@@ -212,12 +210,16 @@ def traces(post: Posterior, names: str | Sequence[str] | None = None) -> list[Ax
         variables, {dim: tree.posterior[dim] for dim in ("chain", "draw")}
     )
     columns = min(len(shown), 3)
-    size = 1 + 3 * columns, 0.6 + 1.6 * -(-len(shown) // columns)
+    width, height = 0.2 + 3.3 * columns, 0.4 + 1.8 * -(-len(shown) // columns)
+    # Margins that fit any tick label, since a layout engine would take longer than the plot.
+    margins = {"left": 0.9 / width, "right": 1 - 0.2 / width, "wspace": 0.37}
+    margins |= {"bottom": 0.55 / height, "top": 1 - 0.55 / height, "hspace": 0.7}
+    zoom = rcParams["font.size"] / 10
     collection = azp.plot_trace(
         tree,
         backend="matplotlib",
         col_wrap=columns,
-        figure_kwargs={"figsize": size, "layout": "constrained"},
+        figure_kwargs={"figsize": (width * zoom, height * zoom), "gridspec_kw": margins},
         visuals={"title": False, "trace": {"width": 0.5, "alpha": 0.7}},
     )
     panels: list[Axes] = [collection.get_target(str(i), {}) for i in shown]
