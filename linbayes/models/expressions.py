@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from linbayes.models.bases import Basis
 from linbayes.models.factors import Categories, Function, Numbers
 from linbayes.models.operands import HELPERS, Operands, call
 from linbayes.models.surveys import Recall
-from linbayes.models.tables import Level, Table, listed
+from linbayes.models.tables import Level, Table, listed, misnamed
 from linbayes.models.transforms import CODINGS, CONTRASTS, STATEFUL, stateless
 
 _MODULES = ("np", "pd", "contr")
@@ -61,6 +62,11 @@ class Expression:
     code: str
     inputs: tuple[str, ...]
     functions: dict[str, Function]
+
+    @property
+    def converts(self) -> bool:
+        """Whether the code may clean or convert text, as against taking it as it is."""
+        return bool(self.functions or re.search(r"\bC\(|\bpd\.|\.(str|astype|map)\b", self.code))
 
     def adapted(self, table: Table, levels: Callable[[str], tuple[Level, ...]]) -> "Expression":
         """Return the expression for columns of the table's kinds, with those training `levels`."""
@@ -229,10 +235,13 @@ def spellings(names: tuple[str, ...]) -> dict[str, str]:
 def find_column(spelling: str, columns: Mapping[str, str]) -> str:
     """Return the column that a name in a formula stands for."""
     if spelling not in columns:
+        remedy = misnamed(spelling, columns.values()) or (
+            "Put a name with spaces or signs in `backticks`, make an index a column by "
+            "reset_index(), and write the values of your own variables into the formula."
+        )
         raise ValueError(
             f"The formula uses {spelling!r}, but the table has no such column. It has "
-            f"{listed(dict.fromkeys(columns.values()), 20)}. Put a name with spaces or signs in "
-            "`backticks`, and write the values of your own variables into the formula."
+            f"{listed(dict.fromkeys(columns.values()), 20)}. {remedy}"
         )
     return columns[spelling]
 

@@ -1,30 +1,90 @@
 """Columns that are not of the kind they should be: mistyped ones, and those of later rows."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from linbayes.models.tables import Level, Table, as_level, is_date, listed, zone_of
+from linbayes.models.tables import Level, Sheet, Table, as_level, is_date, listed, zone_of
 
-_NUMBER_AS_TEXT = re.compile(r"[-+−(]?[$€£¥]?\s*[.,]?\d[\d\s.,'_]*([eE][-+]?\d+)?\s*[%$€£¥)]?")
-_DATE_AS_TEXT = re.compile(r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}([ T].*)?")
+_MONEY = r"(?:[A-Z]{0,2}[$¢-¥₠-₿]|USD|EUR|GBP|CHF)"
+_DIGITS = r"[.,]?\d[\d\s.,'’_]*(?:[eE][-+]?\d+)?"
+_NUMBER = re.compile(rf"[-+−(]?{_MONEY}?[-−]?\s*{_DIGITS}\s*(?:{_MONEY}|[%)])?")
+_MEASURE = re.compile(rf"[<>~]?\s*[-+−]?{_DIGITS}\s*(\D{{0,8}})")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DATE = re.compile(
+    r"(?:\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d\d?\.\d\d?\.(?:\d\d){1,2}|\d{4}-(?:0[1-9]|1[0-2])"
+    rf"|(?:\d\d?[-/ ]?)?{_MONTH}[-/ ]?(?:\d\d?,? )?(?:\d\d){{1,2}})(?:[ T]\d.*)?",
+    re.IGNORECASE,
+)
+_TIME = re.compile(r"\d+:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?", re.IGNORECASE)
+_GAPS = {"?", ".", "..", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
+_FEW_MEASURES = 12
+"""So many values with a unit, such as doses, may well be meant as levels."""
+
+
+def telling(texts: Sequence[Level]) -> str:
+    """Show a few values of a column of text, first those that kept it from being numbers."""
+    plain = pd.notna(pd.to_numeric(np.array(texts, dtype=object), errors="coerce"))
+    return listed([texts[i] for i in np.argsort(plain, kind="stable")[:3]])
+
+
+def _meant(texts: Sequence[str]) -> tuple[str, str] | None:
+    """Return what nearly all the texts stand for, if it is not labels, and how to convert them."""
+    numbers = "numbers", "pd.to_numeric, after removing units, separators and marks for gaps"
+    most = 0.7 * len(texts)
+    for pattern, meant in (
+        (_DATE, ("dates", "pd.to_datetime")),
+        (_TIME, ("times", "pd.to_timedelta, from hh:mm:ss")),
+        (_NUMBER, numbers),
+    ):
+        if sum(1 for text in texts if pattern.fullmatch(text)) > most:
+            return meant
+    units = Counter(match[1] for text in texts if (match := _MEASURE.fullmatch(text)))
+    return numbers if max(units.values(), default=0) > max(most, _FEW_MEASURES) else None
 
 
 def refuse_mistyped(name: str, levels: Sequence[Level]) -> None:
-    """Refuse a column of text whose values are nearly all numbers or dates."""
-    for pattern, meant, remedy in (
-        (_NUMBER_AS_TEXT, "numbers", "pd.to_numeric, after removing units and separators"),
-        (_DATE_AS_TEXT, "dates", "pd.to_datetime"),
-    ):
-        alike = [level for level in levels if pattern.fullmatch(str(level).strip())]
-        if len(alike) > 0.7 * len(levels):
+    """Refuse a column of text whose values are nearly all numbers, dates or times."""
+    texts = [text for level in levels if (text := str(level).strip()).lower() not in _GAPS]
+    if meant := _meant(texts):
+        raise ValueError(
+            f"The column {name!r} holds {meant[0]} as text, such as {telling(levels)}. "
+            f"Convert it by {meant[1]}. If they are labels, use .astype('category'), or "
+            "C(...) in a formula."
+        )
+
+
+def refuse_twins(name: str, levels: Sequence[Level], *, case: bool) -> None:
+    """Refuse levels that differ only in their spaces or their type, or with `case` in that."""
+    seen: dict[str, Level] = {}
+    for level in levels:
+        text = " ".join(str(level).split())
+        if (twin := seen.setdefault(text.lower() if case else text, level)) == level:
+            continue
+        if type(twin) is not type(level):
+            remedy = "Give the column one type in all rows."
+        elif str(twin).split() == text.split():
+            remedy = "Remove the stray spaces, as by .str.strip()."
+        else:
+            remedy = "Merge them by .str.lower(), or keep them apart by .astype('category')."
+        raise ValueError(f"{name!r} has both the levels {twin!r} and {level!r}. {remedy}")
+
+
+def refuse_whole_dates(sheet: Sheet, names: Sequence[str], dates: Sequence[str]) -> None:
+    """Refuse integers for dates: 2020 and 20200131 are not days from 1970, as floats are."""
+    for name in dates:
+        if isinstance(sheet, pd.DataFrame):
+            dtype = sheet.dtypes.iloc[names.index(name)]
+        else:
+            dtype = sheet.dtype
+        if dtype.kind in "iu":
             raise ValueError(
-                f"The column {name!r} holds {meant} as text, such as {listed(alike[:3])}. "
-                f"Convert it by {remedy}. If they are labels, use .astype('category'), or "
-                "C(...) in a formula."
+                f"The column {name!r} holds whole numbers, where the model expects dates. "
+                "Convert it by pd.to_datetime, with its format."
             )
 
 
@@ -34,7 +94,8 @@ def conform(table: Table, kinds: Mapping[str, str]) -> Table:
         if name in table.names and (found := pd.Index(table.column(name)).dropna().unique()).size:
             raise ValueError(
                 f"The column {name!r} holds numbers, such as {listed(found[:3])}, where the "
-                "model expects text. Give it the levels that the model was fitted on."
+                "model expects text. Give it the levels that the model was fitted on, as by "
+                "reading it with dtype=str."
             )
     for name, kind in list(table.kinds.items()):
         fitted = kinds.get(name, "number")
@@ -51,9 +112,10 @@ def conform(table: Table, kinds: Mapping[str, str]) -> Table:
         if name in table.levels and fitted not in ("text", "category"):
             levels = table.levels[name]
             if text := [level for level in levels if isinstance(level, str)]:
+                how = "pd.to_datetime" if is_date(fitted) else "pd.to_numeric or .map"
                 raise ValueError(
-                    f"The column {name!r} holds text, such as {listed(text[:3])}, where the "
-                    f"model expects a {fitted}. Convert it."
+                    f"The column {name!r} holds text, such as {telling(text)}, where the "
+                    f"model expects a {fitted}. Convert it by {how}."
                 )
             table.values[:, table.names.index(name)] = np.asarray(table.column(name), dtype=float)
             del table.levels[name], table.kinds[name]

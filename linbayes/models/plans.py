@@ -12,7 +12,7 @@ from linbayes.models.bases import Basis, Polynomial
 from linbayes.models.design import Design, Product
 from linbayes.models.expressions import Expression, dependence_on_rows
 from linbayes.models.factors import Column, Expanded, Factor, Function, Mapped, Scan, fit_factors
-from linbayes.models.kinds import refuse_mistyped
+from linbayes.models.kinds import refuse_mistyped, refuse_twins, telling
 from linbayes.models.records import Reader
 from linbayes.models.surveys import Levels
 from linbayes.models.tables import (
@@ -21,7 +21,6 @@ from linbayes.models.tables import (
     as_sheet,
     is_date,
     is_named,
-    listed,
     names_of,
 )
 
@@ -55,19 +54,31 @@ class Plan:
         parts = [*dict.fromkeys([*(part for term in terms for part in term), *categorical])]
         declared = cache(partial(_declared_levels, scan))
         unfitted = [_as_factor(part, first, declared) for part in parts + outcome]
-        fitted = fit_factors(unfitted, sample_of(first), scan)
+        raw = [name for name in _taken_as_they_are(terms, outcome) if name in first.levels]
+        try:
+            fitted = fit_factors(unfitted, sample_of(first), scan)
+        except ValueError:
+            # Text is the likely cause where arithmetic fails, and says more than the failure.
+            for name in (name for name in raw if first.kinds[name] == "text"):
+                refuse_mistyped(name, first.levels[name])
+            raise
         factors, response = fitted[: len(parts)], fitted[-1] if outcome else None
         if response and (response.levels is not None or len(response.groups) != 1):
             raise ValueError(
                 f"The response {self.response!r} must be one numeric column, but it gives "
-                f"{listed(response.levels or response.labels or (), 3)}. Convert it to numbers."
+                f"{telling(response.levels or response.labels or ())}. Convert it to numbers."
             )
         position = {part: i for i, part in enumerate(parts)}
         numbered = [[position[part] for part in term] for term in terms]
-        for i in {i for term in numbered for i in term}:
-            if isinstance(name := parts[i], str) and first.kinds.get(name) == "text":
-                refuse_mistyped(name, factors[i].levels or ())
         levels = {name: factors[position[name]].levels or () for name in categorical}
+        for name in raw:
+            found = levels.get(name, first.levels[name])
+            if text := first.kinds[name] == "text":
+                refuse_mistyped(name, found)
+            refuse_twins(name, found, case=text)
+        for factor in factors:
+            if factor.levels and isinstance(factor.source, Expression):
+                refuse_twins(factor.name, factor.levels, case=False)
         levels |= {x: item.levels or () for item in factors if (x := _marks_category(item))}
         products = _full_rank(numbered, factors, self.intercept)
         design = Design(
@@ -113,6 +124,16 @@ def plan_arrays(
     labels = list(y.columns) if hasattr(type(y), "columns") else [getattr(y, "name", None)]
     response = labels[0] if labels and isinstance(labels[0], str) and labels[0] else "y"
     return Plan(reader, response, intercept, basis=basis, centre=centre)
+
+
+def _taken_as_they_are(terms: Sequence[Sequence[Part]], outcome: Sequence[Part]) -> list[str]:
+    """Return the columns that some term uses without a chance to clean or convert them."""
+    parts = [part for term in terms for part in term]
+    names = [part for part in parts if isinstance(part, str)]
+    for source in (part.source for part in (*parts, *outcome) if isinstance(part, Factor)):
+        if isinstance(source, Expression) and not source.converts:
+            names += source.inputs
+    return list(dict.fromkeys(names))
 
 
 def _declared_levels(scan: Scan, name: str) -> tuple[Level, ...]:

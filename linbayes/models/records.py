@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
-from linbayes.models.kinds import conform
+from linbayes.models.kinds import conform, refuse_whole_dates, telling
 from linbayes.models.tables import (
     Sheet,
     Table,
     as_sheet,
+    is_date,
     is_named,
     listed,
     names_of,
@@ -105,7 +106,8 @@ class Reader:
     def _table(self, sheet: Sheet, wanted: tuple[str, ...], copy: bool) -> Table:
         """Match columns by name where both sides have names, and by position otherwise."""
         by_name = is_named(sheet) and (self.named or set(wanted) <= set(names_of(sheet)))
-        if by_name or (self.outputs and len(wanted) != 1) or not wanted:
+        by_name = by_name or bool(self.outputs and len(wanted) != 1) or not wanted
+        if by_name:
             table = read_table(sheet, wanted, copy)
         elif sheet.shape[1] == len(wanted):
             if isinstance(sheet, pd.DataFrame) and names_of(sheet) != wanted:
@@ -117,6 +119,8 @@ class Reader:
                 f"The data has {sheet.shape[1]} columns, but the model has {len(wanted)} inputs: "
                 f"{listed(wanted)}. Give one column for each."
             )
+        if self.kinds and (dates := [name for name in wanted if is_date(self.kinds.get(name))]):
+            refuse_whole_dates(sheet, names_of(sheet) if by_name else wanted, dates)
         return table if self.kinds is None else conform(table, self.kinds)
 
 
@@ -145,7 +149,7 @@ def read_vector(name: str, values: Any, index: pd.Index, labelled: bool, copy: b
     if text := [item for levels in table.levels.values() for item in levels if type(item) is str]:
         label = f" ({table.names[0]!r})" * is_named(sheet)
         raise ValueError(
-            f"{name}{label} must be numeric, but holds text such as {listed(text[:3])}. Convert it."
+            f"{name}{label} must be numeric, but holds text such as {telling(text)}. Convert it."
         )
     return np.asarray(table.column(table.names[0]), dtype=float)
 

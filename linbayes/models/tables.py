@@ -1,9 +1,12 @@
 """Whatever holds the user's columns, read into one matrix of floats."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timezone, tzinfo
 from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -78,6 +81,14 @@ def listed(items: Iterable[Any], most: int = 8) -> str:
     return ", ".join(repr(as_level(item)) for item in shown[:most]) + more
 
 
+def misnamed(name: str, names: Iterable[str]) -> str:
+    """Return the remedy for a column whose name differs only by spaces, case or a file's BOM."""
+    for other in names:
+        if other.removeprefix("ï»¿").replace("\ufeff", "").strip().lower() == name.lower():
+            return f"Rename {other!r} to {name!r}."
+    return ""
+
+
 def as_level(value: Any) -> Level:
     """Return a category as a plain value, the same whichever dtype held it."""
     if isinstance(value, np.number | np.bool_ | np.str_):
@@ -112,8 +123,7 @@ def as_sheet(data: Any, what: str) -> Sheet:
         series = pd.Series(data)
         return series.to_frame(series.name if isinstance(series.name, str) and series.name else 0)
     if isinstance(data, Mapping):
-        single = all(np.ndim(column) == 0 for column in data.values())
-        return pd.DataFrame([dict(data)] if single else dict(data))
+        return _from_columns(data, what)
     if is_lazy(data) or hasattr(type(data), "collect"):
         raise TypeError(f"{what} is lazy, but is needed in memory here. Compute or collect it.")
     if hasattr(data, "to_pandas"):
@@ -133,6 +143,20 @@ def as_sheet(data: Any, what: str) -> Sheet:
     if array.dtype.kind not in "fiub":
         return pd.DataFrame(data if isinstance(data, np.ndarray) else list(data))
     return as_sheet(array, what)
+
+
+def _from_columns(data: Mapping[Any, Any], what: str) -> pd.DataFrame:
+    """Return a dict of columns, or of one row's values, as a DataFrame."""
+    lengths = {name: len(item) for name, item in data.items() if np.ndim(item)}
+    if not lengths and not any(isinstance(item, Mapping) for item in data.values()):
+        return pd.DataFrame([dict(data)])
+    try:
+        return pd.DataFrame(dict(data))
+    except ValueError as error:
+        raise ValueError(
+            f"The columns of {what} must be vectors of one length, but their lengths are "
+            f"{lengths!r:.200} ({error})."
+        ) from error
 
 
 def _sort_unordered(sheet: Sheet) -> Sheet:
@@ -167,7 +191,10 @@ def read_table(sheet: Sheet, wanted: Sequence[str] | None, copy: bool) -> Table:
     if wanted is not None and tuple(wanted) != names:
         positions = {name: position for position, name in enumerate(names)}
         if absent := [name for name in wanted if name not in positions]:
-            raise ValueError(f"The table has no column {listed(absent)}. It has {listed(names)}.")
+            remedy = misnamed(absent[0], names) or "Add or rename it."
+            raise ValueError(
+                f"The table has no column {listed(absent)}. It has {listed(names)}. {remedy}"
+            )
         _refuse_repeats(names, wanted)
         chosen, names = [positions[name] for name in wanted], tuple(wanted)
         sheet = sheet.iloc[:, chosen] if isinstance(sheet, pd.DataFrame) else sheet[:, chosen]
@@ -206,7 +233,7 @@ def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ..
         column = column.astype(object)
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes, levels = column.cat.codes.to_numpy(), column.cat.categories.tolist()
-        return np.where(codes < 0, np.nan, codes), "category", tuple(map(as_level, levels))
+        return _coded(codes, "category", tuple(map(as_level, levels)))
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     held = infer_dtype(column.dropna() if column.dtype == object else column)
@@ -215,8 +242,7 @@ def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ..
         return column.to_numpy(float, na_value=np.nan), kind, None
     if column.dtype.kind == "M" or held in ("datetime", "datetime64", "date"):
         since = pd.to_datetime(column, utc=True) - pd.Timestamp("1970-01-01", tz="UTC")
-        zone = getattr(next(iter(column.dropna().iloc[:1]), None), "tzinfo", None)
-        kind = "date" if zone is None else f"date in {zone}"
+        kind = _date_kind(name, column.dropna())
         return (since / _DAY).to_numpy(float, na_value=np.nan), kind, None
     if column.dtype.kind == "m" or held in ("timedelta", "timedelta64"):
         return (pd.to_timedelta(column) / _DAY).to_numpy(float, na_value=np.nan), None, None
@@ -226,4 +252,34 @@ def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ..
             "Give it real numbers, text, categories or dates."
         )
     codes, labels = pd.factorize(column if held == "string" else column.astype("str"), sort=True)
-    return np.where(codes < 0, np.nan, codes), "text", tuple(map(str, labels.tolist()))
+    return _coded(codes, "text", tuple(map(str, labels.tolist())))
+
+
+def _coded(codes: Any, kind: str, levels: tuple[Level, ...]) -> tuple[Array, str, Any]:
+    """Return codes as floats. Blank text is missing: it is how some readers give an empty cell."""
+    kept = [not isinstance(level, str) or bool(level.strip()) for level in levels]
+    if all(kept):
+        return np.where(codes < 0, np.nan, codes), kind, levels
+    recoded = np.append(np.where(kept, np.cumsum(kept) - 1, np.nan), np.nan)
+    return recoded[codes], kind, tuple(compress(levels, kept))
+
+
+def _date_kind(name: str, dates: Any) -> str:
+    """Return the kind of a column of dates without gaps. Python objects each have their zone."""
+    sample = dates if dates.dtype == object else dates.iloc[:1]
+    zones = {_zone_name(getattr(date, "tzinfo", None)) for date in sample}
+    if len(zones) > 1:
+        raise ValueError(
+            f"The column {name!r} mixes the time zones {listed(sorted(zones, key=str))}. Give it "
+            "one, by pd.to_datetime(..., utc=True).dt.tz_convert(zone)."
+        )
+    return f"date in {zone}" if (zone := next(iter(zones), None)) else "date"
+
+
+def _zone_name(zone: tzinfo | None) -> str | None:
+    """Return a name by which pandas finds the zone again, whichever library made it."""
+    if zone is None:
+        return None
+    if (offset := zone.utcoffset(None)) is not None:
+        return str(timezone(offset))
+    return re.sub(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", r"\1", str(zone))

@@ -1,12 +1,15 @@
+import io
 import pickle
 import subprocess
 import sys
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -72,7 +75,8 @@ def test_every_dtype_gives_the_plain_result(declare, convert):
     model = declare(data)
     assert model.terms == plain.terms == ("x", "g[T.grey]", "g[T.red]", "k")
     assert_allclose(columns(model), columns(plain), rtol=1e-15)
-    assert_allclose(model.data.design.matrix(DATA[:2])[0], columns(plain)[:2])
+    floats = DATA[:2].astype({"k": float})
+    assert_allclose(model.data.design.matrix(floats)[0], columns(plain)[:2])
     assert_allclose(model.data.design.matrix(data[:2])[0], columns(plain)[:2])
 
 
@@ -118,10 +122,18 @@ def test_a_lone_level_is_named_as_constant(declare):
 
 
 @both_ways
-@pytest.mark.parametrize("form", ["{},14", "1 20{}", "{}%", "${}", "{}.5", "2020-01-0{}"])
-def test_numbers_read_as_text_are_refused(declare, form):
+@pytest.mark.parametrize(
+    ("meant", "form"),
+    [("numbers", x) for x in ("{},14", "1 20{}", "{}%", "${}", "{}.5", "R$ {}", "₹{}", "1’20{}")]
+    + [
+        ("dates", x)
+        for x in ("2020-01-0{}", "0{}.01.2020", "{}-Jan-20", "May {}, 2020", "2020-0{}")
+    ]
+    + [("times", "0{}:30")],
+)
+def test_numbers_read_as_text_are_refused(declare, meant, form):
     data = DATA.assign(k=DATA.k.map(form.format))
-    with pytest.raises(ValueError, match=r"'k' holds (numbers|dates) as text"):
+    with pytest.raises(ValueError, match=f"'k' holds {meant} as text"):
         declare(data)
     assert len(declare(data.astype({"k": "category"})).terms) == 5
 
@@ -129,6 +141,101 @@ def test_numbers_read_as_text_are_refused(declare, form):
 def test_numbers_with_a_stray_word_are_refused():
     with pytest.raises(ValueError, match="'x' holds numbers as text"):
         by_arrays(DATA.assign(x=DATA.x.astype(object).where(DATA.index > 0, "n/a")))
+
+
+def test_many_values_with_one_unit_are_refused():
+    with pytest.raises(ValueError, match="'x' holds numbers as text"):
+        by_arrays(DATA.assign(x=DATA.x.map("{:.1f} mm".format)))
+
+
+@pytest.mark.parametrize(("form", "levels"), [("{} mg", 4), ("S{}", 20), ("site {}", 20)])
+def test_labels_with_digits_are_levels(form, levels):
+    assert len(by_arrays(DATA.assign(g=(DATA.index % levels).map(form.format))).terms) == levels + 1
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ k", "y ~ I(k == 1)", "y ~ np.log1p(k)", "k ~ x", "np.log1p(k) ~ x"]
+)
+def test_a_mark_for_a_gap_among_few_numbers_is_shown(formula):
+    data = DATA.assign(k=["?", *(DATA.index[1:] % 2)])
+    with pytest.raises(ValueError, match=r"'k' .*(such as|gives) '\?'"):
+        lb.Regression.from_formula(formula, data)
+
+
+def test_dates_as_text_are_not_compared_by_spelling():
+    data = DATA.assign(day=pd.date_range("2020", periods=120).strftime("%d/%m/%Y"))
+    with pytest.raises(ValueError, match="'day' holds dates as text"):
+        lb.Regression.from_formula("y ~ I(day > '2020-02-01')", data)
+
+
+@pytest.mark.parametrize("term", ["g", "C(g)", "I(g == 'red')"])
+@pytest.mark.parametrize("dtype", ["str", "category"])
+def test_levels_with_stray_spaces_are_refused(term, dtype):
+    data = DATA.assign(g=DATA.g.where(DATA.index < 110, DATA.g + " ").astype(dtype))
+    with pytest.raises(ValueError, match=r"both the levels '(\w+)' and '\1 '.*strip"):
+        lb.Regression.from_formula(f"y ~ {term}", data)
+    with pytest.raises(ValueError, match="both the levels"):
+        lb.Regression.from_chunks(lambda: [data[:110], data[110:]], formula=f"y ~ {term}")
+    cleaned = lb.Regression.from_formula("y ~ x + I(g.str.strip()) + k", data)
+    assert_array_equal(columns(cleaned), columns(by_formula(DATA)))
+
+
+@both_ways
+def test_levels_that_differ_in_case_must_be_declared(declare):
+    data = DATA.assign(g=DATA.g.replace("grey", "Red"))
+    with pytest.raises(ValueError, match=r"'g' has both the levels 'Red' and 'red'.*lower"):
+        declare(data)
+    assert declare(data.astype({"g": "category"})).terms == ("x", "g[T.blue]", "g[T.red]", "k")
+
+
+@both_ways
+def test_blank_text_is_missing(declare):
+    data = DATA.assign(g=["", " ", *DATA.g[2:]])
+    read = pyarrow.csv.read_csv(io.BytesIO(data.to_csv().encode())).to_pandas()
+    for blank in (read, data.astype({"g": "category"})):
+        with pytest.raises(ValueError, match="2 in 'g'"):
+            declare(blank)
+        with pytest.warns(lb.DataWarning, match="Dropped 2 of 120 rows"):
+            model = declare(blank, missing="drop")
+        assert_array_equal(columns(model), columns(declare(DATA[2:])))
+
+
+@pytest.mark.parametrize("name", [" k", "k ", "\ufeffk", "ï»¿k", "K"])
+def test_a_nearly_right_name_is_pointed_out(name):
+    data = DATA.rename(columns={"k": name})
+    for read in (by_formula, by_formula(DATA).data.design.matrix):
+        with pytest.raises(ValueError, match="Rename") as caught:
+            read(data)
+        assert str(caught.value).endswith(f"Rename {name!r} to 'k'.")
+
+
+def test_dicts_of_columns():
+    assert_array_equal(columns(by_formula(DATA.to_dict())), columns(by_formula(DATA)))
+    with pytest.raises(ValueError, match="'x': 2, 'y': 3"):
+        by_formula({"x": [1, 2], "y": [1, 2, 3]})
+
+
+def test_whole_numbers_are_not_taken_for_dates():
+    data = DATA.assign(k=pd.date_range("2020", periods=120))
+    design = lb.Regression(data[["k"]], Y).data.design
+    for new in ({"k": 20200131}, [2020], data.assign(k=2020)):
+        with pytest.raises(ValueError, match=r"'k' holds whole numbers.*to_datetime"):
+            design.matrix(new)
+    assert_array_equal(design.matrix([18262.0])[0], design.matrix(data[:1])[0])
+
+
+@pytest.mark.parametrize("zone", ["dateutil/Europe/Paris", timezone(timedelta(hours=1), "MEZ")])
+def test_time_zones_of_any_make(zone):
+    times = pd.date_range("2021-03-01", periods=120, freq="7h", tz=zone)
+    model = lb.Regression.from_formula("y ~ I(t.dt.hour)", DATA.assign(t=times))
+    assert_array_equal(columns(model)[:, 0], times.hour)
+
+
+@pytest.mark.parametrize("offset", ["+02:00", ""])
+def test_mixed_time_zones_are_refused(offset):
+    times = [datetime.fromisoformat(f"2021-03-01T12:00{end}") for end in ("+01:00", offset)]
+    with pytest.raises(ValueError, match=r"'k' mixes the time zones.*tz_convert"):
+        by_formula(DATA.assign(k=times * 60))
 
 
 def test_a_column_of_names_is_pointed_out():
