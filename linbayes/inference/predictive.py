@@ -50,8 +50,8 @@ def even_noise(post: "Posterior", copies: int = 1) -> Array:
     even = np.empty(size)
     quantiles = np.sort(pool, axis=None)[(levels * pool.size).astype(int)]
     even[pool[:copies].argsort(axis=None)] = quantiles
-    _noises[post] = even.reshape(copies, -1)
-    return _noises[post]
+    noise = _noises[post] = even.reshape(copies, -1)
+    return noise
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ import pytest
 from scipy import integrate, optimize, stats
 
 import linbayes as lb
+from linbayes.inference import predictive
 from tests.catalogue import LIKELIHOODS, simulate
 from tests.inference.handmade import around_least_squares, curves
 
@@ -134,3 +135,13 @@ def test_draws_without_noise_are_the_regression_function():
 def test_too_many_draws_are_refused():
     with pytest.raises(ValueError, match=r"100,000 rows × 4,000 draws .* 3\.2 GB"):
         fit().predictive_draws(np.zeros((100_000, 2)))
+
+
+def test_noise_is_the_callers_own_when_another_thread_replaces_the_kept_one(monkeypatch):
+    class Overtaken(dict):
+        def __setitem__(self, post, noise):
+            super().__setitem__(post, noise[:1])
+
+    monkeypatch.setattr(predictive, "_noises", Overtaken())
+    post = lb.sample(lb.Regression([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 5.1]), seed=1)
+    assert predictive.even_noise(post, 3).shape == (3, 4000)
