@@ -34,7 +34,7 @@ _SAFE_MEMBERS = {
 }
 _SAFE_METHODS = {
     *("abs", "astype", "between", "clip", "isin", "map", "pow", "round", "where"),
-    *("str", "contains", "endswith", "lower", "startswith", "strip", "upper"),
+    *("str", "contains", "endswith", "len", "lower", "startswith", "strip", "upper"),
     *("dt", "year", "quarter", "month", "day", "dayofyear", "dayofweek", "weekday", "hour"),
     *("day_of_year", "day_of_week", "day_name", "month_name", "minute", "cat", "codes"),
 }

@@ -1,6 +1,7 @@
 """Columns that are not of the kind they should be: mistyped ones, and those of later rows."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -59,16 +60,18 @@ def refuse_mistyped(name: str, levels: Sequence[Level]) -> None:
 
 
 def refuse_twins(name: str, levels: Sequence[Level], *, case: bool) -> None:
-    """Refuse levels that differ only in their spaces or their type, or with `case` in that."""
+    """Refuse levels that differ only in spaces, encoding or type, or with `case` in that."""
     seen: dict[str, Level] = {}
     for level in levels:
-        text = " ".join(str(level).split())
+        text = " ".join(unicodedata.normalize("NFKC", str(level)).split())
         if (twin := seen.setdefault(text.lower() if case else text, level)) == level:
             continue
         if type(twin) is not type(level):
             remedy = "Give the column one type in all rows."
-        elif str(twin).split() == text.split():
+        elif str(twin).split() == str(level).split():
             remedy = "Remove the stray spaces, as by .str.strip()."
+        elif unicodedata.normalize("NFKC", str(twin)).split() == text.split():
+            remedy = "Encode their letters alike, by .str.normalize('NFKC')."
         else:
             remedy = "Merge them by .str.lower(), or keep them apart by .astype('category')."
         raise ValueError(f"{name!r} has both the levels {twin!r} and {level!r}. {remedy}")

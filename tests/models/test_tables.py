@@ -189,6 +189,19 @@ def test_levels_that_differ_in_case_must_be_declared(declare):
 
 
 @both_ways
+@pytest.mark.parametrize("twin", ["re\u0301d", "\uff52\u00e9d"])
+def test_levels_that_differ_in_encoding_are_refused(declare, twin):
+    with pytest.raises(ValueError, match=r"'g' has both the levels.*normalize"):
+        declare(DATA.assign(g=DATA.g.replace({"red": "r\u00e9d", "grey": twin})))
+
+
+def test_the_length_of_text_can_be_saved(tmp_path):
+    fit = lb.find_map(lb.Regression.from_formula("y ~ I(g.str.len())", DATA))
+    fit.save(tmp_path / "fit.nc")
+    assert_array_equal(lb.load(tmp_path / "fit.nc").predict(DATA), fit.predict(DATA))
+
+
+@both_ways
 def test_blank_text_is_missing(declare):
     data = DATA.assign(g=["", " ", *DATA.g[2:]])
     read = pyarrow.csv.read_csv(io.BytesIO(data.to_csv().encode())).to_pandas()
