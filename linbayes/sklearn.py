@@ -22,6 +22,7 @@ from linbayes.runtime import Array
 
 class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _declare(self, X: Any, y: Any) -> Regression:
+        _refuse_text(X)
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2)
         if hasattr(self, "feature_names_in_"):
             X = pd.DataFrame(X, columns=self.feature_names_in_)
@@ -40,13 +41,24 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _rows(self, X: Any) -> Any:
         check_is_fitted(self)
+        _refuse_text(X)
         return validate_data(self, X, reset=False)
 
     def _regression(self, model: Regression, working: Array, rows: Any) -> Array:
-        """Return the regression function at checked rows, which without a basis are Φ already."""
-        if model.data.design.products is None:
+        """Return the regression function at checked rows, which may be Φ already."""
+        if model.data.design.products is None and rows.dtype == np.float64:
             return regression(working, rows)
         return np.array(over_rows(model.data.design, rows, partial(regression, working)))
+
+
+def _refuse_text(X: Any) -> None:
+    """Name a table's column of labels, which scikit-learn's own error does not."""
+    for name, dtype in X.dtypes.items() if isinstance(X, pd.DataFrame) else ():
+        if dtype.kind == "O" and any(isinstance(value, str) for value in X[name].unique()):
+            raise ValueError(
+                f"The column {name!r} holds text, and the estimators take numbers. Encode it "
+                "earlier in the pipeline, as by OneHotEncoder, or use lb.Regression."
+            )
 
 
 def _without_noise(model: Regression) -> Regression:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import Lasso
 from sklearn.model_selection import GridSearchCV
@@ -72,3 +73,13 @@ def test_data_without_noise_gives_the_limiting_fit_and_a_warning():
     mean, sd = fitted.predict(X, return_std=True)
     np.testing.assert_allclose(mean, 2 * X.bmi + 1, rtol=1e-6)
     assert (sd < 1e-4).all()
+
+
+@pytest.mark.parametrize("estimator", [BayesianRegressor(random_state=0), MAPRegressor()], ids=str)
+def test_dates_count_days_and_text_is_refused_by_name(estimator):
+    days, y = np.arange(30.0), np.arange(30.0) + np.cos(np.arange(30))
+    dates = pd.DataFrame({"day": pd.to_datetime(days, unit="D")})
+    expected = estimator.fit(days[:, None], y).predict(days[:, None])
+    np.testing.assert_allclose(estimator.fit(dates, y).predict(dates), expected)
+    with pytest.raises(ValueError, match=r"'group' holds text.*OneHotEncoder"):
+        estimator.fit(pd.DataFrame({"day": days, "group": list("abc") * 10}), y)

@@ -141,3 +141,18 @@ def test_refusals(fit):
         check_posterior(fit.model, lb.find_map(fit.model))
     with pytest.raises(ValueError, match="other terms or free scales"):
         check_posterior(lb.Regression(*stackloss()), fit)
+
+
+def test_the_closed_form_keeps_the_residual_of_few_rows_on_dependent_columns():
+    X, y = np.array([[0.0, 1], [0, 2], [0, 4]]), np.array([1.0, 3, 2])
+    noise = lb.Gaussian(scale=lb.HalfNormal(1))
+    exact = closed_form(lb.Regression(X, y, likelihood=noise, prior=lb.Ridge(scale=1)))
+    contrasts = np.linalg.svd(np.ones((1, 3)))[2][1:]
+
+    def density(sigma):
+        covariance = contrasts @ (X @ X.T + sigma**2 * np.eye(3)) @ contrasts.T
+        return stats.multivariate_normal.pdf(contrasts @ y, cov=covariance) * stats.norm.pdf(sigma)
+
+    mass, moment = (integrate.quad(lambda s, k=k: s**k * density(s), 0.01, 9)[0] for k in (0, 1))
+    nodes, shares = exact.grid
+    assert shares @ np.exp(nodes[:, 0]) == pytest.approx(moment / mass, rel=1e-6)
