@@ -50,6 +50,7 @@ def is_triangle(rows: Array) -> bool:
 
 def solve_upper(root: Array, vector: Array, transposed: bool = False) -> Array:
     """Return R⁻¹·vector or R⁻ᵀ·vector, for an upper triangle R with no zero on its diagonal."""
+    # LAPACK's dtrtrs would wake SciPy's BLAS threads, which then spin against NumPy's.
     return np.asarray(blas.dtrsv(root, vector, trans=transposed)) if root.size else vector
 
 
