@@ -45,11 +45,13 @@ def even_noise(post: "Posterior", copies: int = 1) -> Array:
         return known
     sigma, density = post.noise()
     size = copies * len(sigma)
-    pool = sigma * density.draw(_generator(0), (copies * (2 + _POOL // size), len(sigma)))
+    pool = density.draw(_generator(0), (copies * (2 + _POOL // size), len(sigma)))
+    pool *= sigma
+    order, ordered = pool[:copies].argsort(axis=None), pool.ravel()
+    ordered.sort()
     levels = np.clip(np.linspace(0, 1, size), 0.25 / size, 1 - 0.25 / size)
     even = np.empty(size)
-    quantiles = np.sort(pool, axis=None)[(levels * pool.size).astype(int)]
-    even[pool[:copies].argsort(axis=None)] = quantiles
+    even[order] = ordered[(levels * pool.size).astype(int)]
     noise = _noises[post] = even.reshape(copies, -1)
     return noise
 
