@@ -31,9 +31,12 @@ def freeze(*values: object) -> None:
 
 def compiled[F: Callable[..., Any]](function: F) -> F:
     """Compile with numba on first use, cached on disk and free of the GIL."""
-    import numba
+    from numba import njit
 
-    return cast(F, numba.njit(cache=True, nogil=True, **_ARITHMETIC)(function))
+    from linbayes.linking import SelfContained
+
+    jit = njit(cache=True, nogil=True, pipeline_class=SelfContained, **_ARITHMETIC)
+    return cast(F, jit(function))
 
 
 def compilable[F: Callable[..., Any]](function: F) -> F:

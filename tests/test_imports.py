@@ -13,7 +13,8 @@ PACKAGE = Path(lb.__file__).parent
 SHARED = {"exceptions", "runtime"}
 MAY_IMPORT = {
     "exceptions": set(),
-    "runtime": set(),
+    "linking": set(),
+    "runtime": {"linking"},
     "models": {"models"},
     "inference": {"models", "inference"},
     "comparisons": {"models", "inference", "comparisons"},
