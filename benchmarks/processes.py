@@ -23,7 +23,7 @@ import arviz as az, bambi as bmb
 print(az.summary(bmb.Model(formula, table, family="t").fit(chains=4, cores=2)))
 """
 TIMED = """
-import resource, time
+import time
 import numpy as np
 import linbayes as lb
 
@@ -41,7 +41,8 @@ def posterior(rows, nu=None, **options):
 {prepare}
 started = time.perf_counter()
 value = {job}
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+# getrusage would report the parent's peak, if that is higher.
+peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e3
 print(time.perf_counter() - started, peak, value)
 """
 
