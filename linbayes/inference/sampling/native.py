@@ -105,6 +105,21 @@ def add_gram(out: Array, matrix: Array, of_rows: bool) -> None:
 
 
 @compilable
+def _small_cholesky(matrix: Array) -> None:
+    """Fill both triangles, so that every sum runs along rows. A failure leaves NaN."""
+    size = len(matrix)
+    for i in range(size):
+        inverse = 0.0
+        for j in range(np.uint64(i), np.uint64(size)):  # unsigned: no test for negative indices
+            total = matrix[i, j]
+            for k in range(i):
+                total -= matrix[i, k] * matrix[j, k]
+            if j == i:
+                inverse = 1 / np.sqrt(total)
+            matrix[i, j] = matrix[j, i] = total * inverse
+
+
+@compilable
 def cholesky(matrix: Array) -> bool:
     """Overwrite one triangle with L, where LLᵀ is the matrix; return whether L is accurate."""
     size = len(matrix)
@@ -114,14 +129,8 @@ def cholesky(matrix: Array) -> bool:
     failed[0] = 0
     if size > _SMALL:
         _potrf((_LOWER, size, matrix, size, failed))
-    for i in range(size if size <= _SMALL else 0):
-        pivot = 0.0
-        for j in range(i, size):
-            total = matrix[i, j]
-            for k in range(i):
-                total -= matrix[k, i] * matrix[k, j]
-            pivot = np.sqrt(total) if j == i else pivot  # NaN fails the test below
-            matrix[i, j] = total / pivot
+    else:
+        _small_cholesky(matrix)
     accurate = failed[0] == 0
     for i in range(size):
         accurate &= matrix[i, i] ** 2 > least[i]
