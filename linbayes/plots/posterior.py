@@ -1,4 +1,4 @@
-"""Plots of fits that ArviZ draws: intervals, predictive checks, traces and rankings."""
+"""Plots of fits made with ArviZ: intervals, predictive checks, traces and rankings."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,6 +7,7 @@ import arviz_plots as azp
 import numpy as np
 import pandas as pd
 import xarray as xr
+from arviz_stats.base import array_stats
 from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -18,13 +19,6 @@ from linbayes.plots.fits import chosen, column_sds, has_intervals, need_fit
 
 _MOST_TERMS = 40
 _MOST_TRACES = 12
-
-
-def _collection(ax: Axes, data: xr.Dataset, **aesthetics: Any) -> Any:
-    """Return an ArviZ collection that draws everything on `ax`."""
-    held = {"figure": np.array(ax.figure, object), "plot": np.array(ax, object)}
-    viz = xr.DataTree(xr.Dataset(held))
-    return azp.PlotCollection(data, viz, backend="matplotlib", **aesthetics)
 
 
 def _need_draws(fit: object, plot: str) -> None:
@@ -56,11 +50,19 @@ def _forest(ax: Axes, table: pd.DataFrame, heights: Any, color: str) -> None:
         xr.Dataset({"w": (("term", "ci_bound"), part)}, coords | {"ci_bound": ["lower", "upper"]})
         for part in (values[:, 1:3], values[:, 3:])
     )
+    held = {"figure": np.array(ax.figure, object), "plot": np.array(ax, object)}
+    on_ax = azp.PlotCollection(
+        point,
+        xr.DataTree(xr.Dataset(held)),
+        aes={"y": ["term"]},
+        backend="matplotlib",
+        y=list(heights),
+    )
     azp.plot_forest(
         point.expand_dims(chain=[0], draw=[0]),
         combined=True,
         labels=[],
-        plot_collection=_collection(ax, point, aes={"y": ["term"]}, y=list(heights)),
+        plot_collection=on_ax,
         stats={"point_estimate": point, "twig": twig, "trunk": trunk},
         visuals={
             "twig": {"color": color, "width": 1.2},
@@ -163,25 +165,18 @@ def predictive_check(
     reach = (upper - lower) or np.ptp(np.quantile(simulated, [0.1, 0.9]))
     low, high = max(y.min(), lower - 2 * reach), min(y.max(), upper + 2 * reach)
     # Far values would take up the grid of the density, so they wait outside the picture.
-    edges = low - reach, high + reach
-    groups: dict[str, Any] = {
-        "posterior_predictive": {"y": (("chain", "draw", "obs"), simulated.clip(*edges)[None])},
-        "observed_data": {"y": ("obs", y.clip(*edges))},
-    }
-    tree = xr.DataTree.from_dict({name: xr.Dataset(group) for name, group in groups.items()})
+    samples = np.vstack([simulated, y]).clip(low - reach, high + reach)
+    if kind == "kde":
+        (grids, heights, _), style = array_stats.kde(samples), "default"
+    else:
+        (grids, heights), style = array_stats.ecdf(samples, pit=False), "steps-post"
     ax = canvas.axes(ax)
-    samples = xr.Dataset({"y": ("sample", np.zeros(draws))})
-    azp.plot_ppc_dist(
-        tree,
-        kind=kind,
-        num_samples=draws,
-        plot_collection=_collection(ax, samples, aes={"overlay_ppc": ["sample"]}),
-        visuals={"title": False, "remove_axis": False, "observed_dist": {"color": "black"}},
-    )
+    others = ax.plot(grids[:-1].T, heights[:-1].T, color="C0", alpha=0.3, drawstyle=style)
+    (own,) = ax.plot(grids[-1], heights[-1], color="black", drawstyle=style)
     ax.set_xlim(low - reach / 4, high + reach / 4)
     beyond = np.count_nonzero((y < low - reach / 4) | (y > high + reach / 4))
     observed = f"observed ({beyond:,} beyond the axis)" if beyond else "observed"
-    canvas.legend(ax, {observed: ax.lines[-1], "simulated": ax.lines[-2]})
+    canvas.legend(ax, {observed: own, "simulated": others[0]})
     height = "Density" if kind == "kde" else "Cumulative share"
     canvas.label(ax, post.model.data.design.response, height)
     return ax

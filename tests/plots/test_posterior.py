@@ -85,6 +85,19 @@ def test_predictive_check_spans_the_bulk_despite_an_outlier(kind):
     assert "1 beyond" in ax.get_legend().get_texts()[0].get_text()
 
 
+def test_predictive_check_draws_the_distribution_of_each_data_set():
+    samples = [*POST.predictive_draws(draws=3, seed=4).to_numpy().T, Y]
+    steps, curves = (
+        lb.plots.predictive_check(POST, 3, kind=kind, seed=4).lines for kind in ("ecdf", "kde")
+    )
+    for sample, step, curve in zip(samples, steps, curves, strict=True):
+        x, share = step.get_data()
+        np.testing.assert_allclose(share, np.mean(sample <= x[:, None], axis=1))
+        x, density = curve.get_data()
+        assert np.trapezoid(density, x) == pytest.approx(1, abs=0.02)
+        assert np.trapezoid(x * density, x) == pytest.approx(sample.mean(), abs=0.1 * sample.std())
+
+
 def test_traces_show_each_chain():
     assert len(lb.plots.traces(POST)) == 5
     (ax,) = lb.plots.traces(POST, "_b")
