@@ -5,6 +5,7 @@ Steps follow Mehrotra (1992), with a line search on the barrier function where a
 
 from dataclasses import replace
 from itertools import product
+from math import isqrt
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution
 from linbayes.inference.modes.passes import Held
 from linbayes.runtime import EPSILON, Array
 
-_ITERATIONS = 150
 # The share of the objective below which the iterate is polished, and the gap that ends the search.
 _TOLERANCE = 1e-13
 _ENOUGH = 1e-11
@@ -131,13 +131,16 @@ def interior_point(
     point, best = _Iterate(rows, objective, start, height / count), Solution(start, height, np.inf)
     stalls, previous, noise = 0, np.inf, 0.0
     duals: list[Array] = []
-    for iteration in range(_ITERATIONS):
+    inner: list[Array] = []
+    # Tens of steps are usual. Ties can bend the path, and the worst case grows as √N.
+    iterations = 150 + 4 * isqrt(count)
+    for iteration in range(iterations):
         slack, strain = point.linearise()
         if not np.isfinite(error := slack + strain):
             break
         late = slack < 1e-6 * height
         primal, dual = (min(1.0, length) for length in point.aim(0.0, False, late))
-        last = iteration == _ITERATIONS - 1 or not point.pairs
+        last = iteration == iterations - 1 or not point.pairs
         if late or rough or last:
             # Gross outliers swell the objective, and must not loosen the fit of the other rows.
             losses, penalty = objective.loss.value(point.residuals), objective.penalty(point.theta)
@@ -146,10 +149,14 @@ def interior_point(
             if rough and error <= 3e-3 * typical + noise:
                 return Solution(point.theta, float(losses.sum()) + penalty, 1.0)
             duals = [point.v, *duals[:3]]
+            # Where many rows tie, those overshoot their bounds. The iterate's own slopes do not,
+            # and are kept from before rounding can spoil them.
+            if not inner and error <= _ENOUGH * (losses.sum() + penalty):
+                inner = [point.sides[0].v]
             stuck = error <= 1e-10 * typical + 100 * noise and slack > previous / 2
             if error <= _TOLERANCE * typical + noise or stuck or last:
                 end = point.theta + primal * point.step
-                found = _polish(rows, objective, end, point.sides, duals)
+                found = _polish(rows, objective, end, point.sides, duals + inner)
                 best = min(found, best, key=lambda solution: solution.gap)
                 stalls += 1
                 if best.gap <= _ENOUGH or stalls > (2 if best.gap <= CERTIFIED else 10):
