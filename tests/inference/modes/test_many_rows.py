@@ -62,6 +62,45 @@ def test_shortcuts_and_streams_equal_the_whole(
         assert (fit.coef == 0).equals(whole.coef == 0) or kind == "tied"
 
 
+TIED = {
+    "counts": lambda rng, mean: rng.poisson(mean),
+    "ratings": lambda rng, mean: rng.normal(mean).round().clip(1, 5),
+    "zero-inflated": lambda rng, mean: rng.exponential(mean) * (rng.uniform(0, 7, ROWS) < mean),
+    "counts and outliers": lambda rng, mean: rng.poisson(mean) + 1e6 * (rng.random(ROWS) < 0.01),
+}
+
+
+@pytest.mark.parametrize("q", [0.25, 0.75])
+@pytest.mark.parametrize("levels", [4, 15, 50])
+@pytest.mark.parametrize("kind", TIED)
+def test_tied_groups_reach_their_sample_quantiles(monkeypatch, kind, levels, q):
+    rng = np.random.default_rng(levels)
+    group = rng.integers(levels, size=ROWS)
+    X, y = np.eye(levels)[group][:, 1:], TIED[kind](rng, rng.uniform(0.5, 6, levels)[group])
+    best = np.array([np.quantile(y[group == g], q, method="inverted_cdf") for g in range(levels)])
+
+    def loss(fitted):
+        return np.maximum(q * (y - fitted), (q - 1) * (y - fitted)).sum()
+
+    def source():
+        return zip(np.split(X, 4), np.split(y, 4), strict=True)
+
+    monkeypatch.setattr(passes, "_CELLS_GATHERED", 25_000)
+    monkeypatch.setattr(globbing, "_STREAM_CELLS", 15_000)
+    stated = {"likelihood": lb.Quantile(q), "prior": lb.Flat()}
+    for model in lb.Regression(X, y, **stated), lb.Regression.from_chunks(source, **stated):
+        fit = lb.find_map(model)
+        assert loss(fit.intercept + X @ fit.coef) == pytest.approx(loss(best[group]), rel=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_quantile_at_the_edge_of_many_zeros_is_certified(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(40_000, 2)), rng.exponential(size=40_000) * (rng.random(40_000) < 0.25)
+    monkeypatch.setattr(passes.Passes, "large", False)
+    assert lb.find_map(lb.Regression(X, y, likelihood=lb.Quantile(0.755))).gap < 1e-10
+
+
 def test_a_small_stream_is_read_once():
     X, y, calls = *simulate(300, 4, nu=3), []
 
