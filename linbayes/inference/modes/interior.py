@@ -21,6 +21,11 @@ _TOLERANCE = 1e-13
 _ENOUGH = 1e-11
 
 
+def _most_steps(count: int) -> int:
+    """Tens of steps are usual. Ties can bend the path, and the worst case grows as √N."""
+    return 150 + 4 * isqrt(count)
+
+
 class _Iterate:
     """θ with the slopes and multipliers of its terms: the loss's, then any prior's."""
 
@@ -132,8 +137,7 @@ def interior_point(
     stalls, previous, noise = 0, np.inf, 0.0
     duals: list[Array] = []
     inner: list[Array] = []
-    # Tens of steps are usual. Ties can bend the path, and the worst case grows as √N.
-    iterations = 150 + 4 * isqrt(count)
+    iterations = _most_steps(count)
     for iteration in range(iterations):
         slack, strain = point.linearise()
         if not np.isfinite(error := slack + strain):

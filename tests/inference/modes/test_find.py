@@ -238,7 +238,7 @@ def test_a_new_likelihood_meets_the_lassos_conditions(columns, scale):
 def test_an_unfinished_solve_warns_and_its_gap_bounds_its_error(monkeypatch):
     model = lb.Regression(*diabetes(), likelihood=lb.Laplace(scale=40), prior=lb.Lasso(scale=1))
     best = lb.find_map(model).objective
-    monkeypatch.setattr(interior, "_ITERATIONS", 4)
+    monkeypatch.setattr(interior, "_most_steps", lambda count: 4)
     with pytest.warns(lb.ConvergenceWarning, match="relative gap"):
         early = lb.find_map(model)
     assert find.TOLERANCE < 1 - best / early.objective <= early.gap < 1
