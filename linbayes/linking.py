@@ -1,8 +1,9 @@
-"""A numba compiler whose code rounds alike on the run that compiles it and on every later run.
+"""numba compilers whose code rounds alike on the run that compiles it and on every later run.
 
 numba keeps a callee both on its own and, optimised again, inside its caller. Freshly compiled code
 calls the first copy, and cached code the second. Their sums are ordered differently, and a chain
 magnifies that into other draws from the same seed. Here a caller always uses the copy inside it.
+A function that only compiled code calls then needs no first copy, which saves much compiling.
 """
 
 from typing import Any
@@ -20,10 +21,33 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
                 function.linkage = Linkage.internal
 
 
+class _CalleeLibrary(JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        """Leave this to the caller, which optimises all its callees together."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # sets aside the copy that callers take
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = Linkage.available_externally
+        super()._finalize_final_module()
+
+
 class SelfContained(Compiler):  # type: ignore[misc]
     """Compile a function together with private copies of all that it calls."""
 
+    library: Any = _Library
+
     def define_pipelines(self) -> Any:
-        self.state.library = _Library(self.state.targetctx.codegen(), self.state.func_id.func_name)
+        self.state.library = self.library(
+            self.state.targetctx.codegen(), self.state.func_id.func_name
+        )
         self.state.library.enable_object_caching()
         return super().define_pipelines()
+
+
+class Callee(SelfContained):
+    """Compile a function only for its callers to copy, with no machine code of its own."""
+
+    library = _CalleeLibrary

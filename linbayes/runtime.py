@@ -43,7 +43,10 @@ def compilable[F: Callable[..., Any]](function: F) -> F:
     """Let compiled code call a function. It gets no wrapper for Python, so it compiles sooner."""
     from numba.extending import register_jitable
 
-    return cast(F, register_jitable(no_cfunc_wrapper=True, **_ARITHMETIC)(function))
+    from linbayes.linking import Callee
+
+    register = register_jitable(no_cfunc_wrapper=True, pipeline_class=Callee, **_ARITHMETIC)
+    return cast(F, register(function))
 
 
 @cache
