@@ -17,7 +17,6 @@ EPSILON = float(np.finfo(float).eps)
 
 # Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
 _ARITHMETIC = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-_CORES = os.cpu_count() or 1
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
 
@@ -73,12 +72,17 @@ def single_threaded_blas() -> Iterator[None]:
                 library.set_num_threads(threads)
 
 
+def cores() -> int:
+    """Return the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def thread_map[A, B](
     function: Callable[[A], B], items: Iterable[A], threads: int | None = None
 ) -> list[B]:
     """Apply a function that frees the GIL to each item, in threads, and keep the order."""
     items = list(items)
-    workers = min(threads or _CORES, len(items))
+    workers = min(threads or cores(), len(items))
     with single_threaded_blas():
         if workers <= 1:
             return [function(item) for item in items]

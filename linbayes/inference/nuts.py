@@ -1,15 +1,23 @@
 """NUTS on the PyMC model."""
 
-import os
 from typing import Any
 
 import numpy as np
 
 from linbayes.inference.posterior import Posterior
 from linbayes.models.regression import Regression
-from linbayes.runtime import single_threaded_blas
+from linbayes.runtime import cores, single_threaded_blas
 
-_STATS = ("diverging", "energy", "n_steps", "step_size", "depth", "maxdepth_reached", "logp")
+# The statistics to keep: nutpie's name for each, by the name that ArviZ looks for.
+_STATS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "tree_depth": "depth",
+    "reached_max_treedepth": "maxdepth_reached",
+    "lp": "logp",
+}
 
 
 def sample_nuts(
@@ -25,18 +33,18 @@ def sample_nuts(
     `seed` is anything that `np.random.default_rng` takes. The draws do not depend on `threads`.
     """
     import pymc as pm
+    import pytensor
 
     from linbayes.models.generative import working_names
 
     problem, free = model.problem, list(model.assumptions.free)
     intercept, w = working_names(problem)
-    pymc_model = model.to_pymc()
-    with single_threaded_blas():
+    with pytensor.config.change_flags(floatX="float64"), single_threaded_blas():
         trace = pm.sample(
             draws,
             tune=1000,
             chains=chains,
-            cores=min(chains, threads or os.cpu_count() or 1),
+            cores=min(chains, threads or cores()),
             random_seed=int(np.random.default_rng(seed).integers(2**31)),
             # Local scales reach places that the whitening fits less well.
             target_accept=0.97 if model.prior.has_local_scales else 0.9,
@@ -44,7 +52,7 @@ def sample_nuts(
             progressbar=progressbar,
             quiet=not progressbar,
             compute_convergence_checks=False,
-            model=pymc_model,
+            model=model.to_pymc(),
         )
     found, stats = trace["posterior"], trace["sample_stats"]
     working = np.zeros((chains, draws, 1 + len(model.terms)))
@@ -53,5 +61,5 @@ def sample_nuts(
     if model.terms:
         working[..., 1:] = found[w]
     scales = {name: found[name].to_numpy() for name in free}
-    kept = {name: stats[name].to_numpy() for name in _STATS}
+    kept = {name: stats[source].to_numpy() for name, source in _STATS.items()}
     return Posterior.from_theta(model, problem.theta(working), scales, "nuts", kept)
