@@ -81,6 +81,14 @@ class Dataset:
         """The rows' labels, if they are in memory."""
         return None if self.table is None else self.table.index
 
+    @property
+    def observations(self) -> Any:
+        """The labels of `obs`: the index if xarray and NetCDF can hold it, else the positions."""
+        index = self.index
+        if index is not None and index.is_unique and index.inferred_type in ("integer", "string"):
+            return np.array(index.tolist())
+        return np.arange(self.summary.count)
+
     def _held(self, purpose: str) -> tuple[Table, Block]:
         block = self.rows.whole(purpose)
         assert self.table is not None

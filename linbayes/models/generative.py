@@ -4,16 +4,30 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 
 from linbayes.models.dataset import Dataset
 from linbayes.models.hyperpriors import Normal
 from linbayes.models.pilot import fit_pilot
 from linbayes.models.problem import Problem
+from linbayes.models.starts import start_at
 from linbayes.models.whitening import Carry, InterceptWhitening, WeightWhitening
 
 # With this many rows to spare, σ is known too well to make a funnel.
 _SPARE_ROWS = 50
+
+
+class _Model(pm.Model):  # type: ignore[misc]
+    """A model that drops the training rows' labels for other rows, where PyMC would demand more."""
+
+    def set_data(self, name: str, values: Any, coords: Any = None) -> None:
+        labels = self.coords["obs"]
+        by_row = "obs" in self.named_vars_to_dims.get(name, ())[:1]
+        other_rows = labels and by_row and (name == "X" or len(values) != len(labels))
+        if other_rows and "obs" not in (coords or {}):
+            self.coords["obs"] = None
+        super().set_data(name, values, coords)
 
 
 def working_names(problem: Problem) -> tuple[str, str]:
@@ -29,14 +43,23 @@ def build(data: Dataset, problem: Problem) -> Any:
     Its data are `X`, `y_observed` and, if there are any, `weights`. The regression function is
     named `mu`, and is not stored with the draws.
     """
+    if pytensor.config.floatX != "float64":
+        raise ValueError(
+            f"to_pymc needs double precision, but PyTensor's floatX is {pytensor.config.floatX!r}. "
+            'Build and use the model inside `with pytensor.config.change_flags(floatX="float64")`.'
+        )
     block = data.rows.whole("to_pymc")
     held, design = problem.assumptions, problem.design
     pilot = fit_pilot(problem, block)
     intercept_name, w_name = working_names(problem)
-    with pm.Model(coords={"term": design.terms}) as model:
+    with _Model(coords={"term": design.terms}) as model:
         X = pm.Data("X", block.phi, dims=("obs", "term"))
+        if not np.array_equal(labels := data.observations, np.arange(len(block.y))):
+            model.set_data("X", block.phi, {"obs": labels.tolist()})
         observed = pm.Data("y_observed", block.y, dims="obs")
         free = {name: prior.to_pymc(name) for name, prior in held.free.items()}
+        for name, variable in free.items():
+            start_at(variable, lambda *_, name=name: _constant(getattr(pilot, name)))
         sigma = free["sigma"] if "sigma" in free else _constant(held.sigma)
         tau = free["tau"] if "tau" in free else _constant(held.tau or 1.0)
         known = problem.count - problem.size >= max(_SPARE_ROWS, problem.size)
@@ -45,10 +68,13 @@ def build(data: Dataset, problem: Problem) -> Any:
         w = intercept = None
         if design.terms:
             center = Carry()(held.center, guide, tau)
-            w = _weights(w_name, problem, center, tau, WeightWhitening(problem, pilot))
+            joint = WeightWhitening(problem, pilot)
+            w = _weights(w_name, problem, center, tau, joint)
+            start_at(w, joint.start)
         if design.intercept:
             whitening = InterceptWhitening(problem, pilot)
             intercept = _intercept(intercept_name, problem, w, guide, whitening)
+            start_at(intercept, whitening.start)
         if (expansion := design.expansion) is not None:
             pm.Deterministic("w", pt.dot(expansion[1:, 1:], w), dims="term")
             if design.intercept:
@@ -96,7 +122,6 @@ def _weights(name: str, problem: Problem, center: Any, tau: Any, whitening: Any)
         tau,
         dist=dist,
         logp=logp,
-        support_point=lambda variable, size, center, tau: center,
         signature="(m),()->(m)",
         class_name=type(prior).__name__,
         **options,
@@ -120,7 +145,6 @@ def _intercept(name: str, problem: Problem, w: Any, sigma: Any, whitening: Any) 
         _constant(moments.sd[-1] or abs(moments.mean[-1]) or 1),
         dist=lambda level, sd, size: pm.Normal.dist(level, sd, size=size),
         logp=lambda value, level, sd: pt.zeros_like(value),
-        support_point=lambda variable, size, level, sd: level,
         class_name="FlatIntercept",
         default_transform=whitening,
     )

@@ -1,4 +1,4 @@
-"""A rough Gaussian stand-in for the likelihood, from which NUTS takes its coordinates.
+"""A rough Gaussian stand-in for the likelihood, from which PyMC takes its coordinates and start.
 
 Nothing here affects the posterior: a poor stand-in only makes NUTS slower.
 """
@@ -20,7 +20,8 @@ class Pilot:
     """The likelihood of θ = (b, u) as two independent normal statements, for any σ.
 
     They are `rows`·u ≈ `target`·(1, σ) ± σ and b ≈ `level`·(1, σ) − `slope`·u ± σ/√`weight`.
-    `sigma` is a typical σ, and `spread` the sd of a normal that is as wide as the prior at τ = 1.
+    `sigma`, `tau` and `nu` are typical values, and `spread` is the sd of a normal that is as wide
+    as the prior at τ = 1.
     """
 
     rows: Array
@@ -29,6 +30,8 @@ class Pilot:
     slope: Array
     weight: float
     sigma: float
+    tau: float
+    nu: float
     spread: float
 
 
@@ -75,7 +78,8 @@ def fit_pilot(problem: Problem, block: Block) -> Pilot:
     centred, rest, slope, level = _centre(ones, columns, np.c_[target, shift], capped)
     basis, root = np.linalg.qr(centred)
     weight = float(capped @ ones.sum(axis=1) ** 2)
-    return Pilot(root, basis.T @ rest, level, slope, weight, float(sigma), spread)
+    scales = float(sigma), float(width / spread), _TYPICAL_NU
+    return Pilot(root, basis.T @ rest, level, slope, weight, *scales, spread)
 
 
 def _centre(

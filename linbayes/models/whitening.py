@@ -73,6 +73,10 @@ class _Whitening(Transform):  # type: ignore[misc]
         (carrier,) = [node for node in nodes if isinstance(node.op, Carry)]
         return self.affine(parameters, *carrier.inputs)
 
+    def start(self, variable: Any, *parameters: Any) -> Any:
+        """Return a point beside the pilot's mean, which may lie on a cusp without a gradient."""
+        return self.backward(pt.full(variable.shape, 0.01, "float64"), *parameters)
+
     def backward(self, value: Any, *parameters: Any) -> Any:
         return self._map(parameters).colour(value)
 

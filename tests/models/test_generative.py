@@ -177,7 +177,7 @@ def test_gaussian_coefficients_are_standard_normal_in_the_samplers_coordinates(s
     with_jacobian, without = logp(point)
     assert with_jacobian - without == pytest.approx(np.linalg.slogdet(columns)[1], abs=1e-5)
 
-    # The start is the priors' centre, so the transforms' two directions undo each other.
+    # Both models have one start, so the transforms' two directions undo each other.
     plain = remove_value_transforms(pymc_model).initial_point()
     for variable, value in zip(pymc_model.free_RVs, natural(start), strict=True):
         assert value == pytest.approx(plain[variable.name], abs=1e-7)
