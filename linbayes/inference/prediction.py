@@ -133,28 +133,29 @@ def _lazily(evaluate: Callable[[Any, Any], Any], new: Any, weights: Any, empty: 
     import dask.array as da
     import dask.dataframe as dd
 
+    from linbayes.models.partitions import aligned, in_step
+
     alike = is_lazy(weights)
     if not (alike or np.ndim(weights) == 0):
         raise TypeError(
             "With Dask rows, weights must be a number, the name of a column, or a Dask column "
             "with the same partitions."
         )
-    if not isinstance(new, da.Array):
-        meta = empty.set_axis(new._meta.index)
-        return new.map_partitions(lambda part, held: evaluate(part, held), weights, meta=meta)
+    new, column = aligned(new, weights=weights if alike else None)
+    if isinstance(new, da.Array):
+        starts = np.cumsum([0, *new.chunks[0][:-1]])
+    else:
+        empty, starts = empty.set_axis(new._meta.index), np.full(new.npartitions, np.nan)
+        if not isinstance(column, da.Array):
+            return new.map_partitions(lambda part, held: evaluate(part, held), weights, meta=empty)
 
     def placed(part: Any, held: Any, start: float) -> Any:
         result = evaluate(part, held)
         return result if np.isnan(start) else result.set_axis(result.index + int(start))
 
-    new = new.rechunk({1: -1}) if new.ndim > 1 else new
-    starts = np.cumsum([0, *new.chunks[0]])
-    known = not np.isnan(starts[-1])
-    parts = new.to_delayed().ravel()
-    if alike:
-        held = (weights.rechunk(new.chunks[:1]) if known else weights).to_delayed()
-    else:
-        held = [weights] * len(parts)
     task = dask.delayed(placed)
-    tasks = [task(*each) for each in zip(parts, held, starts[:-1], strict=True)]
+    tasks = [
+        task(part, held if alike else weights, start)
+        for (part, held), start in zip(in_step(new, column), starts, strict=True)
+    ]
     return dd.from_delayed(tasks, meta=empty)

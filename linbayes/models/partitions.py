@@ -18,6 +18,7 @@ from linbayes.models.tables import is_lazy
 from linbayes.runtime import progress
 
 _FAN_IN = 8
+_SHUFFLES = ("diskshuffle-", "shuffle-transfer-", "hash-join-transfer-")
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,7 @@ class Partitions(Chunks):
         """Pair the partitions of X with those of the response and the weights."""
         if isinstance(X, da.Array) and X.ndim not in (1, 2):
             raise ValueError(f"X must have one or two dimensions, got the shape {X.shape}.")
-        X = X.rechunk({1: -1}).copy() if isinstance(X, da.Array) and X.ndim == 2 else X.copy()
-        aligned = _aligned("y", y, X), _aligned("weights", weights, X)
-        return cls(Function(partial(_delayed, X, *aligned)))
+        return cls(Function(partial(in_step, *aligned(X, y=y, weights=weights))))
 
     def open(self) -> Iterator[Any]:
         return (dask.compute(*parts) for parts in self.function.call())
@@ -71,36 +70,77 @@ def _on_cluster(client: Any, leaves: list[Any], root: Any, bar: Any) -> Any:
     return total.result()
 
 
-def _aligned(name: str, values: Any, X: Any) -> Any:
+def aligned(X: Any, **columns: Any) -> list[Any]:
+    """Return copies of X and of each column, cut into the same partitions, for `in_step`."""
+    X = X.rechunk({1: -1}).copy() if isinstance(X, da.Array) and X.ndim == 2 else X.copy()
+    collections = [X, *(_cut_like(X, name, values) for name, values in columns.items())]
+    # Dask plans tables and their columns together, but the plan of an array is already fixed.
+    if any(isinstance(item, da.Array) for item in collections):
+        parts = [part for part in in_step(*collections)[0] if part is not None]
+        if len(parts) > 1 and len(set(map(_shuffles, parts))) > 1:
+            raise ValueError(
+                "The rows cannot be paired: Dask would shuffle the inputs and the columns apart, "
+                "as after a merge or a sort. Pass the DataFrame's columns instead of arrays, or "
+                "persist() the DataFrame before making arrays of it."
+            )
+    return collections
+
+
+def _shuffles(part: Any) -> frozenset[str]:
+    """Return the names of the steps that leave a partition's rows in no fixed order."""
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in part.dask}
+    return frozenset(name for name in names if name.startswith(_SHUFFLES))
+
+
+def _cut_like(X: Any, name: str, values: Any) -> Any:
     """Return a column cut into the same partitions as X."""
     if values is None or isinstance(values, str):
         return None
     if isinstance(X, da.Array) and not np.isnan(X.shape[0]):
-        if not is_lazy(values):
-            values = da.from_array(np.array(values), name=False)
-        elif not isinstance(values, da.Array) or np.isnan(values.shape[0]):
-            values = da.asarray(values).copy().compute_chunk_sizes()
-        if values.shape[:1] != X.shape[:1]:
-            raise ValueError(
-                f"The lengths differ: X has {X.shape[0]:,} rows and {name} has the shape "
-                f"{values.shape}. Give one value for each row."
-            )
-        return values.rechunk((X.chunks[0], *[-1] * (values.ndim - 1))).copy()
-    if not is_lazy(values) or values.npartitions != X.npartitions:
+        lengths = X.chunks[0]
+    elif is_lazy(values) and values.npartitions == X.npartitions:
+        return values.copy()
+    elif is_lazy(values) and (isinstance(X, da.Array) or isinstance(values, da.Array)):
+        lengths = dask.compute(*(dask.delayed(len)(part) for (part,) in in_step(X, fuse=False)))
+    else:
         raise ValueError(
             f"{name} must be a Dask column with the same {X.npartitions} partitions as X. "
             "Take both from one Dask DataFrame."
         )
-    return values.copy()
+    if not is_lazy(values):
+        values = da.from_array(np.array(values), name=False)
+    elif not isinstance(values, da.Array) or np.isnan(values.shape[0]):
+        values = da.asarray(values).copy().compute_chunk_sizes()
+    if values.shape[:1] != (sum(lengths),):
+        raise ValueError(
+            f"The lengths differ: X has {sum(lengths):,} rows and {name} has the shape "
+            f"{values.shape}. Give one value for each row."
+        )
+    return values.rechunk((lengths, *[-1] * (values.ndim - 1))).copy()
 
 
-def _delayed(*collections: Any) -> list[tuple[Any, ...]]:
-    def parts(collection: Any) -> Any:
-        if collection is None:
-            return [None] * collections[0].npartitions
-        if isinstance(collection, da.Array):
-            # Left unfused, the work that X and y share is done once.
-            return collection.to_delayed(optimize_graph=False).ravel()
-        return collection.to_delayed()
+def in_step(*collections: Any, fuse: bool = True) -> list[tuple[Any, ...]]:
+    """Return each partition's delayed part of every collection, and None for what is None.
 
-    return list(zip(*map(parts, collections), strict=True))
+    Dask fuses small files into one partition by the share of their columns that it reads. That
+    would cut several collections differently, so `fuse` applies only to a lone one.
+    """
+    given = {i: item for i, item in enumerate(collections) if item is not None}
+    tables = {i: item for i, item in given.items() if not isinstance(item, da.Array)}
+    # Left unfused, the work that arrays share is done once.
+    parts = {i: given[i].to_delayed(optimize_graph=False).ravel() for i in given.keys() - tables}
+    with dask.config.set({} if fuse and len(given) == 1 else {"optimization.tune.active": False}):
+        if tables:
+            # In one plan they share any merge, whose rows come in another order on each run.
+            first, *others = tables.values()
+            joined = first.map_partitions(
+                _gather, *others, meta=first._meta, enforce_metadata=False
+            )
+            together = joined.to_delayed()
+            parts |= {i: [part[k] for part in together] for k, i in enumerate(tables)}
+    absent = [None] * len(parts[0])
+    return list(zip(*(parts.get(i, absent) for i in range(len(collections))), strict=True))
+
+
+def _gather(*parts: Any) -> tuple[Any, ...]:
+    return parts
