@@ -19,6 +19,8 @@ type Level = str | int | float | bool
 type Sheet = pd.DataFrame | Array
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+# The layouts that pandas can hold, but only Arrow can read.
+_ARROW_ONLY = re.compile(r"dictionary|run_end_encoded|\w+_view")
 _DAY = pd.Timedelta(days=1)
 
 
@@ -127,7 +129,7 @@ def as_sheet(data: Any, what: str) -> Sheet:
     if is_lazy(data) or hasattr(type(data), "collect"):
         raise TypeError(f"{what} is lazy, but is needed in memory here. Compute or collect it.")
     if hasattr(data, "to_pandas"):
-        return _sort_unordered(as_sheet(data.to_pandas(), what))
+        return _sort_unordered(as_sheet(_to_pandas(data), what))
     if hasattr(data, "toarray"):
         raise TypeError(f"{what} is sparse, and dense data is needed. Pass {what}.toarray().")
     if np.ma.isMaskedArray(data):
@@ -157,6 +159,16 @@ def _from_columns(data: Mapping[Any, Any], what: str) -> pd.DataFrame:
             f"The columns of {what} must be vectors of one length, but their lengths are "
             f"{lengths!r:.200} ({error})."
         ) from error
+
+
+def _to_pandas(data: Any) -> Any:
+    """Convert another library's table or column. polars's own way fails for 128-bit integers."""
+    if type(data).__module__.startswith("polars."):
+        if "Int128" in str(getattr(data, "dtype", None)):
+            return pd.Series(data.to_list(), name=data.name)
+        if "Int128" in str(getattr(data, "dtypes", None)):
+            return pd.DataFrame({column.name: _to_pandas(column) for column in data})
+    return data.to_pandas()
 
 
 def _sort_unordered(sheet: Sheet) -> Sheet:
@@ -229,8 +241,8 @@ def _refuse_repeats(names: Sequence[str], wanted: Sequence[str]) -> None:
 
 def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ...] | None]:
     """Return a column's floats, its kind and its levels."""
-    if isinstance(column.dtype, pd.ArrowDtype) and str(column.dtype).startswith("dictionary"):
-        column = column.astype(object)
+    if isinstance(column.dtype, pd.ArrowDtype) and _ARROW_ONLY.match(str(column.dtype)):
+        column = pd.DataFrame(as_sheet(column.array.__arrow_array__(), name)).iloc[:, 0]
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes, levels = column.cat.codes.to_numpy(), column.cat.categories.tolist()
         return _coded(codes, "category", tuple(map(as_level, levels)))
