@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import typeof, types
+from numba import config, typeof, types
 from numba.core.types.function_type import CompileResultWAP
 
 from linbayes.models.families.base import Energy, Mixer
@@ -15,6 +15,8 @@ _VECTOR = types.float64[::1]
 
 @cache
 def _pointer(kernel: Any, signature: Any) -> Any:
+    if config.DISABLE_JIT:
+        return kernel
     kernel.compile(signature)
     pointer = CompileResultWAP(kernel.overloads[signature.args])
     pointer._numba_type_ = typeof(pointer)  # or numba works it out again at every call

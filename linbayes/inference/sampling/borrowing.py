@@ -6,7 +6,7 @@ as long as the arithmetic of a small problem, and much of the time to compile.
 
 from typing import Any
 
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, lower_getattr_generic, models, register_model
@@ -45,8 +45,14 @@ def _borrow(_: Any, record: Any) -> Any:
     return Borrowed(record)(record), emit
 
 
+def _refuse(record: Any) -> Any:
+    raise RuntimeError(
+        "Markov chains run only as compiled code, but NUMBA_DISABLE_JIT is set. Unset it."
+    )
+
+
 register_model(Borrowed)(models.OpaqueModel)
 infer_getattr(_Fields)
 lower_getattr_generic(Borrowed)(_field)
-borrow = intrinsic(_borrow)
+borrow = _refuse if config.DISABLE_JIT else intrinsic(_borrow)
 """Return a read-only pointer to an argument, which its caller keeps alive."""

@@ -20,7 +20,11 @@ _SMALL = 32
 
 
 def _routine(library: str, name: str) -> Any:
-    """Bind a Fortran routine that takes a tuple of arrays, floats and 32-bit integers."""
+    """Bind a Fortran routine that takes a tuple of arrays, floats and integers.
+
+    Integers go in as 64 bits, which suits both builds of SciPy: a routine that wants 32 bits, or a
+    letter, reads the low bytes. One that is read back must therefore start at zero.
+    """
     symbol = f"linbayes_{name}"
     address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
     binding.add_symbol(symbol, address)
@@ -33,9 +37,9 @@ def _routine(library: str, name: str) -> Any:
                     pointer = context.make_array(kind)(context, builder, value).data
                 elif isinstance(kind, types.Float):
                     pointer = cgutils.alloca_once_value(builder, value)
-                else:  # a letter is read from the integer's low byte
-                    narrow = context.cast(builder, value, kind, types.int32)
-                    pointer = cgutils.alloca_once_value(builder, narrow)
+                else:
+                    wide = context.cast(builder, value, kind, types.int64)
+                    pointer = cgutils.alloca_once_value(builder, wide)
                 pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))
             shape = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [p.type for p in pointers])
             builder.call(cgutils.get_or_insert_function(builder.module, shape, symbol), pointers)
@@ -123,7 +127,7 @@ def _small_cholesky(matrix: Array) -> None:
 def cholesky(matrix: Array) -> bool:
     """Overwrite one triangle with L, where LLᵀ is the matrix; return whether L is accurate."""
     size = len(matrix)
-    least, failed = np.empty(size), np.empty(1, np.int32)
+    least, failed = np.empty(size), np.empty(1, np.int64)
     for i in range(size):
         least[i] = 1e-10 * matrix[i, i]
     failed[0] = 0
@@ -141,7 +145,7 @@ def cholesky(matrix: Array) -> bool:
 def triangulate(stack: Array) -> Array:
     """Return L with LLᵀ = stackᵀ·stack by Householder reflections, overwriting the stack."""
     rows, size = stack.shape
-    _gelq2((size, rows, stack, size, np.empty(size), np.empty(size), np.empty(1, np.int32)))
+    _gelq2((size, rows, stack, size, np.empty(size), np.empty(size), np.empty(1, np.int64)))
     root = np.empty((size, size))
     for i in range(size):
         for j in range(size):
