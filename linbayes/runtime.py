@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,8 +18,12 @@ EPSILON = float(np.finfo(float).eps)
 
 # Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
 _ARITHMETIC = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_NO_CACHE = (
+    "numba has nowhere to store compiled code, so every process compiles it again. "
+    "Set NUMBA_CACHE_DIR to a folder that may be written to."
+)
 _blas_lock = threading.Lock()
-_blas_limits: list[Any] = []
+_blas_limits: list[list[tuple[Any, int]]] = []
 
 
 def freeze(*values: object) -> None:
@@ -32,10 +37,15 @@ def compiled[F: Callable[..., Any]](function: F) -> F:
     """Compile with numba on first use, cached on disk and free of the GIL."""
     from numba import njit
 
-    from linbayes.linking import SelfContained
+    from linbayes import linking
+    from linbayes.caching import SourceCache
 
-    jit = njit(cache=True, nogil=True, pipeline_class=SelfContained, **_ARITHMETIC)
-    return cast(F, jit(function))
+    kernel = njit(nogil=True, pipeline_class=linking.SelfContained, **_ARITHMETIC)(function)
+    try:
+        kernel._cache = SourceCache(function, compiler=(compiled, compilable, linking))
+    except RuntimeError:
+        warnings.warn(_NO_CACHE, RuntimeWarning, stacklevel=1)
+    return cast(F, kernel)
 
 
 def compilable[F: Callable[..., Any]](function: F) -> F:
@@ -49,27 +59,36 @@ def compilable[F: Callable[..., Any]](function: F) -> F:
 
 
 @cache
-def _blas_libraries() -> Any:
+def _blas() -> Any:
     import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _set_blas_threads(limits: list[tuple[Any, int]]) -> None:
+    if not limits:
+        return
+    for library, threads in limits:
+        library.set_num_threads(threads)
+    # threadpoolctl now ignores every other thread's limits, until this one leaves such a block.
+    with _blas().limit():
+        pass
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Hold BLAS to one thread until the last of any overlapping callers has left."""
     with _blas_lock:
-        libraries = () if _blas_limits else _blas_libraries()
-        _blas_limits.append([(library, library.get_num_threads()) for library in libraries])
-        for library in libraries:
-            library.set_num_threads(1)
+        libraries = () if _blas_limits else _blas().lib_controllers
+        before = [(library, count) for library in libraries if (count := library.num_threads) != 1]
+        _blas_limits.append(before)
+        _set_blas_threads([(library, 1) for library, _ in before])
     try:
         yield
     finally:
         with _blas_lock:
-            for library, threads in _blas_limits.pop():
-                library.set_num_threads(threads)
+            _set_blas_threads(_blas_limits.pop())
 
 
 def cores() -> int:

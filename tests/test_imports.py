@@ -14,7 +14,8 @@ SHARED = {"exceptions", "runtime"}
 MAY_IMPORT = {
     "exceptions": set(),
     "linking": set(),
-    "runtime": {"linking"},
+    "caching": set(),
+    "runtime": {"caching", "linking"},
     "models": {"models"},
     "inference": {"models", "inference"},
     "comparisons": {"models", "inference", "comparisons"},
