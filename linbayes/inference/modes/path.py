@@ -9,9 +9,16 @@ import pandas as pd
 from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.modes.find import TOLERANCE, check_has_mode, check_penalty
 from linbayes.inference.modes.fitting import Fitting
-from linbayes.inference.modes.penalties import default_penalties, follow
+from linbayes.inference.modes.grid import default_penalties, further_penalties
+from linbayes.inference.modes.penalties import follow
 from linbayes.inference.modes.scales import penalised_scales
-from linbayes.inference.modes.validation import cross_validate, folds, has_exact_loo, leave_one_out
+from linbayes.inference.modes.validation import (
+    folds,
+    has_exact_loo,
+    held_out,
+    held_out_error,
+    leave_one_out,
+)
 from linbayes.inference.result import Result, term_index
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, freeze
@@ -31,7 +38,8 @@ class RegularizationPath(Result):
         The scales of the noise, which are the same along the path and in every fold.
     cv_error, cv_se : array or None
         The mean held-out squared error (under other noise than Gaussian, the mean loss) for each
-        penalty, and its standard error.
+        penalty, and its standard error. The mean loss leaves out the part of a gross outlier's
+        loss that no penalty changes.
     """
 
     penalties: Array
@@ -91,7 +99,8 @@ def regularization_path(
     model : Regression
         With a prior that has a mode and is not flat.
     penalties : sequence of floats, optional
-        Kept in your order. By default there are 100, falling from where the weights vanish.
+        Kept in your order. By default there are 100, falling from where the weights vanish, and
+        more if the cross-validated error is still falling at the last.
     cv : int, "loo", a scikit-learn splitter or (train, test) pairs of positions, optional
         Cross-validates each λ, with the standardisation and the basis fitted inside each fold. An
         int is a number of random folds. For ridge under Gaussian noise, "loo" is exact in closed
@@ -134,14 +143,24 @@ def regularization_path(
             "So many rows are fitted exactly that the noise's scale is zero, and no penalty moves "
             "the fit. Give the likelihood a fixed scale."
         )
-    penalties = default_penalties(fitting, scales) if penalties is None else penalties
-    thetas, gap = follow(fitting, scales, penalties)
-    error = spread = None
-    if exact:
-        error, spread = leave_one_out(model, scales, penalties)
-    elif splits:
-        error, spread, worst = cross_validate(model, scales, penalties, splits)
-        gap = max(gap, worst)
+    by_default = penalties is None
+    penalties = batch = default_penalties(fitting, scales) if by_default else penalties
+    error = spread = predictions = None
+    thetas, gap = np.empty((0, model.problem.size)), 0.0
+    while len(batch):
+        new, worst = follow(fitting, scales, batch)
+        thetas, gap = np.vstack([thetas, new]), max(gap, worst)
+        if exact:
+            error, spread = leave_one_out(model, scales, penalties)
+        elif splits:
+            new, worst = held_out(model, scales, batch, splits)
+            predictions = new if predictions is None else np.vstack([predictions, new])
+            error, spread = held_out_error(fitting, scales, predictions, splits)
+            gap = max(gap, worst)
+        if error is None or not by_default:
+            break
+        batch = further_penalties(fitting, penalties, error, thetas[-1])
+        penalties = np.append(penalties, batch)
     if not gap <= TOLERANCE:
         warn(
             f"Some fits of the path stopped with a relative gap of up to {gap:.1e}. Leave out the "

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from linbayes.inference.modes.fitting import Fitting, Scales
+from linbayes.inference.modes.grid import gross_size
+from linbayes.inference.modes.objective import Term
 from linbayes.inference.modes.passes import Held
 from linbayes.inference.modes.penalties import follow
 from linbayes.inference.prediction import in_blocks
@@ -53,24 +55,65 @@ def _mean_and_error(errors: Array, sizes: Array) -> tuple[Array, Array]:
     return mean, np.sqrt(sizes @ (errors - mean) ** 2 / sizes.sum() / (len(sizes) - 1))
 
 
-def cross_validate(
+def held_out(
     model: Regression, scales: Scales, penalties: Array, splits: list[Fold]
-) -> tuple[Array, Array, float]:
-    """Return the held-out error of each penalty, its standard error, and the largest gap."""
-    block, noise = model.data.rows.whole("Cross-validation"), model.likelihood.given(scales.nu)
-    errors, gap = np.empty((len(splits), len(penalties))), 0.0
+) -> tuple[Array, float]:
+    """Return a row of predictions for each penalty, fold after fold, and the largest gap."""
+    count, ends = model.problem.count, np.cumsum([len(test) for _, test in splits])
+    predictions, gap = np.empty((len(penalties), ends[-1])), 0.0
     with progress("Cross-validating", len(splits), "fold") as bar:
-        for k, (train, test) in enumerate(splits):
-            fold = model.take(np.delete(np.arange(len(block.y)), test) if train is None else train)
+        for (train, test), end in zip(splits, ends, strict=True):
+            fold = model.take(np.delete(np.arange(count), test) if train is None else train)
             thetas, worst = follow(Fitting(fold), scales, penalties)
             working, gap = fold.problem.working(thetas), max(gap, worst)
             phi, _ = fold.data.design.matrix(model.data.inputs.iloc[test])
-            r = block.y[test] - working[:, :1] - working[:, 1:] @ phi.T
-            if block.weights is not None:
-                r *= np.sqrt(block.weights[test])
-            errors[k] = (r * r if noise.quadratic else noise.loss(r / scales.sigma)).mean(axis=1)
+            predictions[:, end - len(test) : end] = working[:, :1] + working[:, 1:] @ phi.T
             bar.update()
-    return *_mean_and_error(errors, np.array([len(test) for _, test in splits], float)), gap
+    return predictions, gap
+
+
+def held_out_error(
+    fitting: Fitting, scales: Scales, predictions: Array, splits: list[Fold]
+) -> tuple[Array, Array]:
+    """Return each penalty's mean error, and its standard error, from what `held_out` predicts."""
+    tests = [test for _, test in splits]
+    block, rows = fitting.model.data.rows.whole("Cross-validation"), np.concatenate(tests)
+    y, root = block.y[rows], 1.0 if block.weights is None else np.sqrt(block.weights[rows])
+    loss = fitting.objective(scales).loss
+    if loss.quadratic:
+        losses = y - predictions
+        losses *= root
+        losses *= losses
+    else:
+        losses = _robust_losses(loss, y, predictions, root, fitting.floor)
+    sizes = np.array([len(test) for test in tests])
+    errors = np.add.reduceat(losses, np.cumsum(sizes) - sizes, axis=1) / sizes
+    return _mean_and_error(errors.T, sizes)
+
+
+def _robust_losses(loss: Term, y: Array, predictions: Array, root: Any, floor: float) -> Array:
+    """Return each row's loss at each penalty, less the constant share of the gross outliers.
+
+    That share says nothing about the penalty, but would be most of the standard error. So each
+    such row's losses are shifted to equal the other rows' mean at the best penalty.
+    """
+    weights = np.broadcast_to(root**2, y.shape)
+    low, high = predictions.min(axis=0), predictions.max(axis=0)
+    # Far out a convex loss is straight, so moving y in changes it by a constant, and saves digits.
+    usual = gross_size(root * np.maximum(y - low, high - y), floor, weights)
+    margin = 1e3 * max(usual, loss.scale) / root
+    y = y.clip(low - margin, high + margin)
+    losses = np.empty(predictions.shape)
+    for row, predicted in zip(losses, predictions, strict=True):
+        row[:] = loss.value(root * (y - predicted))
+    # A loss that levels off lets the fit ignore a row, so that row must not choose the fit either.
+    convex = loss.density.convex
+    best = np.argmin(losses.mean(axis=1) if convex else np.median(losses, axis=1))
+    sizes = root * np.abs(y - predictions[best])
+    gross = sizes > gross_size(sizes, floor, weights)
+    changes = losses[:, gross] - losses[best, gross] if convex else 0.0
+    losses[:, gross] = losses[best, ~gross].mean() + changes
+    return losses
 
 
 def has_exact_loo(model: Regression) -> bool:

@@ -1,0 +1,189 @@
+"""The default penalties of a path: from (nearly) no weights to (nearly) free ones."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from linbayes.inference.modes.fitting import Fitting, Scales
+from linbayes.inference.modes.objective import Objective, Term
+from linbayes.inference.modes.passes import Held, Passes, add
+from linbayes.inference.modes.solve import search, solve
+from linbayes.runtime import Array
+
+_COUNT = 100
+# A grid goes on by this many penalties at a time, to no less than this share of its first end.
+_FURTHER, _DEEPEST = 50, 1e-8
+# This many median sizes are 10 standard deviations of a normal.
+_GROSS = 15.0
+
+
+def gross_size(sizes: Array, floor: float, weights: Array | None = None) -> float:
+    """Return the size beyond which a value is a gross outlier. Sizes up to `floor` are ties."""
+    if not (kept := sizes > floor).any():
+        return np.inf
+    weights = None if weights is None else weights[kept]
+    return _GROSS * float(np.quantile(sizes[kept], 0.5, weights=weights, method="inverted_cdf"))
+
+
+@dataclass(frozen=True, eq=False)
+class _NullFit:
+    """The fit with no weights, and its gradient, read so that outlying rows set no scale."""
+
+    fitting: Fitting
+    objective: Objective
+
+    @cached_property
+    def _rows(self) -> Passes:
+        rows = self.fitting.rows
+        return Held(*rows.root) if self.objective.loss.quadratic else rows
+
+    @cached_property
+    def _theta(self) -> Array:
+        objective, size = self.objective, self._rows.shape[1]
+        if not objective.first or (objective.loss.quadratic and objective.anchor is None):
+            return np.zeros(size)
+        return solve(self._rows, replace(objective, prior=Term.held(size - 1))).theta
+
+    def _weights(self, Z: Array) -> Array:
+        """Return the rows' weights, which the intercept's column holds the roots of."""
+        return Z[:, 0] ** 2 if self.objective.first else np.ones(len(Z))
+
+    @cached_property
+    def _sample(self) -> tuple[Held, Array]:
+        """Rows to take medians of, and how much each counts."""
+        table, counts = self._rows.pilot if self._rows.large else (self._rows.held, 1.0)
+        return table, counts * self._weights(table.Z)
+
+    @cached_property
+    def _centre(self) -> Array:
+        """The columns' medians; without an intercept, the origin."""
+        table, weights = self._sample
+        if not self.objective.first:
+            return np.zeros(table.shape[1])
+        unweighted = table.Z / table.Z[:, :1]
+        return np.asarray(np.quantile(unweighted, 0.5, 0, weights=weights, method="inverted_cdf"))
+
+    def _distances(self, Z: Array) -> Array:
+        return np.asarray(np.linalg.norm(Z - Z[:, :1] * self._centre, axis=1))
+
+    @cached_property
+    def farthest(self) -> float | None:
+        """The distance beyond which an x is wild, if any is and the loss can ignore it."""
+        if self.objective.loss.density.convex:
+            return None
+        table, weights = self._sample
+        distances = self._distances(table.Z)
+        limit = gross_size(distances, 1e-9 * np.quantile(distances, 0.75), weights)
+        return limit if distances.max() > limit else None
+
+    def _ordinary(self, Z: Array) -> Any:
+        return slice(None) if self.farthest is None else self._distances(Z) <= self.farthest
+
+    @cached_property
+    def columns(self) -> tuple[Array, Array]:
+        """A root of the cross-products of the penalised columns, centred; and their means."""
+        root, first = self._rows.root[0], self.objective.first
+        if self.farthest is not None:
+            root = self._rows.reduce(
+                lambda Z, t: np.linalg.qr(Z[self._ordinary(Z)], mode="r"),
+                lambda a, b: np.linalg.qr(np.vstack([a, b]), mode="r"),
+            )
+        level = root[:, :first]
+        means = level.T @ root[:, first:] / np.vdot(level, level)
+        return root[:, first:] - level @ means, means
+
+    def gradient(self) -> tuple[Array, float, float]:
+        """Return |Zᵀv| for the penalised columns, vᵀv and vᵀr, where v is the loss's slope at r."""
+        loss, first, theta = self.objective.loss, self.objective.first, self._theta
+        limit, lightest = np.inf, 0.0
+        if not loss.quadratic:
+            table, weights = self._sample
+            limit = gross_size(np.abs(table.t - table.Z @ theta), self.fitting.floor, weights)
+            lightest = 1e-6 * weights.sum() / self._rows.shape[0]
+
+        def gather(Z: Array, t: Array) -> tuple[Array, float, float]:
+            kept = self._ordinary(Z)
+            Z, r = Z[kept], (t - Z @ theta)[kept]
+            v = loss.slope(r)
+            counted = v * (self._weights(Z) >= lightest)
+            return v @ Z, float(counted @ v), float(counted @ r.clip(-limit, limit))
+
+        gradient, squares, work = self._rows.reduce(gather, add)
+        if self.objective.anchor is not None:
+            row, mean = self.objective.anchor
+            gradient = gradient + (mean - row @ theta) * row
+        return np.abs(gradient[first:] - gradient[:first] @ self.columns[1]), squares, work
+
+
+def _unpenalised(fitting: Fitting, scales: Scales, objective: Objective) -> Array:
+    """Return the sizes of a robust fit's free weights, or zeros if the rows are too few."""
+    count, size = fitting.rows.shape
+    if objective.loss.quadratic or count <= 2 * size:
+        theta = np.zeros(size)
+    elif scales.near is not None:
+        theta = scales.near
+    else:
+        free = replace(objective, prior=None, anchor=None)
+        theta = fitting.widened(search(fitting.plain_rows, free)).theta
+    return np.abs(theta[objective.first :])
+
+
+def default_penalties(fitting: Fitting, scales: Scales) -> Array:
+    """Return 100 falling penalties, even in logs."""
+    objective, (count, size) = fitting.objective(scales, 1.0), fitting.rows.shape
+    prior, first, null = objective.prior, objective.first, _NullFit(fitting, objective)
+    if prior is None or size == first:
+        return np.geomspace(1, 1e-4, _COUNT)
+    (gradient, squares, work), columns = null.gradient(), null.columns[0]
+    lengths = np.linalg.norm(columns, axis=0)
+    if not ((varies := lengths > 0).any() and gradient[varies].any() and work):
+        return np.geomspace(1, 1e-4, _COUNT)
+    gradient, lengths = gradient[varies], lengths[varies]
+    # For each column: the steepest that its gradient could be, the weight with which it could
+    # explain the bulk of the response, and the largest weight that it must be free to take.
+    steepest, reach = np.sqrt(squares) * lengths, work / np.sqrt(squares) / lengths
+    largest = np.maximum(reach, _unpenalised(fitting, scales, objective)[varies])
+
+    if not prior.kinked:
+        root = columns[:, varies] / lengths
+        values = np.linalg.eigvalsh(root.T @ root if count > size else root @ root.T)
+        values = values[values > 1e-12 * values[-1]]
+        top = values[-1] * np.max(steepest / prior.slope(reach / 100))
+        end = 1e-3 * min(1, values[0]) * np.min(steepest / prior.slope(largest))
+        return np.geomspace(top, end, _COUNT)
+
+    depth = 1e-4 if count > size else 1e-2
+    if prior.density.convex:
+        margin = 1e-12 if objective.loss.quadratic else 1e-4  # for the solver's own error
+        top = float(gradient.max() / prior.kink[1]) * (1 + margin)
+    else:
+        top, depth = 2 * float(np.max(gradient * reach / prior.value(reach))), depth / 10
+    # The gradient only bounds the top from below where rows lie on the fit, which leaves their
+    # slopes open, and where a distant mode can beat zero. So there the top is tried.
+    negligible = 0.0 if null.farthest is None else reach / 100
+    for _ in range(60 if objective.loss.kinked or not objective.convex else 0):
+        if (np.abs(fitting.mode(scales, top).theta[first:][varies]) <= negligible).all():
+            break
+        top *= 1.2 if objective.convex else 1.5
+    end = top * depth
+    if count > size:
+        # The weights are free once the prior's slope is slight beside the data's.
+        slope = np.maximum(prior.value(largest) / largest, prior.curvature(largest) * largest)
+        end = min(end, 1e-2 * np.min(steepest / slope))
+    return np.geomspace(top, end, _COUNT)
+
+
+def further_penalties(fitting: Fitting, penalties: Array, error: Array, last: Array) -> Array:
+    """Return the next penalties of a default grid, if any. `last` is θ at its present end."""
+    falling = error[-1] < 0.99 * error[:-10].min()
+    # A concave prior hardly shrinks the weights that are in, so its error falls in steps.
+    problem = fitting.model.problem
+    weights = last[problem.first :]
+    more_may_enter = np.count_nonzero(weights) < min(len(weights), problem.count / 4)
+    level = error[-1] <= 1.01 * error.min()
+    if not (falling or (level and more_may_enter and not fitting.model.prior.convex)):
+        return penalties[:0]
+    further = penalties[-1] * (penalties[1] / penalties[0]) ** np.arange(1, _FURTHER + 1)
+    return np.asarray(further[further >= _DEEPEST * penalties[_COUNT - 1]])
