@@ -1,17 +1,22 @@
-"""Exact leave-one-out predictions from a single fit."""
+"""Leave-one-out predictions from a single fit."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic.conditional import Conditional
+from linbayes.inference.analytic.evidence import best_scales
 from linbayes.inference.prediction import in_blocks
-from linbayes.models.dataset import Dataset
+from linbayes.models.regression import Regression
 from linbayes.models.rows import Block
 from linbayes.models.tables import listed
 from linbayes.runtime import Array
+
+# A row that leaves the others less than this share of the misfit has the scales fitted without it.
+_DOMINANT, _MOST_REFITS = 0.1, 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,14 +24,22 @@ class LeaveOneOut:
     """Each row as predicted from all the others. The totals are named as in ArviZ.
 
     With the residual rᵢ and the leverage hᵢ of the full fit, row i's prediction misses by
-    rᵢ/(1 − hᵢ), and has the variance σ²/(weightᵢ(1 − hᵢ)).
+    rᵢ/(1 − hᵢ). If σ was given, the prediction is normal with the variance σ²/(weightᵢ(1 − hᵢ)).
+
+    If σ was estimated, the row is left out of σ too, with λ = σ²/τ² held. Let n be the penalised
+    sum of squares over σ², which under `Flat()` is N − coefficients, and zᵢ the miss over the
+    normal's sd. The prediction is then Student's t with n − 1 degrees of freedom, and
+    σ²(n − zᵢ²)/(n − 1) in the place of σ².
 
     Attributes
     ----------
     estimate, residual, sd : Series
-        The prediction, y minus it, and its standard deviation, noise included.
+        The prediction, y minus it, and its standard deviation given σ, noise included. That is
+        the scale of the t.
+    dof : Series
+        The t's degrees of freedom; infinite if σ was given.
     elpd_i : Series
-        The normal log density of each y.
+        The log density of each y.
     elpd, se : float
         Their sum, and its standard error.
     p : float
@@ -38,6 +51,7 @@ class LeaveOneOut:
     estimate: pd.Series
     residual: pd.Series
     sd: pd.Series
+    dof: pd.Series
     elpd_i: pd.Series
     elpd: float
     se: float
@@ -46,7 +60,7 @@ class LeaveOneOut:
 
     def __repr__(self) -> str:
         return (
-            f"Exact leave-one-out, {len(self.elpd_i):,} rows\n"
+            f"Closed-form leave-one-out, {len(self.elpd_i):,} rows\n"
             f"elpd = {self.elpd:.2f} (se {self.se:.2f}), p = {self.p:.2f}, mse = {self.mse:.4g}"
         )
 
@@ -60,10 +74,44 @@ def training_residuals(normal: Conditional, block: Block) -> Array:
     return in_blocks(part, len(block.y), 3 * normal.problem.size).T
 
 
-def leave_one_out(normal: Conditional, data: Dataset) -> LeaveOneOut:
+def _log_density(error: Array, sd: Array, dof: float) -> Array:
+    """Return the log density of Student's t, which is normal at infinite `dof`."""
+    squares = (error / sd) ** 2
+    if np.isinf(dof):
+        return np.asarray(-squares / 2 - np.log(np.sqrt(2 * np.pi) * sd))
+    normaliser = np.log(np.sqrt(dof) * sd) + special.betaln(0.5, dof / 2)
+    return np.asarray(-(dof + 1) / 2 * np.log1p(squares / dof) - normaliser)
+
+
+def _sigma_dof(normal: Conditional) -> float:
+    """Return n: the penalised sum of squares over σ², which is how many rows σ rests on."""
+    problem, theta = normal.problem, normal.mean
+    if normal.tau is None and problem.anchor is None:
+        return float(normal.spectrum.spare)
+    rows, target = problem.reduced
+    residual, u = target - rows @ theta, theta[problem.first :]
+    misfit = (residual @ residual + normal.penalty * (u @ u)) / normal.sigma**2
+    if problem.anchor is not None:
+        misfit += (problem.anchor[0] @ theta - problem.anchor[1]) ** 2
+    # Where the other rows say next to nothing of σ, its prior does, which by default has ν = 3.
+    return max(float(misfit), 2.0 if normal.spectrum.spare > 1 else 4.0)
+
+
+def _refitted(model: Regression, row: int, weight: float) -> tuple[float, float]:
+    """Return the sd and dof of a row's prediction, with the scales fitted to the other rows."""
+    others = model.take(np.delete(np.arange(model.problem.count), row))
+    normal = Conditional(others.problem, *best_scales(others.problem))
+    if not normal.sigma:
+        return 0.0, np.inf
+    phi, _ = others.data.design.matrix(model.data.inputs.iloc[[row]])
+    variance = normal.variance(others.problem.features(phi)[0])[0] + normal.sigma**2 / weight
+    return float(np.sqrt(variance)), _sigma_dof(normal)
+
+
+def leave_one_out(normal: Conditional, model: Regression) -> LeaveOneOut:
     """Predict each training row from the others."""
-    block = data.rows.whole("Leave-one-out")
-    assert data.index is not None
+    block, index = model.data.rows.whole("Leave-one-out"), model.data.index
+    assert index is not None
     scaled, slack = training_residuals(normal, block)
     if not normal.sigma:
         raise ValueError(
@@ -72,25 +120,43 @@ def leave_one_out(normal: Conditional, data: Dataset) -> LeaveOneOut:
         )
     if (alone := slack == 0).any():
         warn(
-            f"The rows {listed(data.index[alone])} each determine a coefficient alone, so the "
+            f"The rows {listed(index[alone])} each determine a coefficient alone, so the "
             "others cannot predict them and elpd is -inf. A proper prior avoids this.",
             DataWarning,
         )
     root = np.ones(len(slack)) if block.weights is None else np.sqrt(block.weights)
     noise = normal.sigma / root
-
-    def log_density(error: Array, sd: Array) -> Array:
-        return np.asarray(-0.5 * (error / sd) ** 2 - np.log(np.sqrt(2 * np.pi) * sd))
+    n = _sigma_dof(normal) if "sigma" in model.assumptions.free else np.inf
+    dof = np.full(len(slack), n - 1)
+    refits: list[int] = []
 
     with np.errstate(divide="ignore", invalid="ignore"):
         residual, sd = scaled / root / slack, noise / np.sqrt(slack)
-        pointwise = np.where(alone, -np.inf, log_density(residual, sd))
+        if n == 1:
+            sd = np.zeros(len(sd))
+        elif np.isfinite(n):
+            share = np.where(alone, 1.0, np.maximum(1 - (residual / sd) ** 2 / n, 0))
+            sd *= np.sqrt(share * n / (n - 1))
+            # Here the subtraction cancels, and the row has set τ and the default priors as well.
+            dominant = np.flatnonzero(share < _DOMINANT)
+            refits = dominant[np.argsort(share[dominant])[:_MOST_REFITS]].tolist()
+        pointwise = _log_density(residual, sd, n - 1)
+        for row in refits:
+            sd[row], dof[row] = _refitted(model, row, root[row] ** 2)
+            pointwise[row] = _log_density(residual[row], sd[row], dof[row])
+        pointwise[alone | (sd == 0)] = -np.inf
         se = float(np.sqrt(len(pointwise) * pointwise.var(ddof=int(len(pointwise) > 1))))
-    fitted = log_density(scaled / root, noise * np.sqrt(2 - slack)).sum()
-    columns = {"estimate": block.y - residual, "residual": residual, "sd": sd, "elpd_i": pointwise}
+    if not sd.all():
+        warn(
+            f"Without any one of the rows {listed(index[sd == 0])} the others are fitted exactly, "
+            "so sigma is 0 and elpd is -inf. State the noise with lb.Gaussian(scale=...).",
+            DataWarning,
+        )
+    fitted = _log_density(scaled / root, noise * np.sqrt(2 - slack), n).sum()
+    columns = {"estimate": block.y - residual, "residual": residual, "sd": sd, "dof": dof}
     series = {
-        name: pd.Series(values, data.index, name=name, copy=False)
-        for name, values in columns.items()
+        name: pd.Series(values, index, name=name, copy=False)
+        for name, values in (columns | {"elpd_i": pointwise}).items()
     }
     elpd, mse = float(pointwise.sum()), float(np.average(residual**2, weights=block.weights))
     return LeaveOneOut(**series, elpd=elpd, se=se, p=float(fitted - elpd), mse=mse)

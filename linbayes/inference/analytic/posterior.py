@@ -177,8 +177,8 @@ class GaussianPosterior(Result):
         return kernel.equivalent_kernel(self._normal, self.model.data, new, against)
 
     def loo(self) -> LeaveOneOut:
-        """Return exact leave-one-out predictions, with the scales, prior and basis held."""
-        return leave_one_out(self._normal, self.model.data)
+        """Return each row's prediction from the others; an estimated σ leaves the row out too."""
+        return leave_one_out(self._normal, self.model)
 
     def update(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
         """Return the posterior after further rows; for a formula, X is a table that holds y.
