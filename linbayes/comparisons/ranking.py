@@ -10,6 +10,7 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
 import linbayes as lb
+from linbayes.runtime import Array
 
 
 def compare(fits: Mapping[Any, Any]) -> pd.DataFrame:
@@ -19,7 +20,7 @@ def compare(fits: Mapping[Any, Any]) -> pd.DataFrame:
     ----------
     fits : dict
         Two or more results of `sample`, by name. Those of `gaussian_posterior` may be among them;
-        their exact leave-one-out holds the scales, which flatters them a little on few rows.
+        their leave-one-out holds σ/τ, which flatters a learned τ a little on few rows.
 
     Returns
     -------
@@ -56,8 +57,26 @@ def compare(fits: Mapping[Any, Any]) -> pd.DataFrame:
             )
     names = list(fits)
     scores = {str(i): _score(name, fits[name]) for i, name in enumerate(names)}
-    table: pd.DataFrame = arviz_stats.compare(scores, round_to="none")
+    # ArviZ's own stacking gives equal weights once any row's densities underflow.
+    table: pd.DataFrame = arviz_stats.compare(scores, method="pseudo-bma", round_to="none")
+    table["weight"] = _stacking(np.column_stack([scores[key].elpd_i for key in table.index]))
     return table.set_axis(pd.Index([names[int(i)] for i in table.index], tupleize_cols=False))
+
+
+def _stacking(log_densities: Array) -> Array:
+    """Return the weights w that maximise Σᵢ log Σₖ wₖpᵢₖ (Yao et al. 2018), from log p.
+
+    Less N·Σw, that has its maximum at Σw = 1. Newton's method follows it as a log barrier fades.
+    """
+    count, size = log_densities.shape
+    densities = np.exp(log_densities - log_densities.max(axis=1, keepdims=True))
+    weights = np.full(size, 1 / size)
+    for barrier in count * np.geomspace(0.1, 1e-12, 100):
+        shares = densities * weights / (densities @ weights)[:, None]
+        gradient = shares.sum(axis=0) - count * weights + barrier
+        step = np.linalg.solve(shares.T @ shares + barrier * np.eye(size), gradient)
+        weights *= 1 + step / max(1.0, -2 * step.min())
+    return np.asarray(weights / weights.sum())
 
 
 def _mismatch(one: Any, other: Any) -> str:
