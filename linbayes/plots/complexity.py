@@ -10,6 +10,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from linbayes.inference.analytic.learning import named
 from linbayes.inference.analytic.posterior import GaussianPosterior, gaussian_posterior
+from linbayes.models.regression import Regression
 from linbayes.plots.canvas import axes, label, legend, plain
 
 
@@ -58,6 +59,12 @@ def evidence(results: Any, *, ax: Axes | None = None) -> Axes:
     >>> ax = lb.plots.evidence(models)
     """
     held = named(results)
+    for result in held.values():
+        if not isinstance(result, GaussianPosterior | Regression):
+            raise TypeError(
+                f"results must be models or come from lb.gaussian_posterior, got "
+                f"{type(result).__name__}. For another kind of fit, pass its .model."
+            )
     fits = [r if isinstance(r, GaussianPosterior) else gaussian_posterior(r) for r in held.values()]
     _refuse_incomparable(fits)
     keys = list(held) if isinstance(results, dict) else [len(fit.model.terms) for fit in fits]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from linbayes.inference.analytic.components import PrincipalComponents
 from linbayes.inference.analytic.posterior import GaussianPosterior
+from linbayes.inference.modes.path import RegularizationPath
 from linbayes.inference.posterior import Posterior
 from linbayes.inference.prediction import over_rows, regression
 from linbayes.inference.result import Result
@@ -18,7 +19,13 @@ from linbayes.runtime import Array
 
 
 def need_fit(name: str, fit: object, alternative: str = "") -> None:
-    """Refuse an argument that is not a fit."""
+    """Refuse an argument that is not a single fit."""
+    if isinstance(fit, RegularizationPath):
+        raise TypeError(
+            f"{name} must be a single fit, and a RegularizationPath has one for each penalty. "
+            "Choose one with lb.find_map(path.model, penalty=...), or draw them all with "
+            "lb.plots.path(path)."
+        )
     if not isinstance(fit, Result | PrincipalComponents):
         raise TypeError(
             f"{name} must be a fit, such as lb.sample(model){alternative}; "
