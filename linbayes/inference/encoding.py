@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import linbayes
+from linbayes.inference.schema import check_fields
 from linbayes.models.assumptions import Assumptions
 from linbayes.models.dataset import AbsentRows, Dataset
 from linbayes.models.design import Design
@@ -178,6 +179,7 @@ class Decoder:
         made = object.__new__(kind)
         for field, default in defaults.items():
             object.__setattr__(made, field, self(values[field]) if field in values else default)
+        check_fields(made)
         if isinstance(made, Expression):
             made.vet()
         return made

@@ -17,6 +17,7 @@ from linbayes.inference.encoding import Decoder, Encoder
 from linbayes.inference.modes.precise import two_sum
 from linbayes.inference.netcdf import write_group
 from linbayes.inference.result import Result
+from linbayes.inference.schema import check_fit
 from linbayes.models.dataset import AbsentRows, Dataset
 from linbayes.models.regression import Regression
 from linbayes.models.summary import Moments
@@ -128,8 +129,12 @@ def load(path: str | PathLike[str]) -> Any:
     try:
         document = json.loads(variables["json"].tobytes())
         result = Decoder(document["objects"], variables)(document["result"])
-        if not (isinstance(result, Result) and isinstance(result.model, Regression)):
+        if not isinstance(result, Result):
             raise ValueError("it holds no fit")
+        check_fit(result)
     except Exception as error:
-        raise ValueError(f"{refusal} it is damaged or was altered ({error}).") from error
+        raise ValueError(
+            f"{refusal} it is damaged or was altered ({str(error).removesuffix('.')}). "
+            "Restore it from a copy, or fit and save again."
+        ) from error
     return result
