@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from linbayes.exceptions import DataWarning, ImproperPosteriorError, warn
+from linbayes.inference.exact_fits import TiesError
 from linbayes.inference.modes.find import find_map
 from linbayes.inference.prediction import over_rows, regression
 from linbayes.inference.predictive import moments
@@ -46,9 +47,9 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _regression(self, model: Regression, working: Array, rows: Any) -> Array:
         """Return the regression function at checked rows, which may be Φ already."""
-        if model.data.design.products is None and rows.dtype == np.float64:
+        if model.data.design.products is None and rows.dtype == np.float64 and not model.aliased:
             return regression(working, rows)
-        return np.array(over_rows(model.data.design, rows, partial(regression, working)))
+        return np.array(over_rows(model.problem, rows, partial(regression, working)))
 
 
 def _refuse_text(X: Any) -> None:
@@ -72,7 +73,7 @@ def _without_noise(model: Regression) -> Regression:
     )
     likelihood = replace(model.likelihood, scale=sigma)
     held = replace(model.assumptions, likelihood=likelihood, sigma=sigma)
-    return Regression.assemble(model.data, held)
+    return Regression.assemble(model.data, held, model.screening)
 
 
 class BayesianRegressor(_Regressor):
@@ -82,9 +83,10 @@ class BayesianRegressor(_Regressor):
     ----------
     likelihood, prior, basis, intercept, standardize
         As in `linbayes.Regression`.
-    draws, chains, sampler
+    draws, chains, sampler, intervals
         As in `linbayes.sample`.
     random_state : int or RandomState, optional
+        By default NumPy's global generator gives the seed, as elsewhere in scikit-learn.
 
     Attributes
     ----------
@@ -113,6 +115,7 @@ class BayesianRegressor(_Regressor):
         draws: int = 1000,
         chains: int = 4,
         sampler: str = "auto",
+        intervals: str | None = None,
         random_state: Any = None,
     ) -> None:
         self.likelihood = likelihood
@@ -123,19 +126,22 @@ class BayesianRegressor(_Regressor):
         self.draws = draws
         self.chains = chains
         self.sampler = sampler
+        self.intervals = intervals
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Draw from the posterior."""
+    def fit(self, X: Any, y: Any, cluster: Any = None) -> Self:
+        """Draw from the posterior. `cluster` labels the rows that are not independent."""
         seed = self.random_state
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(2**31 - 1)
+        if isinstance(seed, np.random.RandomState | None):
+            seed = check_random_state(seed).randint(2**31 - 1)
         model, options = self._declare(X, y), (self.draws, self.chains, seed, self.sampler, False)
         try:
-            self.posterior_ = sample(model, *options)
+            self.posterior_ = sample(model, *options, intervals=self.intervals, cluster=cluster)
+        except TiesError:
+            raise
         except ImproperPosteriorError:
             # scikit-learn expects a regressor to fit data without noise.
-            self.posterior_ = sample(_without_noise(model), *options)
+            self.posterior_ = sample(_without_noise(model), *options, intervals="model")
         self._working = self.posterior_.flat.mean(axis=0)
         mean = model.problem.reported(self._working)
         self.intercept_, self.coef_ = float(mean[0]), mean[1:]

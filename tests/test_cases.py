@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import linbayes as lb
-from tests.catalogue import LIKELIHOODS, PAIRS, PRIORS, simulate
+from tests.catalogue import LIKELIHOODS, PAIRS, simulate
 
 # The runs are short, and are compared with each other or with wide margins.
 pytestmark = pytest.mark.filterwarnings("ignore::linbayes.ConvergenceWarning")
@@ -275,12 +275,10 @@ def test_column_types_and_names_change_nothing(fit):
         assert_allclose(predicted(result, table), expected)
 
 
-@pytest.mark.parametrize("prior", PRIORS[:2], ids=repr)
 @pytest.mark.parametrize("noise", LIKELIHOODS, ids=repr)
-@pytest.mark.parametrize("column", [TABLE.x, 3.0], ids=["duplicate", "constant"])
-def test_dependent_columns_are_refused_without_shrinkage(noise, prior, column):
-    with pytest.raises(ValueError, match="extra"):
-        lb.Regression(TABLE[["x"]].assign(extra=column), Y, likelihood=noise, prior=prior)
+def test_dependent_columns_are_refused_under_a_flat_prior(noise):
+    with pytest.raises(ValueError, match=r"extra.*default prior"):
+        lb.Regression(TABLE[["x"]].assign(extra=TABLE.x), Y, likelihood=noise, prior=lb.Flat())
 
 
 @fits(SHRINKAGE)

@@ -1,6 +1,7 @@
 """Simulation-based calibration (Talts et al. 2018)."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from linbayes.comparisons.posterior import quiet_sample
 from linbayes.comparisons.report import Report
 from linbayes.comparisons.restated import Restated
 from linbayes.inference.posterior import Posterior
-from linbayes.models.arguments import choice, count
+from linbayes.models.arguments import choice, count, generator
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, progress
 
@@ -60,11 +61,11 @@ def check_calibration(
     >>> lb.comparisons.check_calibration(model, 50, seed=1).passed
     True
     """
-    stated, rng = Restated.of(model, "check_calibration"), np.random.default_rng(seed)
+    stated, rng = Restated.of(model, "check_calibration"), generator(seed)
     simulations = count("simulations", simulations, 20)
     if not callable(sampler):
         choice("sampler", sampler, "auto", "nuts")
-    if model.terms and not model.prior.proper:
+    if model.problem.width and not model.prior.proper:
         raise ValueError(
             f"check_calibration draws from the prior, and {model.prior!r} weights have no "
             "distribution to draw from. Use a proper prior, such as lb.WeaklyInformative()."
@@ -79,9 +80,10 @@ def check_calibration(
                 if callable(sampler)
                 else quiet_sample(again, 500, stream, sampler)
             )
-            ranks.append(_rank(again, post, np.append(truth, log_likelihood), stream))
+            ranks.append(_rank(again, post.unadjusted, np.append(truth, log_likelihood), stream))
             bar.update()
-    return _report(np.array(ranks), [*post.labels, "log likelihood"], post.sampler)
+    labels = [*compress(post.labels, post.varying), "log likelihood"]
+    return _report(np.array(ranks)[:, np.append(post.varying, True)], labels, post.sampler)
 
 
 def _simulate(
@@ -93,8 +95,8 @@ def _simulate(
     scales: dict[str, Any] = {"sigma": held.sigma, "tau": held.tau, "nu": None} | free
     # The posterior moves with a flat intercept, so any true value leaves the ranks uniform.
     p = np.zeros(stated.rows.shape[1])
-    if model.terms:
-        p[stated.first :] = scales["tau"] * model.prior.draw(rng, len(model.terms))
+    if width := len(p) - stated.first:
+        p[stated.first :] = scales["tau"] * model.prior.draw(rng, width)
     for row, mean in zip(*stated.anchor, strict=True):
         p[0] = (mean + rng.standard_normal() - row @ p) / row[0]
     noise = model.likelihood.given(scales["nu"])

@@ -49,7 +49,7 @@ class ClosedForm:
         self.shrunk = (np.arange(size) >= first) * float(model.prior.proper)
         directions = np.eye(size)
         directions[first:, first:] = right
-        self.loadings = stated.change(directions)
+        self.loadings = stated.change(directions)[:, stated.varying]
         anchor, mean = stated.anchor
         self.anchor, self.anchor_mean = (anchor @ directions.T).sum(axis=0), mean.sum()
 
@@ -121,7 +121,7 @@ class ClosedForm:
 
     @property
     def _origin(self) -> Array:
-        return self.stated.coefficients(np.zeros(len(self.values)))
+        return np.asarray(self.stated.coefficients(np.zeros(len(self.values)))[self.stated.varying])
 
     def moments(self) -> tuple[Array, Array]:
         """Return the mean and the sd of each coefficient, and then of each free scale."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from linbayes.comparisons.moments import Differences, choose_pairs, differences
 from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
 from linbayes.inference.posterior import Posterior
+from linbayes.models.arguments import generator
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 
@@ -66,7 +68,7 @@ def check_posterior(
     >>> lb.comparisons.check_posterior(model, lb.sample(model, seed=1), seed=2).passed
     True
     """
-    stated, rng = Restated.of(model, "check_posterior"), np.random.default_rng(seed)
+    stated, rng = Restated.of(model, "check_posterior"), generator(seed)
     if isinstance(posterior, lb.GaussianPosterior) and reference is None:
         return _check_exact(model, stated, posterior, rng)
     for name, given in (("posterior", posterior), ("reference", reference)):
@@ -80,11 +82,13 @@ def check_posterior(
 
     exact = model.assumptions.closed_form and reference is None
     form = ClosedForm(model, stated, {}) if exact else None
-    posterior = run("nuts" if exact else "auto") if posterior is None else posterior
-    ours, free = posterior.stacked(), len(posterior.scales)
+    posterior = run("nuts" if exact else "auto") if posterior is None else posterior.unadjusted
+    varying, free = posterior.varying, len(posterior.scales)
+    ours, labels = posterior.stacked()[..., varying], list(compress(posterior.labels, varying))
     if form is None:
-        reference = reference or run("auto" if posterior.sampler == "nuts" else "nuts")
-        theirs, against, doubt = reference.stacked(), reference.sampler, _fault(reference)
+        reference = (reference or run("auto" if posterior.sampler == "nuts" else "nuts")).unadjusted
+        theirs = reference.stacked()[..., varying]
+        against, doubt = reference.sampler, _fault(reference)
         moments = theirs.mean(axis=(0, 1)), theirs.std(axis=(0, 1))
         arrays = {"draws": ours, "reference": theirs}
     else:
@@ -101,8 +105,8 @@ def check_posterior(
     with np.errstate(all="ignore"):
         found = differences(_logged(ours, free), _logged(theirs, free))
     own = ours.mean(axis=(0, 1)), ours.std(axis=(0, 1))
-    table = _table(posterior.labels, own, moments, found, "z")
-    worst, size = _worst(found, posterior.labels)
+    table = _table(labels, own, moments, found, "z")
+    worst, size = _worst(found, labels)
     message = (
         f"The largest of {found.size} differences, in {worst}, is {size:.2f} Monte Carlo "
         f"standard errors; the limit is {found.limit:.2f}."
@@ -126,7 +130,9 @@ def quiet_sample(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", lb.ConvergenceWarning)
         warnings.simplefilter("ignore", lb.DataWarning)
-        return lb.sample(model, draws, seed=seed, sampler=sampler, progressbar=progressbar)
+        return lb.sample(
+            model, draws, seed=seed, sampler=sampler, progressbar=progressbar, intervals="model"
+        )
 
 
 def _same_variables(name: str, fit: Any, model: Regression) -> None:
@@ -192,19 +198,23 @@ def _check_exact(
     held = {name: getattr(exact, name) for name in model.assumptions.free}
     if not all(held.values()):
         raise ValueError("posterior holds a scale at 0, so it has no spread to check.")
-    form, labels = ClosedForm(model, stated, held), list(exact.mean.index)
-    (mean, sd), cov, own_sd = form.moments(), exact.cov.to_numpy(), exact.sd.to_numpy()
+    form, labels = ClosedForm(model, stated, held), list(exact.mean.index[stated.varying])
+    own_mean, own_sd = exact.mean[labels].to_numpy(), exact.sd[labels].to_numpy()
+    (mean, sd), cov = form.moments(), exact.cov.loc[labels, labels].to_numpy()
     correlation = form.covariance() / np.outer(sd, sd)
     pairs = choose_pairs(correlation)
     gaps = (cov / np.outer(own_sd, own_sd) - correlation)[*pairs.T]
     # Where the sd is far below the mean, the mean's last digits are all that differs.
-    shift = (exact.mean.to_numpy() - mean) / (sd + 1e-12 / _EXACT_LIMIT * np.abs(mean))
+    shift = (own_mean - mean) / (sd + 1e-12 / _EXACT_LIMIT * np.abs(mean))
     found = Differences(shift, own_sd / sd - 1, gaps, pairs)
     worst, size = _worst(found, labels)
     return Report(
         "Gaussian posterior against the closed form at its scales",
         "passed" if size <= _EXACT_LIMIT else "failed",
         f"The largest difference, in {worst}, is {size:.2g} sd; the limit is {_EXACT_LIMIT:g}.",
-        _table(labels, (exact.mean.to_numpy(), own_sd), (mean, sd), found, "error"),
-        {"draws": exact.draw(4000, rng).to_numpy()[None], **_curves(form, form.draw(4000, rng))},
+        _table(labels, (own_mean, own_sd), (mean, sd), found, "error"),
+        {
+            "draws": exact.draw(4000, rng)[labels].to_numpy()[None],
+            **_curves(form, form.draw(4000, rng)),
+        },
     )

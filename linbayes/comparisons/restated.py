@@ -1,7 +1,7 @@
 """A model's rows and priors in matrices, derived afresh without the solvers' coordinates."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -18,7 +18,7 @@ class Restated:
 
     p holds the centred intercept, if there is one, and then `scaling`·(w − `center`), where
     `scaling` is a diagonal or a triangle. The rows carry the square roots of their weights, and
-    the intercept's column is orthogonal to the rest.
+    the intercept's column is orthogonal to the rest. Only the `kept` columns have weights.
     """
 
     design: Design
@@ -28,6 +28,7 @@ class Restated:
     scaling: Array
     center: Array
     intercept: bool | Normal
+    kept: Any
 
     @classmethod
     def of(cls, model: Regression, purpose: str) -> Self:
@@ -38,24 +39,32 @@ class Restated:
         shares = np.ones(len(y)) if weights is None else weights
         means = np.append(shares @ phi, shares @ y) / shares.sum() * design.intercept
         columns = phi - means[:-1]
-        scaling, center = _held_scaling(model, phi), prior.center(design.terms)
+        kept = np.flatnonzero(~np.isin(design.terms, model.aliased))
+        scaling, center = _held_scaling(model, phi, shares, kept), prior.center(design.terms)
         if design.expansion is not None:
             center = np.linalg.solve(design.expansion[1:, 1:], center)
-        rows = _divide(columns, scaling)
+        center[np.isin(design.terms, model.aliased)] = 0
+        rows = _divide(columns[:, kept], scaling)
         root = np.sqrt(shares)
         rows = np.hstack([np.ones((len(y), int(design.intercept))), rows]) * root[:, None]
         target = (y - means[-1] - columns @ center) * root
-        return cls(design, rows, target, means, scaling, center, model.assumptions.intercept)
+        return cls(design, rows, target, means, scaling, center, model.assumptions.intercept, kept)
 
     @property
     def first(self) -> int:
         """The position in p of the first weight."""
         return int(self.design.intercept)
 
+    @property
+    def varying(self) -> Any:
+        """The positions, among the coefficients, of those that are not aliased."""
+        return np.append(np.arange(self.first), self.first + self.kept)
+
     def change(self, step: Array) -> Array:
         """Return the change in the coefficients for a change in p, both along the last axis."""
         u, scaling = step[..., self.first :], self.scaling
-        w = u / scaling if scaling.ndim == 1 else solve_triangular(scaling, u.T).T
+        w = np.zeros((*u.shape[:-1], len(self.center)))
+        w[..., self.kept] = u / scaling if scaling.ndim == 1 else solve_triangular(scaling, u.T).T
         return self._reported(step[..., : self.first].sum(axis=-1) - w @ self.means[:-1], w)
 
     def coefficients(self, p: Array) -> Array:
@@ -77,9 +86,9 @@ class Restated:
             working, error = inverse @ working, np.abs(inverse) @ error
         product = np.multiply if self.scaling.ndim == 1 else np.matmul
         level = working[0] - self.means[-1] + working[1:] @ self.means[:-1]
-        p = np.append(level, product(self.scaling, working[1:] - self.center))
+        p = np.append(level, product(self.scaling, (working[1:] - self.center)[self.kept]))
         level_error = error[0] + abs(self.means[-1]) + error[1:] @ np.abs(self.means[:-1])
-        bound = np.append(level_error, product(np.abs(self.scaling), error[1:]))
+        bound = np.append(level_error, product(np.abs(self.scaling), error[1:][self.kept]))
         return p[1 - self.first :], 4 * np.finfo(float).eps * bound[1 - self.first :]
 
     @property
@@ -89,7 +98,7 @@ class Restated:
         if not isinstance(prior := self.intercept, Normal):
             return np.zeros((0, size)), np.zeros(0)
         origin = (0 if expansion is None else expansion[0, 1:]) - self.means[:-1]
-        row = np.append(1, _divide(origin, self.scaling))[None]
+        row = np.append(1, _divide(origin[self.kept], self.scaling))[None]
         return row / prior.scale, (prior.mean - self.coefficients(np.zeros(size))[:1]) / prior.scale
 
 
@@ -100,42 +109,26 @@ def _divide(columns: Array, scaling: Array) -> Array:
     return np.asarray(solve_triangular(scaling, columns.T, trans="T").T)
 
 
-def _held_scaling(model: Regression, phi: Array) -> Array:
-    """Return the scaling by all the rows or, after `update`, by the first ones, which set it."""
-    held, scaling = np.abs(model.assumptions.scaling), _scaling(model, phi)
+def _held_scaling(model: Regression, phi: Array, shares: Array, kept: Any) -> Array:
+    """Return the scaling by all the rows or, if they did not all set it, the one that is held.
 
-    def agrees(candidate: Array) -> bool:
-        return np.allclose(_norms(candidate), _norms(held), rtol=1e-7, atol=0)
-
-    if agrees(scaling):
-        return scaling
-    counts = np.arange(1, len(phi) + 1)
-    shifted = (phi - phi[0] * model.data.design.intercept) / _norms(held)
-    variances = np.cumsum(shifted**2, axis=0) / counts[:, None]
-    variances -= (np.cumsum(shifted, axis=0) / counts[:, None]) ** 2 * model.data.design.intercept
-    varying = np.count_nonzero(variances > 1e-20, axis=1)
-    misses = np.where(varying > 0, np.abs(variances.sum(axis=1) - varying), np.inf)
-    earlier = _scaling(model, phi[: misses.argmin() + 1])
-    return earlier if agrees(earlier) else scaling
+    That is so after `update`, where gross outliers were left out, and for some loaded fits.
+    """
+    if model.assumptions.rows_scaled == len(phi):
+        return _scaling(model, phi, shares, kept)
+    return model.assumptions.scaling
 
 
-def _norms(scaling: Array) -> Array:
-    return scaling if scaling.ndim == 1 else np.asarray(np.linalg.norm(scaling, axis=0))
-
-
-def _scaling(model: Regression, phi: Array) -> Array:
+def _scaling(model: Regression, phi: Array, shares: Array, kept: Any) -> Array:
     """Return what multiplies the weights before the prior is put on them."""
-    design, prior = model.data.design, model.prior
-    columns = phi - phi.mean(axis=0) * design.intercept
+    design, prior, shares = model.data.design, model.prior, shares / shares.sum()
+    columns = (phi - shares @ phi * design.intercept) * np.sqrt(shares)[:, None]
     if not hasattr(prior, "scale"):
         # Zellner's form: any root of ΦᵀΦ/N.
-        return np.asarray(np.linalg.qr(columns, mode="r") / np.sqrt(len(columns)))
+        return np.asarray(np.linalg.qr(columns[:, kept], mode="r"))
     scaling = np.ones(phi.shape[1])
     if model.assumptions.standardized:
-        squares, groups = np.mean(columns**2, axis=0), design.groups
-        spread = np.sqrt(np.bincount(groups, squares) / np.bincount(groups))[groups]
-        size = np.abs(phi.mean(axis=0))
-        constant = np.ptp(phi, axis=0) == 0 if design.intercept else spread == 0
-        scaling = np.where(constant & (spread <= 1e-9 * size), np.maximum(size, 1), spread)
+        squares, groups = np.sum(columns**2, axis=0), design.groups
+        scaling = np.sqrt(np.bincount(groups, squares) / np.bincount(groups))[groups]
     by_term = prior.term_scales(design.terms)
-    return scaling if by_term is None else scaling / by_term
+    return np.asarray((scaling if by_term is None else scaling / by_term)[kept])

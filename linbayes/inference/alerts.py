@@ -1,29 +1,24 @@
 """Warnings about a posterior that should not be taken as it is."""
 
-from functools import lru_cache, partial
-from typing import Any
-
 import numpy as np
 from scipy import special
 
 from linbayes.exceptions import ConvergenceWarning, DataWarning, warn
-from linbayes.inference import scores
+from linbayes.inference.exact_fits import warn_of_ties
 from linbayes.inference.posterior import Posterior
-from linbayes.models.families.base import Likelihood
-from linbayes.models.rows import Block
 from linbayes.runtime import Array
 
 _R_HAT = 1.01
 _ESS = 400
 _FALSE_ALARMS = 0.01
-_ROWS_EXAMINED = 2_000
-_INFLATION = 3.0
+_INFLATION = 2.0
 
 
 def warn_if_unreliable(post: Posterior) -> None:
-    """Warn of poor convergence, and of a σ that outliers have inflated."""
+    """Warn of poor convergence, of a fit that lies on ties, and of a σ that outliers inflate."""
     if message := convergence_faults(post):
         warn(message, ConvergenceWarning)
+    warn_of_ties(post.model, post.flat.mean(axis=0))
     if message := _inflated_sigma(post):
         warn(message, DataWarning)
 
@@ -77,54 +72,16 @@ def convergence_faults(post: Posterior) -> str:
     )
 
 
-@lru_cache(maxsize=32)
-def _own_mad(likelihood: Likelihood) -> float:
-    return scores.mad(likelihood.draw(np.random.default_rng(0), 4_000))
-
-
-def _some_residuals(working: Array, block: Block) -> tuple[Array, Array]:
-    """Return the weighted residuals of a random few rows, and the keys that chose them."""
-    rows = len(block.y)
-    rng = np.random.default_rng(rows)
-    kept = min(rows, _ROWS_EXAMINED)
-    chosen: Any = rng.choice(rows, kept, replace=False)
-    residuals = scores.residuals(working, block.take(chosen))
-    # The smallest arrivals of a process whose rate is the row count, so that merging is fair.
-    return residuals, rng.standard_exponential(kept).cumsum() / rows
-
-
-def _merge(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
-    residuals, keys = np.append(left[0], right[0]), np.append(left[1], right[1])
-    kept = np.argsort(keys)[:_ROWS_EXAMINED]
-    return residuals[kept], keys[kept]
-
-
 def _inflated_sigma(post: Posterior) -> str:
-    """Say so if exponential tails have had to stretch σ far beyond the bulk of the residuals."""
-    likelihood, rows = post.model.likelihood, post.model.data.rows
-    slopes = np.abs(likelihood.tail_slopes)
-    if "sigma" not in post.scales or not (np.isfinite(slopes) & (slopes > 0)).all():
+    """Say so if gross outliers have stretched a σ that has no default bound against them."""
+    outliers, model = post.model.screening.outliers, post.model
+    if outliers is None or outliers.bulk_sigma is None or "sigma" not in post.scales:
         return ""
-    pick = partial(_some_residuals, post.working.mean(axis=(0, 1)))
-    if rows.in_memory:
-        residuals, _ = pick(rows.whole("Checking the residuals"))
-    else:
-        residuals, _ = rows.reduce(pick, _merge, "Checking the residuals")
-    if "nu" in post.scales:
-        likelihood = likelihood.given(float(np.median(post.scales["nu"])))
-    sigma, mad = float(np.median(post.scales["sigma"])), scores.mad(residuals)
-    implied = mad / _own_mad(likelihood)
-    # A few rows, or few for each coefficient, can have a small MAD by chance.
-    spare = max(post.model.problem.count - post.model.problem.size, 1)
-    if sigma <= _INFLATION * (1 + 10 / spare) * implied:
+    if (sigma := float(np.median(post.scales["sigma"]))) <= _INFLATION * outliers.bulk_sigma:
         return ""
-    # The best σ has mean(z·loss′(z)) = 1. If the bulk of the rows gives most of that, the noise
-    # merely has another shape than the density, as is usual for an extreme quantile.
-    z = np.clip(residuals, *(np.median(residuals) + np.array([-10, 10]) * mad)) / sigma
-    if np.mean(z * likelihood.slope(z)) > 0.5:
-        return ""
+    remedy = "Leave out the likelihood's scale, or use" if model.likelihood.scale else "Use"
     return (
-        f"sigma is {sigma:.3g}, but the residuals' MAD of {mad:.3g} implies about {implied:.3g}. "
-        f"Under {type(likelihood).__name__} noise a few gross outliers inflate sigma and every "
-        "interval. Use likelihood=lb.StudentT(), which discounts them, or fix the scale."
+        f"sigma is {sigma:.3g}, but without {outliers.count:,} gross outliers it would be at most "
+        f"{outliers.bulk_sigma:.3g}, so every interval is inflated. {remedy} "
+        "likelihood=lb.StudentT(), which discounts them."
     )

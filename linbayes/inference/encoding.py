@@ -16,8 +16,10 @@ from linbayes.models.dataset import AbsentRows, Dataset
 from linbayes.models.design import Design
 from linbayes.models.expressions import Expression
 from linbayes.models.factors import Column, Expanded, Factor, Mapped
+from linbayes.models.hyperpriors import Uniform
 from linbayes.models.records import Reader
 from linbayes.models.rows import Block, MemoryRows
+from linbayes.models.screening import Outliers, Screening
 from linbayes.models.summary import Moments, Summary
 from linbayes.models.surveys import Extent
 from linbayes.models.tables import Table
@@ -28,6 +30,7 @@ _PARTS = {
     for kind in (
         *(Assumptions, Dataset, Summary, Moments, MemoryRows, AbsentRows, Table),
         *(Design, Reader, Factor, Column, Expanded, Expression, Extent),
+        *(Screening, Outliers, Uniform),
     )
 }
 

@@ -10,6 +10,9 @@ from linbayes.inference.predictive import check_matrix
 if TYPE_CHECKING:
     from linbayes.inference.posterior import Posterior
 
+STATS = {"depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth", "logp": "lp"}
+"""ArviZ's names for those of nutpie's statistics that it names otherwise."""
+
 
 def to_arviz(post: "Posterior", log_likelihood: bool, predictive: bool, seed: Any) -> Any:
     """Return the result of `Posterior.to_arviz`."""
@@ -17,7 +20,7 @@ def to_arviz(post: "Posterior", log_likelihood: bool, predictive: bool, seed: An
 
     data, shape = post.model.data, post.working.shape[:2]
     samples = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
-    attrs = {"inference_library": "linbayes", "sampler": post.sampler}
+    attrs = {"inference_library": "linbayes", "sampler": post.sampler, "intervals": post.intervals}
 
     def group(variables: dict[str, Any], **extra: Any) -> xr.Dataset:
         dims = (*samples, *extra)
@@ -26,17 +29,25 @@ def to_arviz(post: "Posterior", log_likelihood: bool, predictive: bool, seed: An
 
     terms = {"term": list(post.model.terms)} if post.model.terms else {}
     groups = {"posterior": group({k: v.copy() for k, v in post.draws.items()}, **terms)}
-    if stats := {k: np.array(v) for k, v in post.stats.items() if np.shape(v) == shape}:
+    if post.model.aliased and post.model.problem.width and data.design.expansion is None:
+        # These are the free weights of the PyMC model, which needs them to use the draws.
+        kept = groups["posterior"]["w"].isel(term=post.model.assumptions.kept)
+        groups["posterior"]["w_identified"] = kept.rename(term="identified_term")
+    if stats := {
+        STATS.get(k, k): np.array(v) for k, v in post.stats.items() if np.shape(v) == shape
+    }:
         groups["sample_stats"] = group(stats)
     if data.rows.in_memory or log_likelihood or predictive:
         rows = data.rows.whole("to_arviz with log_likelihood or predictive")
-        obs = scores.observations(post)
+        obs = data.observations
         groups["observed_data"] = xr.Dataset({"y": ("obs", rows.y.copy())}, {"obs": obs})
     if log_likelihood or predictive:
         remedy = "Use loo() and predict(), which work in blocks, or sample fewer draws."
         check_matrix("A matrix", len(obs), len(post.flat), remedy)
     if log_likelihood:
-        parts = [scores.log_likelihood(post, block) for block in scores.blocks(post, rows)]
+        parts = [
+            scores.log_likelihood(post.unadjusted, block) for block in scores.blocks(post, rows)
+        ]
         groups["log_likelihood"] = group({"y": np.vstack(parts).T.reshape(*shape, -1)}, obs=obs)
     if predictive:
         simulated = post.predictive_draws(seed=seed).to_numpy(copy=True)

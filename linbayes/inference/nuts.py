@@ -4,20 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.inference.export import STATS
 from linbayes.inference.posterior import Posterior
 from linbayes.models.regression import Regression
 from linbayes.runtime import cores, single_threaded_blas
 
-# The statistics to keep: nutpie's name for each, by the name that ArviZ looks for.
-_STATS = {
-    "diverging": "diverging",
-    "energy": "energy",
-    "n_steps": "n_steps",
-    "step_size": "step_size",
-    "tree_depth": "depth",
-    "reached_max_treedepth": "maxdepth_reached",
-    "lp": "logp",
-}
+_KEPT = ("diverging", "energy", "n_steps", "step_size", *STATS)
 
 
 def sample_nuts(
@@ -58,8 +50,8 @@ def sample_nuts(
     working = np.zeros((chains, draws, 1 + len(model.terms)))
     if problem.first:
         working[..., 0] = found[intercept]
-    if model.terms:
+    if problem.width:
         working[..., 1:] = found[w]
     scales = {name: found[name].to_numpy() for name in free}
-    kept = {name: stats[source].to_numpy() for name, source in _STATS.items()}
+    kept = {STATS.get(name, name): stats[name].to_numpy() for name in _KEPT}
     return Posterior.from_theta(model, problem.theta(working), scales, "nuts", kept)

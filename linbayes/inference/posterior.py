@@ -1,6 +1,6 @@
 """Draws from a model's posterior, and what follows from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from typing import Any, Self
@@ -11,7 +11,7 @@ import pandas as pd
 from linbayes.inference import export, predictive, scores
 from linbayes.inference.diagnostics import Diagnostics, diagnose
 from linbayes.inference.quantiles import sorted_bounds
-from linbayes.inference.result import Result
+from linbayes.inference.result import Result, mark_aliased
 from linbayes.models.arguments import count, probability
 from linbayes.models.families.base import Likelihood
 from linbayes.models.regression import Regression
@@ -38,12 +38,21 @@ class Posterior(Result):
         The method that made the draws.
     stats : dict
         What the sampler recorded, such as `diverging`.
+    model_working : array or None
+        The model's own draws, where `working` has been mapped to the sandwich covariance.
+    clusters : int or None
+        The number of clusters that the sandwich allows for.
+    residual_quantiles : array or None
+        The source of predictive noise, where the likelihood does not describe the noise.
     """
 
     working: Array
     scales: dict[str, Array]
     sampler: str
     stats: dict[str, Any]
+    model_working: Array | None = None
+    clusters: int | None = None
+    residual_quantiles: Array | None = None
 
     @classmethod
     def from_theta(
@@ -62,6 +71,18 @@ class Posterior(Result):
             for name, value in (stats or {}).items()
         }
         return cls(model, working, free, sampler, held)
+
+    @property
+    def intervals(self) -> str:
+        """Which covariance the draws have: the "model"'s own, or the "robust" sandwich."""
+        return "model" if self.model_working is None else "robust"
+
+    @property
+    def unadjusted(self) -> Self:
+        """The model's own posterior, which `intervals="model"` gives."""
+        if self.model_working is None:
+            return self
+        return replace(self, working=self.model_working, model_working=None, clusters=None)
 
     @cached_property
     def _reported(self) -> Array:
@@ -87,10 +108,20 @@ class Posterior(Result):
         """Return all the variables as one array, chain × draw × label."""
         return np.concatenate([np.atleast_3d(part) for part in self.draws.values()], axis=2)
 
+    @property
+    def varying(self) -> Any:
+        """Whether each of `labels` is a variable, as against an aliased term."""
+        positions = np.arange(len(self.labels)) - self.model.problem.first
+        return ~np.isin(positions, self.model.assumptions.aliased)
+
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        """The bulk ESS, tail ESS and R̂ of each of `labels`."""
-        return Diagnostics(*map(_frozen, diagnose(self.stacked())))
+        """The bulk ESS, tail ESS and R̂ of each of `labels`. An aliased term's are perfect."""
+        found = diagnose(self.stacked())
+        if self.model.assumptions.aliased:
+            for values, perfect in zip(found, (len(self.flat), len(self.flat), 1), strict=True):
+                values[~self.varying] = perfect
+        return Diagnostics(*map(_frozen, found))
 
     @property
     def flat(self) -> Array:
@@ -109,13 +140,13 @@ class Posterior(Result):
         """Return a table with a row for the intercept, each term and each free scale.
 
         Its columns are `mean`, `sd`, `ci_lower` and `ci_upper` (the equal-tailed interval of
-        probability `prob`), `ess_bulk`, `ess_tail` and `r_hat`.
+        probability `prob`), `ess_bulk`, `ess_tail` and `r_hat`; and `aliased`, if any term is.
         """
         values = np.ascontiguousarray(self.stacked().reshape(len(self.flat), -1).T)
         lower, upper = sorted_bounds(values, probability("prob", prob)).T
         moments = {"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}
         columns = moments | {"ci_lower": lower, "ci_upper": upper} | self.diagnostics._asdict()
-        return pd.DataFrame(columns, list(self.labels))
+        return mark_aliased(pd.DataFrame(columns, list(self.labels)), self.model)
 
     def predict(self, new: Any = None, prob: float = 0.95, *, weights: Any = None) -> Any:
         """Predict new rows, with equal-tailed intervals. The same rows always give the same answer.
@@ -128,8 +159,8 @@ class Posterior(Result):
         prob : float
             The probability of each interval.
         weights : number, array or the name of a column, optional
-            Precisions: a new observation has the noise scale σ/√weight. By default 1, or the
-            training rows' own.
+            Precisions: a new observation has the noise scale σ/√weight. By default they are the
+            table's own, if it has the model's column of weights, and else the median weight.
 
         Returns
         -------
@@ -179,7 +210,7 @@ class Posterior(Result):
         arviz.ELPDData
             With `elpd`, `se`, `p`, and `elpd_i` and `pareto_k` by row.
         """
-        return scores.loo(self, progressbar)
+        return scores.loo(self.unadjusted, progressbar)
 
     def outlier_scores(self) -> "pd.Series[float]":
         """Return how far each training row lies from the fit, in robust standard deviations.
@@ -213,10 +244,11 @@ class Posterior(Result):
         heading = (
             f"Posterior of {model.data.design.response}: {model.likelihood!r} noise, "
             f"{type(model.prior).__name__} prior, {model.problem.count:,} rows\n"
-            f"{chains} x {length:,} draws by {self.sampler}; 95% intervals"
+            f"{chains} x {length:,} draws by {self.sampler}; 95% {self.intervals} intervals"
+            + (f", for {self.clusters:,} clusters" if self.clusters else "")
         )
         table = self.summary()
-        styles = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}"}
+        styles = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}", "aliased": "{}"}
         return heading, table.apply(lambda part: part.map(styles.get(part.name, "{:.5g}").format))
 
     def __repr__(self) -> str:

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from linbayes.exceptions import DataWarning, warn
 from linbayes.models.dataset import Dataset
 from linbayes.models.design import Design
+from linbayes.models.problem import Problem
 from linbayes.models.records import read_vector
-from linbayes.models.tables import as_sheet, is_lazy, listed, read_table
+from linbayes.models.tables import as_sheet, is_lazy, listed, names_of, read_table
 from linbayes.runtime import Array, thread_map
 
 INTERVAL_COLUMNS = ("estimate", "ci_lower", "ci_upper", "pi_lower", "pi_upper")
@@ -40,11 +43,12 @@ def in_blocks(function: Callable[[slice], Array], rows: int, width: int) -> Arra
 
 
 def over_rows(
-    design: Design,
+    problem: Problem,
     new: Any,
     function: RowFunction,
     *,
     columns: Sequence[Any] | None = None,
+    noisy: bool = False,
     weights: Any = None,
     width: int = 1,
 ) -> Any:
@@ -52,8 +56,8 @@ def over_rows(
 
     Parameters
     ----------
-    design : Design
-        Turns the rows into working columns.
+    problem : Problem
+        Its design turns the rows into working columns.
     new : array, table or Dataset
         The rows. Dask's give a lazy result with the same partitions. A model's `data` stands for
         its training rows, with their own weights.
@@ -62,14 +66,18 @@ def over_rows(
         for each of its rows. It must be pure, safe in threads and picklable by cloudpickle.
     columns : names, optional
         The labels of a DataFrame. Without them the result is a Series, named after the response.
+    noisy : bool
+        Whether `function` uses the weights.
     weights : number, array, Series or the name of a column, optional
-        The precision of each new row.
+        The precision of each new row. By default it is the table's own, if it has the model's
+        column of weights, and else the median of the training rows'.
     width : int
         How many numbers `function` holds for each row, which sets the size of a block.
     """
-    evaluate = partial(_evaluate, design, function, columns, width)
+    evaluate = partial(_evaluate, problem, function, columns, width, noisy)
     if is_lazy(new):
-        return _lazily(evaluate, new, weights, _label(design, columns, None, pd.RangeIndex(0)))
+        empty = _label(problem.design, columns, None, pd.RangeIndex(0))
+        return _lazily(evaluate, new, weights, empty)
     return evaluate(new, weights)
 
 
@@ -80,20 +88,23 @@ def _label(design: Design, columns: Sequence[Any] | None, values: Any, index: An
 
 
 def _evaluate(
-    design: Design,
+    problem: Problem,
     function: RowFunction,
     columns: Sequence[Any] | None,
     width: int,
+    noisy: bool,
     new: Any,
     weights: Any,
 ) -> Any:
-    phi = None
+    design, phi, unidentified = problem.design, None, []
     if isinstance(new, Dataset):
         phi, _, precisions = new.rows.whole("Predicting the training rows")
         table, new = new.table, new.inputs
         assert table is not None
     else:
         table, precisions = design.reader.new_rows(new), None
+        if weights is None and noisy:
+            weights = _usual_weights(problem, new)
     if weights is not None:
         precisions = _read_weights(weights, new, table.index)
     values = np.empty(len(table) if columns is None else (len(table), len(columns)))
@@ -107,9 +118,38 @@ def _evaluate(
         rows = slice(start, start + step)
         some = table if step >= len(table) else table.take(rows)
         block = design.columns(some) if phi is None else phi[rows]
+        if phi is None and problem.assumptions.aliased:
+            unidentified.append(problem.aliasing.broken_by(block))
         part = partial(apply, block, None if precisions is None else precisions[rows])
         values[rows] = in_blocks(part, len(block), width + design.width)
+    if unidentified:
+        _warn_if_unidentified(problem, np.concatenate(unidentified), table.index)
     return _label(design, columns, values, table.index.copy())
+
+
+def _warn_if_unidentified(problem: Problem, broken: Any, index: pd.Index) -> None:
+    if broken.any():
+        terms = (
+            problem.design.terms[j]
+            for j in compress(problem.assumptions.aliased, broken.any(axis=0))
+        )
+        warn(
+            f"The training rows cannot identify the prediction for the rows "
+            f"{listed(index[broken.any(axis=1)])}: there {listed(terms)} does not follow the other "
+            "columns as it did in training, and its effect is taken as 0. Add training rows like "
+            "these, or remove the term.",
+            DataWarning,
+        )
+
+
+def _usual_weights(problem: Problem, new: Any) -> Any:
+    """Return the name of the table's own column of weights, or else the training rows' median."""
+    name, typical = problem.design.reader.weights, problem.assumptions.typical_weight
+    if typical is None or name is None:
+        return typical
+    if isinstance(new, pd.Series) and name in new.index:
+        return new[name]
+    return name if name in names_of(as_sheet(new, "The new data")) else typical
 
 
 def _read_weights(weights: Any, new: Any, index: pd.Index) -> Array:

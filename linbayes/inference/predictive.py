@@ -11,6 +11,7 @@ import pandas as pd
 from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows, regression
 from linbayes.inference.quantiles import selected_bounds, sorted_bounds
+from linbayes.inference.residuals import draw_residuals
 from linbayes.models.arguments import refuse_if_large
 from linbayes.models.tables import is_lazy
 from linbayes.runtime import Array
@@ -35,6 +36,16 @@ def _generator(seed: Any) -> np.random.Generator:
     return np.random.default_rng(np.random.default_rng(seed).integers(2**63, size=2))
 
 
+def _draw_noise(post: "Posterior", chosen: Any, rows: int, rng: np.random.Generator) -> Array:
+    """Return the noise of some rows of weight 1, with a column for each of the chosen draws."""
+    sigma, density = post.noise(chosen)
+    if post.residual_quantiles is not None:
+        return draw_residuals(post.residual_quantiles, (rows, len(sigma)), rng)
+    values = density.draw(rng, (rows, len(sigma)))
+    values *= sigma
+    return values
+
+
 def even_noise(post: "Posterior", copies: int = 1) -> Array:
     """Return fixed values of σ·z, copies × draws, that follow their distribution very closely.
 
@@ -43,10 +54,8 @@ def even_noise(post: "Posterior", copies: int = 1) -> Array:
     """
     if (known := _noises.get(post)) is not None and len(known) == copies:
         return known
-    sigma, density = post.noise()
-    size = copies * len(sigma)
-    pool = density.draw(_generator(0), (copies * (2 + _POOL // size), len(sigma)))
-    pool *= sigma
+    size = copies * len(post.flat)
+    pool = _draw_noise(post, slice(None), copies * (2 + _POOL // size), _generator(0))
     order, ordered = pool[:copies].argsort(axis=None), pool.ravel()
     ordered.sort()
     levels = np.clip(np.linspace(0, 1, size), 0.25 / size, 1 - 0.25 / size)
@@ -113,10 +122,11 @@ def intervals(post: "Posterior", new: Any, prob: float, weights: Any) -> Any:
     # Each draw meets as many values of the noise as it takes to fill the tails.
     noise = even_noise(post, int(np.ceil(_IN_TAIL / max(in_tail, 1))))
     bounds = sorted_bounds(noise.reshape(1, -1), prob)[0]
-    shift = float(np.clip(noise.mean(), *bounds)) if post.model.likelihood.tilt else 0.0
+    skewed = post.model.likelihood.tilt or post.residual_quantiles is not None
+    shift = float(np.clip(noise, *bounds).mean()) if skewed else 0.0
     bands = partial(_bands, _Curves.of(post), noise, shift, np.abs(bounds - shift), prob)
-    design, width = post.model.data.design, len(post.flat)
-    return over_rows(design, new, bands, columns=INTERVAL_COLUMNS, weights=weights, width=width)
+    options = {"columns": INTERVAL_COLUMNS, "weights": weights, "width": len(post.flat)}
+    return over_rows(post.model.problem, new, bands, noisy=True, **options)
 
 
 def _moments(mean: Array, root: Array, noise: float, phi: Array, weights: Array | None) -> Array:
@@ -132,7 +142,7 @@ def moments(post: "Posterior", new: Any) -> Any:
     root = np.linalg.qr(curves.deviations.T, mode="r") / np.sqrt(len(post.flat))
     function = partial(_moments, curves.mean, root, float(even_noise(post).std()))
     columns = "estimate", "sd"
-    return over_rows(post.model.data.design, new, function, columns=columns, width=len(root))
+    return over_rows(post.model.problem, new, function, columns=columns, width=len(root))
 
 
 def simulate(
@@ -144,19 +154,17 @@ def simulate(
             "Predictive draws need the new rows in memory. Pass new.compute(), or use predict, "
             "which is lazy."
         )
-    design, rng, total = post.model.data.design, _generator(seed), len(post.flat)
-    factors = over_rows(design, new, _factors, weights=weights)
+    problem, rng, total = post.model.problem, _generator(seed), len(post.flat)
+    factors = over_rows(problem, new, _factors, noisy=noise, weights=weights)
     remedy = "Ask for fewer with predictive_draws(draws=...), or use predict for intervals."
     check_matrix("Predictive draws", len(factors), draws, remedy)
     # Every posterior draw is used before any is used again.
     rest = rng.choice(total, draws % total, replace=False)
     chosen = np.append(np.tile(np.arange(total), draws // total), rest)
     curves = partial(regression, post.flat[chosen])
-    table: pd.DataFrame = over_rows(design, new, curves, columns=range(draws), width=draws)
+    table: pd.DataFrame = over_rows(problem, new, curves, columns=range(draws), width=draws)
     if noise:
-        sigma, density = post.noise(chosen)
-        values = density.draw(rng, table.shape)
-        values *= sigma
+        values = _draw_noise(post, chosen, len(table), rng)
         values *= factors.to_numpy()[:, None]
         values += table.to_numpy()
         table = pd.DataFrame(values, table.index, copy=False)

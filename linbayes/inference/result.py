@@ -7,6 +7,7 @@ from html import escape
 from os import PathLike
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from linbayes.models.regression import Regression
@@ -21,6 +22,13 @@ def _index(labels: tuple[str, ...]) -> pd.Index:
 def term_index(labels: Iterable[str]) -> pd.Index:
     """Return the labels as an index. Making one anew takes a tenth of a small fit."""
     return _index(tuple(labels)).view()
+
+
+def mark_aliased(table: pd.DataFrame, model: Regression) -> pd.DataFrame:
+    """Add the column `aliased` to a table that begins with the coefficients, if any of them is."""
+    if aliased := model.assumptions.aliased:
+        table["aliased"] = np.isin(np.arange(len(table)) - model.problem.first, aliased)
+    return table
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -81,7 +81,9 @@ def check_fit(result: Result) -> None:
     if "scales" in held and (absent := model.assumptions.free.keys() - draws.keys()):
         raise ValueError(f"it has no draws of {sorted(absent)}, which its model leaves free")
     width = 1 + len(model.terms)
-    for name in held.keys() & {"working", "coefficients"}:
+    for name in held.keys() & {"working", "model_working", "coefficients"}:
+        if held[name] is None:
+            continue
         if held[name].shape[-1:] != (width,) or not np.isfinite(held[name]).all():
             raise ValueError(f"it must hold {width} finite coefficients, an intercept included")
     try:

@@ -7,8 +7,9 @@ import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference import psis
-from linbayes.inference.prediction import regression
 from linbayes.inference.predictive import even_noise
+from linbayes.inference.residuals import residuals
+from linbayes.models.resistant import NORMAL_MAD
 from linbayes.models.rows import Block
 from linbayes.runtime import Array, progress
 
@@ -16,18 +17,11 @@ if TYPE_CHECKING:
     from linbayes.inference.posterior import Posterior
 
 _CELLS_PER_BLOCK = 250_000
-NORMAL_MAD = 0.6744897501960817
 
 
 def mad(values: Array) -> float:
     """Return the median absolute deviation from the median."""
     return float(np.median(np.abs(values - np.median(values))))
-
-
-def residuals(working: Array, block: Block) -> Array:
-    """Return √weight·(y − μ) for each row; a column each if `working` holds several draws."""
-    values = block.y - regression(working, block.phi).T
-    return np.asarray(values if block.weights is None else values * np.sqrt(block.weights)).T
 
 
 def log_likelihood(post: "Posterior", block: Block) -> Array:
@@ -44,14 +38,6 @@ def blocks(post: "Posterior", rows: Block) -> list[Block]:
     return list(rows.split(max(1, _CELLS_PER_BLOCK // len(post.flat))))
 
 
-def observations(post: "Posterior") -> Any:
-    """Return the rows' index if xarray and NetCDF can hold it as it is, else their positions."""
-    index = post.model.data.index
-    if index is not None and index.is_unique and index.inferred_type in ("integer", "string"):
-        return np.array(index.tolist())
-    return np.arange(post.model.problem.count)
-
-
 def loo(post: "Posterior", progressbar: bool) -> Any:
     """Return the result of `Posterior.loo`."""
     import xarray as xr
@@ -61,7 +47,7 @@ def loo(post: "Posterior", progressbar: bool) -> Any:
     rows, size = post.model.data.rows.whole("Leave-one-out cross-validation"), len(post.flat)
     if size < 100:
         raise ValueError(f"loo needs at least 100 draws in all, got {size}. Sample more.")
-    ess = array_stats.ess(np.moveaxis(post.stacked(), 2, 0), method="mean")
+    ess = array_stats.ess(np.moveaxis(post.stacked()[..., post.varying], 2, 0), method="mean")
     efficiency = float(ess.mean()) / size if len(post.working) > 1 else 1.0
     parts = []
     with progress("Leaving one out", len(rows.y), "row", progressbar) as bar:
@@ -69,7 +55,7 @@ def loo(post: "Posterior", progressbar: bool) -> Any:
             parts.append(psis.leave_one_out(log_likelihood(post, block), efficiency))
             bar.update(len(block.y))
     elpd, within, k = np.hstack(parts)
-    good_k, coords = min(1 - 1 / np.log10(size), 0.7), {"obs": observations(post)}
+    good_k, coords = min(1 - 1 / np.log10(size), 0.7), {"obs": post.model.data.observations}
     if bad := np.count_nonzero(k > good_k):
         robust = "lb.StudentT() or " * post.model.likelihood.convex
         warn(

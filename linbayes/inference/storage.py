@@ -75,7 +75,9 @@ def _without_rows(model: Regression) -> Regression:
     plain = _about_mean(summary.plain)
     weighted = plain if summary.weighted is summary.plain else _about_mean(summary.weighted)
     data = Dataset(
-        model.data.design, AbsentRows(), replace(summary, weighted=weighted, plain=plain)
+        model.data.design,
+        AbsentRows(),
+        replace(summary, weighted=weighted, plain=plain, weight_bins=None),
     )
     return Regression.assemble(data, model.assumptions)
 

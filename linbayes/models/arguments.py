@@ -1,7 +1,11 @@
 """Checks of scalar arguments and sizes, with errors that give the name, the range and the value."""
 
 import math
+from copy import copy
 from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
 
 
 def finite(name: str, value: object) -> float:
@@ -42,6 +46,11 @@ def choice(name: str, value: object, *options: object) -> None:
     """Refuse a value that is not one of the options."""
     if not any(isinstance(value, type(option)) and value == option for option in options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """Return the generator for a seed. A SeedSequence is copied, as spawning would advance it."""
+    return np.random.default_rng(copy(seed) if isinstance(seed, np.random.SeedSequence) else seed)
 
 
 def refuse_if_large(what: str, cells: int, gigabytes: int, remedy: str) -> None:

@@ -32,7 +32,8 @@ class Tally(NamedTuple):
     checksum: int = 0
 
 
-def _add(merge: Merge, first: Tally, second: Tally) -> Tally:
+def add_tallies(merge: Merge, first: Tally, second: Tally) -> Tally:
+    """Return the tally of two runs of chunks."""
     both = first.kept and second.kept
     value = merge(first.value, second.value) if both else (first if first.kept else second).value
     checksum = (first.checksum + second.checksum) % 2**64
@@ -87,7 +88,7 @@ def _naming(noun: str, position: int) -> Iterator[None]:
         raise kind(f"In {noun} {position} (counting from 0): {error}") from error
 
 
-def _unpack(chunk: Any, formula: bool) -> tuple[Any, Any, Any] | None:
+def unpack(chunk: Any, formula: bool) -> tuple[Any, Any, Any] | None:
     """Return a chunk's inputs, response and weights, or None if it is empty."""
     parts = tuple(chunk) if isinstance(chunk, tuple | list) else (chunk, None)
     if len(parts) not in (2, 3) or (parts[1] is None) != formula:
@@ -98,11 +99,12 @@ def _unpack(chunk: Any, formula: bool) -> tuple[Any, Any, Any] | None:
     return None if empty else (X, y, weights)
 
 
-def _visit(
+def visit_chunk(
     reader: Reader, function: Callable[[Records], Any], noun: str, position: int, chunk: Any
 ) -> Tally:
+    """Apply a function to a chunk's complete rows. An error names the chunk."""
     with _naming(noun, position):
-        if (parts := _unpack(chunk, bool(reader.outputs))) is None:
+        if (parts := unpack(chunk, bool(reader.outputs))) is None:
             return Tally()
         records = reader.records(*parts, copy=False)
         value = function(records) if len(records.table) else None
@@ -140,8 +142,8 @@ class StreamedRows(Rows):
         self, function: Callable[[Block], T], merge: Callable[[T, T], T], label: str
     ) -> T:
         apply = partial(_on_blocks, self.design, function, merge)
-        visit = partial(_visit, self.design.reader, apply, self.source.noun)
-        tally = self.source.reduce(visit, partial(_add, merge), label)
+        visit = partial(visit_chunk, self.design.reader, apply, self.source.noun)
+        tally = self.source.reduce(visit, partial(add_tallies, merge), label)
         _confirm(tally, self.expected)
         return tally.value  # type: ignore[no-any-return]
 
@@ -166,7 +168,7 @@ class _FirstReading:
         held: list[Any] = []
         for position, chunk in enumerate(chunks):
             with _naming(self.source.noun, position):
-                if (parts := _unpack(chunk, formula)) is None:
+                if (parts := unpack(chunk, formula)) is None:
                     held.append(chunk)
                     continue
                 plan = planner(*parts[:2])
@@ -180,8 +182,8 @@ class _FirstReading:
     def run(self, reader: Reader, function: Any, merge: Merge, label: str) -> Any:
         """Make a pass."""
         opened, self.opened = self.opened, None
-        visit = partial(_visit, reader, function, self.source.noun)
-        tally = self.source.reduce(visit, partial(_add, merge), label, opened)
+        visit = partial(visit_chunk, reader, function, self.source.noun)
+        tally = self.source.reduce(visit, partial(add_tallies, merge), label, opened)
         if self.expected is None:
             report_rows(tally.kept, tally.dropped)
             self.expected = tally._replace(value=None)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,14 @@ class Dataset:
         return None if self.table is None else self.table.index
 
     @property
+    def origin(self) -> Any:
+        """The whole table that the rows were read from, unless it was in chunks or was left behind.
+
+        It is never saved or pickled. Under pandas's copy-on-write it costs no copy.
+        """
+        return _origins.get(self)
+
+    @property
     def observations(self) -> Any:
         """The labels of `obs`: the index if xarray and NetCDF can hold it, else the positions."""
         index = self.index
@@ -140,13 +149,19 @@ class Dataset:
         table, block = self._held("Adding rows")
         table = _stack(table, records.table.select(table.names))
         phi = table.values if self.design.products is None else np.vstack([block.phi, more.phi])
-        shares = [
-            np.ones(len(part.y)) if part.weights is None else part.weights for part in (block, more)
-        ]
+        shares = block.precisions, more.precisions
         weights = None if summary.weighted is summary.plain else np.concatenate(shares)
         return self.hold(
             self.design, table, Block(phi, np.append(block.y, more.y), weights), summary
         )
+
+
+_origins: WeakKeyDictionary[Dataset, Any] = WeakKeyDictionary()
+
+
+def _remembering(origin: Any, data: Dataset) -> Dataset:
+    _origins[data] = origin.copy(deep=False) if isinstance(origin, pd.DataFrame) else origin
+    return data
 
 
 def _stack(first: Table, second: Table) -> Table:
@@ -192,7 +207,7 @@ def from_arrays(X: Any, y: Any, *, weights: Any, **options: Any) -> Dataset:
         raise TypeError(f"y must be an array or a column, got {y!r}. See also from_formula.")
     planner: Any = partial(plan_arrays, weights=weights, **options)
     if is_lazy(X):
-        return _from_dask(planner, X, y, weights)
+        return _remembering(X, _from_dask(planner, X, y, weights))
     return _in_memory(planner(X, y), X, y, weights)
 
 
@@ -201,15 +216,16 @@ def from_formula(formula: str, data: Any, *, weights: Any, centre: bool, **optio
     if not is_lazy(data):
         sheet = as_sheet(data, "data")
         plan = plan_formula(formula, names_of(sheet), weights=weights, **options)
-        return _in_memory(plan, data, None, weights)
+        return _remembering(sheet, _in_memory(plan, data, None, weights))
     plan = plan_formula(formula, names := names_of(data), weights=weights, **options)
+    whole = data
     if hasattr(data, "columns"):
         # Dask then reads only these columns from the files.
         used = {*plan.reader.inputs, *plan.reader.outputs, plan.reader.weights}
         data = data[
             [label for label, name in zip(data.columns, names, strict=True) if name in used]
         ]
-    return _from_dask(lambda *_: plan, data, None, weights)
+    return _remembering(whole, _from_dask(lambda *_: plan, data, None, weights))
 
 
 def from_chunks(

@@ -31,7 +31,7 @@ class _Model(pm.Model):  # type: ignore[misc]
 
 
 def working_names(problem: Problem) -> tuple[str, str]:
-    """Return the names of the free intercept and weights, which go with the working columns."""
+    """Return the names of the intercept and the weights that go with the working columns."""
     if problem.design.expansion is None:
         return "intercept", "w"
     return "intercept_centered", "w_centered"
@@ -66,11 +66,18 @@ def build(data: Dataset, problem: Problem) -> Any:
         guide = _constant(pilot.sigma) if known else sigma
 
         w = intercept = None
-        if design.terms:
-            center = Carry()(held.center, guide, tau)
+        if problem.width:
+            center = Carry()(held.center[held.kept], guide, tau)
             joint = WeightWhitening(problem, pilot)
-            w = _weights(w_name, problem, center, tau, joint)
+            name, dim = ("w_identified", "identified_term") if held.aliased else (w_name, "term")
+            model.add_coord(dim, np.array(design.terms)[held.kept].tolist())
+            w = _weights(name, dim, problem, center, tau, joint)
             start_at(w, joint.start)
+        if held.aliased:
+            zeros = _constant(np.zeros(design.width))
+            w = pm.Deterministic(
+                w_name, zeros if w is None else zeros[held.kept].set(w), dims="term"
+            )
         if design.intercept:
             whitening = InterceptWhitening(problem, pilot)
             intercept = _intercept(intercept_name, problem, w, guide, whitening)
@@ -97,11 +104,11 @@ def _constant(value: Any) -> Any:
     return pt.constant(np.asarray(value, float))
 
 
-def _weights(name: str, problem: Problem, center: Any, tau: Any, whitening: Any) -> Any:
+def _weights(name: str, dim: str, problem: Problem, center: Any, tau: Any, whitening: Any) -> Any:
     """Add w, such that each entry of scaling·(w − center)/τ has the prior's density."""
     prior, scaling = problem.assumptions.prior, problem.assumptions.scaling
     size = len(scaling)
-    options = {"shape": size, "dims": "term", "default_transform": whitening}
+    options = {"shape": size, "dims": dim, "default_transform": whitening}
     if not prior.proper:
         return prior.to_pymc(name, center, _constant(1), **options)
     if scaling.ndim == 1:
@@ -137,7 +144,7 @@ def _intercept(name: str, problem: Problem, w: Any, sigma: Any, whitening: Any) 
         mean = mean if expansion is None else mean - pt.dot(expansion[0, 1:], w)
         center = Carry()(mean, sigma, w)
         return pm.Normal(name, center, _constant(prior.scale), default_transform=whitening)
-    moments = problem.summary.plain
+    moments = problem.bulk.weighted
     level = _constant(moments.mean[-1]) - pt.sum(moments.mean[:-1] * w)
     return pm.CustomDist(
         name,

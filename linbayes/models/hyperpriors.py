@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import astuple, dataclass, fields
-from math import lgamma, log, pi
+from math import inf, lgamma, log, pi
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,11 @@ class Hyperprior(ABC):
     """A prior on a positive parameter, in that parameter's units."""
 
     lower = 0.0
+
+    @property
+    def upper(self) -> float:
+        """The greatest value that has any density."""
+        return inf
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -60,7 +65,7 @@ class Hyperprior(ABC):
 
     def log_density_of_log(self, log_x: Any) -> Any:
         """Return the log density of log x, which includes the Jacobian x."""
-        inside = np.exp(log_x) >= self.lower
+        inside = (np.exp(log_x) >= self.lower) & (log_x <= log(self.upper))
         return np.where(inside, log_scale_kernel(log_x, self.form) - self.log_normaliser, -np.inf)
 
 
@@ -195,6 +200,36 @@ class GammaAboveOne(Gamma):
 
         whole = pm.Gamma.dist(alpha=np.array(self.shape), beta=np.array(self.rate))
         return pm.Truncated(name, whole, lower=np.array(self.lower), **kwargs)
+
+
+@dataclass(frozen=True)
+class Uniform(Hyperprior):
+    """A constant density from 0 to `bound`: σ's default prior where outliers would inflate it."""
+
+    bound: float
+
+    def __str__(self) -> str:
+        return f"Uniform(0, {self.bound:.4g})"
+
+    @property
+    def upper(self) -> float:
+        return self.bound
+
+    @property
+    def form(self) -> Array:
+        return np.array([1.0, 0, 0, 0, 0, 0])
+
+    @property
+    def log_normaliser(self) -> float:
+        return log(self.bound)
+
+    def draw(self, rng: np.random.Generator, size: int) -> Array:
+        return self.bound * (1 - rng.random(size))
+
+    def to_pymc(self, name: str, **kwargs: Any) -> Any:
+        import pymc as pm
+
+        return pm.Uniform(name, lower=np.array(0.0), upper=np.array(self.bound), **kwargs)
 
 
 @dataclass(frozen=True)

@@ -66,4 +66,7 @@ def describe(problem: Problem) -> str:
     heading = f"Regression of {design.response} on {terms}, {summary.count:,} rows"
     body = [f"{name:>11} {text}" for name, text in lines.items()]
     listing = [f"{'terms':>11}: {_listed(list(design.terms))}"] * bool(design.terms)
-    return "\n".join([heading, *body, *listing])
+    if held.aliased:
+        names = _listed([design.terms[j] for j in held.aliased])
+        listing.append(f"{'aliased':>11}: {names} (constant or dependent, so with no weight)")
+    return "\n".join([heading, *body, *listing, *held.reasons])

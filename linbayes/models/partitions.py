@@ -57,6 +57,13 @@ class Partitions(Chunks):
         return total  # type: ignore[no-any-return]
 
 
+def with_labels(source: Chunks, labels: Any) -> Partitions:
+    """Return the partitions with a column of cluster labels as a fourth part."""
+    paired: Any = source.function.call
+    X, y, weights = paired.args
+    return Partitions(Function(partial(in_step, *aligned(X, y=y, weights=weights, cluster=labels))))
+
+
 def _on_cluster(client: Any, leaves: list[Any], root: Any, bar: Any) -> Any:
     from distributed import as_completed
 

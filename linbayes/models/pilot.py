@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from linbayes.models.problem import Problem
+from linbayes.models.resistant import central_weights, column_distances
 from linbayes.models.rows import Block
 from linbayes.runtime import Array
 
@@ -46,10 +47,16 @@ def fit_pilot(problem: Problem, block: Block) -> Pilot:
         spread = float(np.quantile(np.abs(held.prior.draw(np.random.default_rng(0), 999)), 0.68))
 
     size = float(np.sqrt(target @ target / problem.count)) or 1.0
-    sigma = held.sigma if isinstance(held.sigma, float) else size
+    precision = np.ones(len(target))
+    if problem.outliers is not None:
+        # Start from the bulk of the rows, so that no outlier captures the fit.
+        bulk = problem.bulk.weighted
+        size = float(bulk.sd[-1] * np.sqrt(bulk.weight / problem.bulk.count)) or size
+        precision = np.maximum(central_weights(column_distances(np.c_[columns, target])), 1e-100)
+    most = 0.9 * held.free["sigma"].upper if "sigma" in held.free else np.inf
+    sigma = held.sigma if isinstance(held.sigma, float) else min(size, most)
     width = np.inf if held.tau is None else spread * held.tau if isinstance(held.tau, float) else 0
     width = width or size / (float(np.sqrt(np.vdot(columns, columns) / problem.count)) or 1.0)
-    precision = np.ones(len(target))
     for _ in range(_ROUNDS):
         pseudo = target + sigma * noise.tilt / precision
         centred, rest, _, _ = _centre(ones, columns, pseudo[:, None], precision)
@@ -65,7 +72,7 @@ def fit_pilot(problem: Problem, block: Block) -> Pilot:
         if "sigma" in held.free:
             pull = float(precision @ z**2 + noise.tilt * z.sum())
             step = np.sqrt((max(pull, 0) + 1) / (problem.count - first - shares.sum() + 1))
-            sigma = max(sigma * step, 1e-14 * size)
+            sigma = min(max(sigma * step, 1e-14 * size), most)
         if "tau" in held.free:
             width = np.sqrt((np.sum((gains * projected) ** 2) + width**2) / (shares.sum() + 1))
         precision = (noise.slope(reach) - noise.tilt) / reach

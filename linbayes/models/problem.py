@@ -1,16 +1,18 @@
 """A regression in the coordinates that every solver and sampler works in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from linbayes.models.assumptions import Assumptions
+from linbayes.models.dependence import Aliasing
 from linbayes.models.design import Design
 from linbayes.models.hyperpriors import Normal
 from linbayes.models.rows import Block
+from linbayes.models.screening import Outliers
 from linbayes.models.summary import Summary
-from linbayes.models.triangles import invert_upper
+from linbayes.models.triangles import invert_upper, triangle
 from linbayes.runtime import Array
 
 
@@ -19,8 +21,9 @@ class Problem:
     """The model as t = Zθ + σ·noise, with θ = (b, u) and each uⱼ/τ independent under the prior.
 
     Z and t are centred if there is an intercept b, and their rows are multiplied by the square
-    roots of the weights, so Z's first column is orthogonal to the rest. t, θ, σ and τ keep the
-    units of y. The problem holds no rows, and can be sent to a worker.
+    roots of the weights. So Z's first column is orthogonal to the rest, unless there are
+    `outliers`, whose bulk then gives the centre. Z leaves out aliased columns. t, θ, σ and τ keep
+    the units of y. The problem holds no rows, and can be sent to a worker.
 
     Coefficients come in three forms, each along the last axis: θ; `working`, which is
     [intercept, weights] on the design's working columns; and `reported`, the same on Φ. The last
@@ -30,6 +33,7 @@ class Problem:
     assumptions: Assumptions
     design: Design
     summary: Summary
+    outliers: Outliers | None = field(default=None, kw_only=True)
 
     @property
     def count(self) -> int:
@@ -44,11 +48,22 @@ class Problem:
     @property
     def size(self) -> int:
         """The length of θ."""
-        return self.first + len(self.design.terms)
+        return self.first + self.width
+
+    @property
+    def width(self) -> int:
+        """The number of weights in θ."""
+        return len(self.assumptions.scaling)
+
+    @property
+    def bulk(self) -> Summary:
+        """The summary of the rows that set the defaults: all but any gross outliers."""
+        return self.summary if self.outliers is None else self.outliers.bulk
 
     @cached_property
-    def _means(self) -> Array:
-        return self.summary.weighted.mean * self.first
+    def means(self) -> Array:
+        """What is subtracted from each working column, and then from y."""
+        return self.bulk.weighted.mean * self.first
 
     @cached_property
     def unscaling(self) -> Array:
@@ -58,19 +73,21 @@ class Problem:
 
     def _columns(self, centred: Array, out: Array | None = None) -> Array:
         product = np.multiply if self.unscaling.ndim == 1 else np.matmul
-        return np.asarray(product(centred, self.unscaling, out=out))
+        return np.asarray(product(centred[:, self.assumptions.kept], self.unscaling, out=out))
 
     def features(self, phi: Array) -> tuple[Array, Array]:
         """Return unweighted rows of Z and an offset, such that the regression is Zθ + offset."""
-        centred = phi - self._means[:-1]
+        centred = phi - self.means[:-1]
         rows = np.empty((len(phi), self.size))
         rows[:, : self.first] = 1
         self._columns(centred, out=rows[:, self.first :])
         center = self.assumptions.center
-        return rows, self._means[-1] + (centred @ center if center.any() else np.zeros(len(phi)))
+        return rows, self.means[-1] + (centred @ center if center.any() else np.zeros(len(phi)))
 
     def standardize(self, block: Block) -> tuple[Array, Array]:
         """Return Z and t for a block, as new C-ordered arrays."""
+        if self.outliers is not None:
+            block = self.outliers.clip(block)
         rows, offset = self.features(block.phi)
         target = block.y - offset
         if block.weights is not None:
@@ -83,16 +100,27 @@ class Problem:
     def reduced(self) -> tuple[Array, Array]:
         """At most M + 2 rows (R, c) with ‖c − Rθ‖ = ‖t − Zθ‖ for every θ.
 
-        With an intercept, the first row is √Σweight·b = 0, and the others do not involve b.
+        With an intercept, only the first row involves b. Without outliers it is √Σweight·b = 0.
         With more rows than coefficients, R is upper triangular.
         """
-        root = self.summary.weighted.about(self.design.intercept)
-        first = self.first
-        rows, target = np.zeros((len(root) + first, self.size)), np.zeros(len(root) + first)
-        rows[:first, :first] = np.sqrt(self.summary.weighted.weight)
-        rows[first:, first:] = self._columns(root[:, :-1])
-        target[first:] = root[:, -1] - root[:, :-1] @ self.assumptions.center
-        return rows, target
+        moments, first = self.summary.weighted, self.first
+        root, level = moments.about(self.design.intercept), np.sqrt(moments.weight)
+        if first:
+            root = np.vstack([level * (moments.mean - self.means), root])
+        joined = np.zeros((len(root), self.size + 1))
+        joined[:first, :first] = level
+        joined[:, first:-1] = self._columns(root[:, :-1])
+        joined[:, -1] = root[:, -1] - root[:, :-1] @ self.assumptions.center
+        if self.assumptions.aliased:
+            joined = np.vstack(
+                [joined[:first], np.pad(triangle(joined[first:, first:]), ((0, 0), (first, 0)))]
+            )
+        return np.ascontiguousarray(joined[:, :-1]), joined[:, -1].copy()
+
+    @cached_property
+    def aliasing(self) -> Aliasing:
+        """How the aliased columns follow the others in the training rows."""
+        return Aliasing.of(self.summary.plain, self.design.intercept, self.assumptions.aliased)
 
     @cached_property
     def anchor(self) -> tuple[Array, float] | None:
@@ -101,19 +129,21 @@ class Problem:
         if not isinstance(prior, Normal):
             return None
         expansion = self.design.expansion
-        at_zero = np.zeros(self.size - 1) if expansion is None else expansion[0, 1:]
+        at_zero = np.zeros(len(self.means) - 1) if expansion is None else expansion[0, 1:]
         row, offset = self.features(at_zero[None])
         return row[0] / prior.scale, float(prior.mean - offset[0]) / prior.scale
 
     def working(self, theta: Array) -> Array:
         """Convert θ to [intercept, weights] on the working columns."""
         u = theta[..., self.first :]
-        working = np.zeros((*theta.shape[:-1], 1 + u.shape[-1]))
-        weights = u * self.unscaling if self.unscaling.ndim == 1 else u @ self.unscaling.T
+        working = np.zeros((*theta.shape[:-1], len(self.means)))
+        weights, unscaling = working[..., 1:], self.unscaling
+        weights[..., self.assumptions.kept] = (
+            u * unscaling if unscaling.ndim == 1 else u @ unscaling.T
+        )
         weights += self.assumptions.center
-        working[..., 1:] = weights
         if self.first:
-            working[..., 0] = theta[..., 0] + self._means[-1] - weights @ self._means[:-1]
+            working[..., 0] = theta[..., 0] + self.means[-1] - weights @ self.means[:-1]
         return working
 
     def reported(self, working: Array) -> Array:
@@ -123,7 +153,7 @@ class Problem:
     def theta(self, working: Array) -> Array:
         """Convert [intercept, weights] on the working columns to θ."""
         weights, scaling = working[..., 1:], self.assumptions.scaling
-        shifted = weights - self.assumptions.center
+        shifted = (weights - self.assumptions.center)[..., self.assumptions.kept]
         u = shifted * scaling if scaling.ndim == 1 else shifted @ scaling.T
-        level = working[..., 0] - self._means[-1] + weights @ self._means[:-1]
+        level = working[..., 0] - self.means[-1] + weights @ self.means[:-1]
         return np.concatenate([level[..., None][..., : self.first], u], axis=-1)

@@ -8,15 +8,21 @@ from typing import Any, Self
 
 import numpy as np
 
+from linbayes.exceptions import DataWarning, warn
 from linbayes.models import dataset
 from linbayes.models.arguments import choice
-from linbayes.models.assumptions import Assumptions, resolve, standardizes
+from linbayes.models.assumptions import Assumptions
 from linbayes.models.dataset import Dataset
+from linbayes.models.defaults import resolve, standardizes
 from linbayes.models.families.base import Likelihood, Prior
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.hyperpriors import Normal
 from linbayes.models.notation import describe
 from linbayes.models.problem import Problem
+from linbayes.models.screening import Screening
+from linbayes.models.tables import listed
+
+_NOTHING_FOUND = Screening()
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -35,8 +41,8 @@ class Regression:
     likelihood : default `Gaussian()`
         The noise.
     prior : default `WeaklyInformative()`
-        The prior on the weights. The default becomes `Ridge()` where there are at least half as
-        many columns as rows, or dependent columns.
+        The prior on the weights. The default becomes `Ridge()` unless there are at least two more
+        rows than coefficients.
     basis : a basis or a callable from X to Φ, optional
         Expands the inputs.
     intercept : bool or `Normal`
@@ -59,6 +65,7 @@ class Regression:
 
     data: Dataset
     assumptions: Assumptions
+    screening: Screening = _NOTHING_FOUND
 
     def __init__(
         self,
@@ -121,21 +128,24 @@ class Regression:
         return cls.assemble(*_declare(read, likelihood, prior, intercept, standardize, missing))
 
     @classmethod
-    def assemble(cls, data: Dataset, assumptions: Assumptions) -> Self:
+    def assemble(
+        cls, data: Dataset, assumptions: Assumptions, screening: Screening = _NOTHING_FOUND
+    ) -> Self:
         """Join data to assumptions that are already resolved, and are kept as they are."""
         model = cls.__new__(cls)
-        model._hold(data, assumptions)
+        model._hold(data, assumptions, screening)
         return model
 
-    def _hold(self, data: Dataset, assumptions: Assumptions) -> None:
+    def _hold(self, data: Dataset, assumptions: Assumptions, screening: Screening) -> None:
         object.__setattr__(self, "data", data)
         object.__setattr__(self, "assumptions", assumptions)
+        object.__setattr__(self, "screening", screening)
 
     def take(self, positions: Any) -> Self:
         """Return the model on some of its rows, with basis, standardisation and scales refitted."""
         data, held = self.data.take(positions), self.assumptions
         stated = held.likelihood, held.prior, held.intercept, held.standardized
-        return self.assemble(data, resolve(*stated, data.design, data.summary))
+        return self.assemble(data, *resolve(*stated, data))
 
     @property
     def likelihood(self) -> Likelihood:
@@ -152,10 +162,17 @@ class Regression:
         """The names of Φ's columns, without the intercept."""
         return self.data.design.terms
 
+    @property
+    def aliased(self) -> tuple[str, ...]:
+        """The terms that have no weight, as they are constant or earlier ones explain them."""
+        return tuple(self.terms[j] for j in self.assumptions.aliased)
+
     @cached_property
     def problem(self) -> Problem:
         """The model in the coordinates of the solvers and samplers."""
-        return Problem(self.assumptions, self.data.design, self.data.summary)
+        outliers = self.screening.outliers
+        summary = self.data.summary if outliers is None else outliers.summary
+        return Problem(self.assumptions, self.data.design, summary, outliers=outliers)
 
     def to_pymc(self) -> Any:
         """Return the model as a new `pm.Model`, to sample, simulate from, draw or extend."""
@@ -183,7 +200,7 @@ def _declare(
     intercept: bool | Normal,
     standardize: bool | None,
     missing: str,
-) -> tuple[Dataset, Assumptions]:
+) -> tuple[Dataset, Assumptions, Screening]:
     """Check the arguments, then read the data and resolve the defaults."""
     likelihood = Gaussian() if likelihood is None else likelihood
     if not isinstance(likelihood, Likelihood):
@@ -212,4 +229,12 @@ def _declare(
         )
     if not (design.terms or design.intercept):
         raise ValueError("The model has no columns and no intercept. Give it at least one.")
-    return data, resolve(likelihood, prior, intercept, standardize, design, data.summary)
+    held, screening = resolve(likelihood, prior, intercept, standardize, data)
+    if aliased := [design.terms[j] for j in held.aliased]:
+        fault = "constant" + " or linearly dependent on earlier ones" * (held.scaling.ndim > 1)
+        warn(
+            f"The columns {listed(aliased, 12)} are {fault}, to within rounding, so they get no "
+            "weight. Remove them to avoid this warning; the fit is the same.",
+            DataWarning,
+        )
+    return data, held, screening

@@ -1,10 +1,12 @@
 """The rows of a regression, wherever they are kept, behind one kind of pass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from linbayes.runtime import Array, thread_map
 
@@ -19,6 +21,19 @@ class Block(NamedTuple):
     phi: Array
     y: Array
     weights: Array | None = None
+
+    @property
+    def precisions(self) -> Array:
+        """The weights, or ones."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @classmethod
+    def join(cls, blocks: Sequence["Block"]) -> "Block":
+        """Return the blocks' rows end to end."""
+        phi, y, weights = zip(*blocks, strict=True)
+        weighted = any(part is not None for part in weights)
+        precisions = np.concatenate([block.precisions for block in blocks]) if weighted else None
+        return cls(np.concatenate(phi), np.concatenate(y), precisions)
 
     def take(self, rows: Any) -> "Block":
         """Return the rows that a slice, a mask or positions select."""

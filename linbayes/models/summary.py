@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,6 +14,7 @@ from linbayes.runtime import Array
 
 # Below this many cells, QR costs less than the tests that avoid it.
 _FEW_CELLS = 4_000
+_BINS_PER_LOG = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +52,12 @@ class Moments:
             return self.root
         return triangle(np.vstack([np.sqrt(self.weight) * self.mean, self.root]))
 
-    def column_root(self, centred: bool) -> Array:
-        """Return a triangular root of Φ's own cross-products. It needs at least M rows."""
-        root = self.about(centred)
-        return root[:-1, :-1] if len(root) == root.shape[1] else triangle(root[:, :-1])
+    def column_root(self, centred: bool, columns: Any) -> Array:
+        """Return a square, upper triangular root of the cross-products of some of Φ's columns."""
+        root, size = self.about(centred), len(columns)
+        if len(root) == root.shape[1] == size + 1:
+            return root[:-1, :-1]
+        return triangle(np.pad(root[:, columns], ((0, max(size - len(root), 0)), (0, 0))))
 
     def merge(self, other: "Moments") -> "Moments":
         """Return the moments of both sets of rows together."""
@@ -66,29 +70,58 @@ class Moments:
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """The rows' count, their moments with and without the weights, and Σ log weight."""
+    """The rows' count, their moments with and without the weights, and Σ log weight.
+
+    `weight_bins` is a histogram of any weights: rows of each bin's number, count and sum.
+    """
 
     count: int
     weighted: Moments
     plain: Moments
     log_weight: float = 0.0
+    weight_bins: Array | None = None
 
     @classmethod
     def of(cls, block: Block) -> "Summary":
         """Summarise a non-empty block."""
-        plain = _moments(block.phi, block.y, None)
-        if block.weights is None:
-            return cls(len(block.y), plain, plain)
-        return cls(len(block.y), _moments(*block), plain, float(np.log(block.weights).sum()))
+        # A response that is too large to square spoils only its own entries.
+        with np.errstate(over="ignore", invalid="ignore"):
+            plain = _moments(block.phi, block.y, None)
+            if block.weights is None:
+                return cls(len(block.y), plain, plain)
+            weighted, logs = _moments(*block), np.log(block.weights)
+        bins = _binned(np.floor(_BINS_PER_LOG * logs), np.ones(len(logs)), block.weights)
+        return cls(len(block.y), weighted, plain, float(logs.sum()), bins)
+
+    @property
+    def _bins(self) -> Array:
+        ones = np.array([[0.0], [self.count], [self.count]])
+        return ones if self.weight_bins is None else self.weight_bins
+
+    @property
+    def median_weight(self) -> float:
+        """The median of the weights, to within 0.1%."""
+        _, counts, sums = self._bins
+        middle = np.searchsorted(counts.cumsum(), [(self.count + 1) // 2, self.count // 2 + 1])
+        return float((sums / counts)[middle].mean())
 
     def merge(self, other: "Summary") -> "Summary":
         """Return the summary of both sets of rows together."""
         plain = self.plain.merge(other.plain)
         unweighted = self.weighted is self.plain and other.weighted is other.plain
         weighted = plain if unweighted else self.weighted.merge(other.weighted)
-        return Summary(
-            self.count + other.count, weighted, plain, self.log_weight + other.log_weight
-        )
+        bins = None if unweighted else _binned(*np.hstack([self._bins, other._bins]))
+        count, log_weight = self.count + other.count, self.log_weight + other.log_weight
+        return Summary(count, weighted, plain, log_weight, bins)
+
+
+def _binned(numbers: Array, counts: Array, sums: Array) -> Array:
+    """Add up the counts and sums that have the same bin number."""
+    least = numbers.min()
+    places = (numbers - least).astype(np.intp)
+    counts, sums = np.bincount(places, counts), np.bincount(places, sums)
+    filled = np.flatnonzero(counts)
+    return np.stack([filled + least, counts[filled], sums[filled]])
 
 
 def _cholesky(scatter: Array, magnitude: Array) -> Array | None:

@@ -93,8 +93,8 @@ class InterceptWhitening(_Whitening):
     def affine(self, parameters: tuple[Any, ...], *context: Any) -> _Affine:
         center, sigma, w = context
         problem, pilot, held = self.problem, self.pilot, self.problem.assumptions
-        means = problem.summary.weighted.mean
-        slope = pilot.slope * held.scaling if held.scaling.ndim == 1 else pilot.slope @ held.scaling
+        means, slope, scaling = problem.means, np.zeros(len(held.center)), held.scaling
+        slope[held.kept] = pilot.slope * scaling if scaling.ndim == 1 else pilot.slope @ scaling
         base = np.array(means[-1] + pilot.level[0] + slope @ held.center)
         mean = base + sigma * pilot.level[1:].reshape(()) - pt.sum((means[:-1] + slope) * w)
         sd = sigma / np.array(np.sqrt(pilot.weight))
@@ -110,7 +110,7 @@ class WeightWhitening(_Whitening):
     def affine(self, parameters: tuple[Any, ...], *context: Any) -> _Affine:
         center, sigma, tau = context
         problem, pilot, held = self.problem, self.pilot, self.problem.assumptions
-        scaling, size = held.scaling, len(held.center)
+        scaling, size = held.scaling, problem.width
         width = tau * np.array(pilot.spread) if held.prior.proper else None
         if held.prior.has_local_scales:
             # Given its local scales the prior is a normal, whose last parameter is its sd.

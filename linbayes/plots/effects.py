@@ -11,6 +11,7 @@ from linbayes.inference import scores
 from linbayes.inference.posterior import Posterior
 from linbayes.inference.prediction import regression
 from linbayes.models.arguments import positive, probability
+from linbayes.models.resistant import NORMAL_MAD
 from linbayes.models.tables import listed
 from linbayes.plots import canvas
 from linbayes.plots.bands import draw_bands, draw_intervals
@@ -203,7 +204,7 @@ def residuals(fit: Any, *, threshold: float = 3.0, ax: Axes | None = None) -> Ax
     else:
         fitted = predicted(fit)["estimate"].to_numpy()
         z = (block.y - fitted) * (1 if block.weights is None else np.sqrt(block.weights))
-        z = (z - np.median(z)) / (scores.mad(z) / scores.NORMAL_MAD or np.abs(z).mean() or 1)
+        z = (z - np.median(z)) / (scores.mad(z) / NORMAL_MAD or np.abs(z).mean() or 1)
     far = np.abs(z) > threshold
     near = np.flatnonzero(~far)[_thinned(int(np.sum(~far)))]
 

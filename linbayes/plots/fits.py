@@ -13,6 +13,7 @@ from linbayes.inference.modes.path import RegularizationPath
 from linbayes.inference.posterior import Posterior
 from linbayes.inference.prediction import over_rows, regression
 from linbayes.inference.result import Result
+from linbayes.models.defaults import typical_weight
 from linbayes.models.regression import Regression
 from linbayes.models.tables import listed
 from linbayes.runtime import Array
@@ -42,11 +43,7 @@ def predicted(fit: Any, rows: pd.DataFrame | None = None, prob: float = 0.95) ->
     """Return the `estimate` and any bands, at the median weight, by default for the fit's rows."""
     if not has_intervals(fit):
         return pd.DataFrame({"estimate": fit.predict(rows)})
-    # Weights have no natural unit, so a row of weight 1 may be like none of the data.
-    held = fit.model.data.rows
-    weights = held.whole("The median weight").weights if held.in_memory else None
-    weight = None if weights is None else np.median(weights)
-    table: pd.DataFrame = fit.predict(rows, prob, weights=weight)
+    table: pd.DataFrame = fit.predict(rows, prob, weights=typical_weight(fit.model.data))
     return table
 
 
@@ -55,7 +52,7 @@ def estimated(fit: Any, rows: pd.DataFrame) -> Array:
     if not isinstance(fit, Posterior):
         return predicted(fit, rows)["estimate"].to_numpy()
     mean = partial(regression, fit.flat.mean(axis=0))
-    return np.asarray(over_rows(fit.model.data.design, rows, mean))
+    return np.asarray(over_rows(fit.model.problem, rows, mean))
 
 
 def column_sds(model: Regression) -> Array:

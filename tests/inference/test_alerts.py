@@ -60,39 +60,21 @@ def test_a_stuck_variable_is_named():
     assert "sigma never move" in messages(replace(POST, scales={"sigma": np.ones((4, 1000))}))
 
 
-@pytest.mark.parametrize("likelihood", [lb.Laplace(), lb.Huber(), lb.Quantile(0.8)], ids=repr)
-@pytest.mark.parametrize(("rows", "columns"), [(21, 3), (200, 3), (5000, 2)])
-def test_one_gross_outlier_points_to_student_t(likelihood, rows, columns):
+@pytest.mark.parametrize("noise", [lb.Laplace, lb.Huber], ids=repr)
+@pytest.mark.parametrize(("rows", "columns"), [(21, 3), (5000, 2)])
+def test_an_outlier_that_inflates_sigma_under_a_stated_prior_is_reported(noise, rows, columns):
     X, y = simulate(rows, columns)
     y[rows // 2] += 1e6
-    with pytest.warns(lb.DataWarning, match="MAD.*StudentT"):
-        lb.sample(lb.Regression(X, y, likelihood=likelihood), seed=0)
+    with pytest.warns(lb.DataWarning, match="inflated. Leave out the likelihood's scale"):
+        lb.sample(lb.Regression(X, y, likelihood=noise(scale=lb.HalfCauchy(1))), seed=0)
+    for remedy in (noise(), lb.StudentT(scale=lb.HalfCauchy(1))):
+        assert lb.sample(lb.Regression(X, y, likelihood=remedy), seed=0).draws["sigma"].max() < 3
 
 
 @pytest.mark.parametrize(
-    "likelihood", [lb.Laplace(), lb.Huber(), lb.Quantile(0.05), lb.Quantile(0.95)], ids=repr
+    "likelihood", [lb.Laplace(), lb.Huber(), lb.Quantile(0.1), lb.Quantile(0.9)], ids=repr
 )
 @pytest.mark.parametrize(("noise", "shape"), [("normal", 0), ("standard_t", 3), ("lognormal", 0)])
 def test_ordinary_data_raises_no_alarm(likelihood, noise, shape):
     y = X[:, 0] + getattr(np.random.default_rng(0), noise)(shape, size=200)
     assert not messages(lb.sample(lb.Regression(X, y, likelihood=likelihood), seed=0))
-
-
-@pytest.mark.parametrize("likelihood", [lb.Gaussian(), lb.StudentT(), lb.Laplace(scale=1e4)])
-def test_only_a_learned_sigma_under_exponential_tails_is_questioned(likelihood):
-    model = lb.Regression(X, Y, likelihood=likelihood)
-    assert not messages(around_least_squares(model, sigma=1e4, spread=1))
-
-
-def test_rows_out_of_memory_are_read_once():
-    passes = []
-
-    def source():
-        passes.append(1)
-        return ((X[i : i + 70], Y[i : i + 70]) for i in range(0, 200, 70))
-
-    model = lb.Regression.from_chunks(source, likelihood=lb.Laplace())
-    assert not messages(around_least_squares(model, sigma=0.8))
-    passes.clear()
-    assert "StudentT" in messages(around_least_squares(model, sigma=50, spread=1))
-    assert len(passes) == 1

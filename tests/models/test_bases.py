@@ -83,7 +83,7 @@ def test_fourier():
     angles = 2 * np.pi * x / 3
     expected = np.c_[np.sin(angles), np.cos(angles), np.sin(2 * angles), np.cos(2 * angles)]
     assert_allclose(columns(expand(x, lb.Fourier(2, 3))), expected, atol=1e-12)
-    with pytest.raises(ValueError, match=r"sin\(x0\)\[6\].*constant"):
+    with pytest.warns(lb.DataWarning, match=r"sin\(x0\)\[6\].*constant"):
         expand(np.arange(120), lb.Fourier(6, 12), prior=lb.Flat())
 
 

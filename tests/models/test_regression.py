@@ -7,22 +7,10 @@ from tests.catalogue import PRIORS, simulate
 
 
 def test_default_prior_shrinks_only_where_the_data_needs_it():
-    assert lb.Regression(*simulate(21, 10)).prior == lb.WeaklyInformative()
-    assert lb.Regression(*simulate(20, 10)).prior == lb.Ridge()
-
-
-@pytest.mark.parametrize(
-    ("column", "named"),
-    [(lambda X: X.a - 2 * X.c, r"\['a', 'c', 'd'\]"), (lambda X: 0.1, r"\['d'\]")],
-)
-def test_dependent_columns_are_named(column, named):
-    X, y = simulate(50, 3)
-    X = pd.DataFrame(X * [1, 1e6, 1e-3] + 100, columns=list("abc")).assign(d=column)
-    with pytest.warns(lb.DataWarning, match=named):
-        assert lb.Regression(X, y).prior == lb.Ridge()
-    for prior in (lb.Flat(), lb.WeaklyInformative()):
-        with pytest.raises(ValueError, match=named):
-            lb.Regression(X, y, prior=prior)
+    assert lb.Regression(*simulate(13, 10)).prior == lb.WeaklyInformative()
+    model = lb.Regression(*simulate(12, 10))
+    assert model.prior == lb.Ridge()
+    assert "Ridge, as 11 coefficients leave fewer than two of the 12 rows" in str(model)
 
 
 def test_raw_powers_of_a_year_are_not_called_dependent():

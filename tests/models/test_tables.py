@@ -117,7 +117,7 @@ def test_without_an_intercept_the_first_factor_keeps_all_levels():
 
 @both_ways
 def test_a_lone_level_is_named_as_constant(declare):
-    with pytest.raises(ValueError, match=r"g\[red\].*constant"):
+    with pytest.warns(lb.DataWarning, match=r"g\[red\].*constant"):
         declare(DATA.assign(g="red"), prior=lb.Flat())
 
 

@@ -11,18 +11,16 @@ _LARGEST_COVARIANCE = 5_000
 
 def _origin(problem: Problem) -> Array:
     """Return the row of Z at which every working column is zero."""
-    return problem.features(np.zeros((1, problem.size - problem.first)))[0]
+    return problem.features(np.zeros((1, problem.design.width)))[0]
 
 
 def _jacobian(problem: Problem) -> Array:
     """Return the derivative of each reported coefficient, one to a row, with respect to θ."""
     unscaling = problem.unscaling
-    working = np.zeros((1 + len(unscaling), problem.size))
+    working = np.zeros((1 + problem.design.width, problem.size))
     working[0] = _origin(problem) * problem.first
-    if unscaling.ndim == 1:
-        np.fill_diagonal(working[1:, problem.first :], unscaling)
-    else:
-        working[1:, problem.first :] = unscaling
+    weights = working[1:, problem.first :]
+    weights[problem.assumptions.kept] = np.diag(unscaling) if unscaling.ndim == 1 else unscaling
     return problem.reported(working.T).T[1 - problem.first :]
 
 
@@ -31,7 +29,8 @@ def variances(normal: Conditional) -> Array:
     problem, scaling = normal.problem, normal.problem.assumptions.scaling
     if scaling.ndim > 1 or problem.design.expansion is not None:
         return normal.variance(_jacobian(problem))
-    weights = normal.own_variances()[problem.first :] / scaling**2
+    weights = np.zeros(problem.design.width)
+    weights[problem.assumptions.kept] = normal.own_variances()[problem.first :] / scaling**2
     return np.append(normal.variance(_origin(problem))[: problem.first], weights)
 
 

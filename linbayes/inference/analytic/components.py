@@ -10,7 +10,7 @@ import pandas as pd
 from linbayes.inference.analytic.spectrum import Spectrum, decompose
 from linbayes.inference.prediction import over_rows, regression
 from linbayes.models.arguments import count
-from linbayes.models.assumptions import resolve
+from linbayes.models.defaults import resolve
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
@@ -67,7 +67,7 @@ class PrincipalComponents:
         """Return the regression function at new rows, by default the training rows, as a Series."""
         data = self.model.data
         rows = data if new is None else new
-        return over_rows(data.design, rows, partial(regression, self._working))
+        return over_rows(self.model.problem, rows, partial(regression, self._working))
 
     def __repr__(self) -> str:
         share = self.explained.iloc[: self.components].sum()
@@ -108,7 +108,7 @@ def principal_components(model: Regression, components: int | None = None) -> Pr
             f"intercept=True or False; got {held.likelihood!r} and intercept={held.intercept}."
         )
     stated = held.likelihood, Ridge(), held.intercept, held.standardized
-    model = Regression.assemble(data, resolve(*stated, data.design, data.summary))
+    model = Regression.assemble(data, *resolve(*stated, data))
     spectrum = decompose(model.problem)
     targets = spectrum.targets[spectrum.first :]
     if components is None:

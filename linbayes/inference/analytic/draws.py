@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.exceptions import ConvergenceWarning, ImproperPosteriorError, warn
+from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.analytic.marginal import Evidence, Marginal, log_density, terms_at
 from linbayes.inference.analytic.scan import Scan, scan
@@ -24,14 +24,6 @@ def draw(
 ) -> tuple[Array, dict[str, Array]]:
     """Return θ as (chain, draw, size), and each free scale as (chain, draw)."""
     marginal = Marginal.of(problem)
-    if marginal.collapses:
-        constant = not problem.summary.plain.sd[-1]
-        fault = "is constant" if constant else "is fitted exactly by the columns"
-        raise ImproperPosteriorError(
-            f"The response {problem.design.response!r} {fault}, so the posterior of sigma is "
-            "improper: it piles up at 0. Fix the noise, as in lb.Gaussian(scale=0.1), or use "
-            "lb.find_map for the exact fit."
-        )
     scales = _draw_scales(marginal, draws, chains, rng) if marginal.free else {}
     theta = np.empty((chains, draws, problem.size))
     for chain in range(chains):

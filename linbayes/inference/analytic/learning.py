@@ -9,7 +9,7 @@ import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic.posterior import gaussian_posterior
-from linbayes.models.arguments import count, probability
+from linbayes.models.arguments import count, generator, probability
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import progress
 
@@ -71,7 +71,7 @@ def learning_curve(
     rows = _shared_rows(held)
     tested = max(1, round(probability("holdout", holdout) * rows))
     chosen = _sizes(sizes, list(held.values()), rows - tested)
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     errors = np.full((len(held), len(chosen), count("repeats", repeats), 2), np.nan)
     fit = fit or (lambda model: _fit(model, rng.spawn(1)[0]))
     refusal = None

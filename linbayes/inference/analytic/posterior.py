@@ -15,9 +15,11 @@ from linbayes.inference.analytic.evidence import best_scales
 from linbayes.inference.analytic.loo import LeaveOneOut, leave_one_out, training_residuals
 from linbayes.inference.analytic.marginal import Marginal
 from linbayes.inference.analytic.spectrum import decompose
+from linbayes.inference.exact_fits import perfect_fit, repeated_rows
 from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows, regression
-from linbayes.inference.result import Result, term_index
+from linbayes.inference.result import Result, mark_aliased, term_index
 from linbayes.models.arguments import choice, count, probability, refuse_if_large
+from linbayes.models.defaults import revive
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
 
@@ -126,7 +128,7 @@ class GaussianPosterior(Result):
         mean, sd = self.mean, self.sd
         half = self._quantile(prob) * sd
         columns = {"mean": mean, "sd": sd, "ci_lower": mean - half, "ci_upper": mean + half}
-        return pd.DataFrame(columns)
+        return mark_aliased(pd.DataFrame(columns), self.model)
 
     def predict(self, new: Any = None, prob: float = 0.95, *, weights: Any = None) -> Any:
         """Return the regression function and a new observation's interval at each new row.
@@ -140,7 +142,7 @@ class GaussianPosterior(Result):
         prob : float
             The probability of the equal-tailed intervals.
         weights : number, array or the name of a column, optional
-            The new rows' precisions.
+            The new rows' precisions; by default as in `Posterior.predict`.
 
         Returns
         -------
@@ -150,7 +152,9 @@ class GaussianPosterior(Result):
         data, normal = self.model.data, self._normal
         function = partial(_intervals, normal, normal.mean, self._quantile(prob))
         options = {"columns": INTERVAL_COLUMNS, "weights": weights, "width": 3 * len(normal.mean)}
-        return over_rows(data.design, data if new is None else new, function, **options)
+        return over_rows(
+            normal.problem, data if new is None else new, function, noisy=True, **options
+        )
 
     def _draw(self, n: int, seed: Any) -> Array:
         cells = count("n", n) * self.model.problem.size
@@ -165,7 +169,7 @@ class GaussianPosterior(Result):
     def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
         """Return the regression function at new rows under `draw(n, seed)`, one to a column."""
         values = partial(regression, self.model.problem.working(self._draw(n, seed)))
-        return over_rows(self.model.data.design, new, values, columns=range(n), width=n)
+        return over_rows(self.model.problem, new, values, columns=range(n), width=n)
 
     def equivalent_kernel(self, new: Any, against: Any = None) -> pd.DataFrame:
         """Return κ(x, x′) = βφ(x)ᵀS_Nφ(x′), with a row for each x in `new`.
@@ -185,9 +189,10 @@ class GaussianPosterior(Result):
 
         The scales, prior, basis and standardisation are held, and so is `dof`, because the new
         rows do not change σ. The result is the same however the rows are split into batches.
+        An aliased column gets a weight once the rows identify it.
         """
         data = self.model.data.extend(X, y, weights)
-        return replace(self, model=Regression.assemble(data, self.model.assumptions))
+        return replace(self, model=Regression.assemble(data, revive(self.model.assumptions, data)))
 
     def __repr__(self) -> str:
         facts = {"sigma": self.sigma, "tau": self.tau, "effective dof": self.effective_dof}
@@ -249,12 +254,9 @@ def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> Gau
         )
     sigma, tau = best_scales(problem, hyperpriors=not evidence_only)
     if not sigma and decompose(problem).spare + (tau == 0):
-        fault = (
-            "is fitted exactly by the columns" if problem.summary.plain.sd[-1] else "is constant"
-        )
+        remedy = repeated_rows(model) or "If there is noise, state it with lb.Gaussian(scale=...)."
         warn(
-            f"The response {problem.design.response!r} {fault}, so sigma is 0 and intervals have "
-            "no width. If there is noise, state it with lb.Gaussian(scale=...).",
+            f"{perfect_fit(model)}, so sigma is 0 and intervals have no width. {remedy}",
             DataWarning,
         )
     elif not sigma or tau == 0:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from linbayes.inference.prediction import over_rows, regression
 from linbayes.inference.result import Result
+from linbayes.models.tables import listed
 from linbayes.runtime import Array
 
 
@@ -56,7 +57,7 @@ class Estimate(Result):
     def predict(self, new: Any = None) -> Any:
         """Return the regression function at new rows, or the training rows, as a Series."""
         new = self.model.data if new is None else new
-        return over_rows(self.model.data.design, new, partial(regression, self.working))
+        return over_rows(self.model.problem, new, partial(regression, self.working))
 
     def __repr__(self) -> str:
         named = {"sigma": self.sigma, "tau": self.tau, "nu": self.nu, "penalty": self.penalty}
@@ -69,6 +70,8 @@ class Estimate(Result):
             values.to_string(float_format="{:.6g}".format, max_rows=40),
             f"objective {self.objective:.10g}, gap {self.gap:.1e}",
         ]
+        if aliased := self.model.aliased:
+            lines.append(f"aliased, so with no weight: {listed(aliased)}")
         if self.local:
             lines.append("The objective is not convex, so a better mode may exist.")
         return "\n".join(lines)

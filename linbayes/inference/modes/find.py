@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linbayes.exceptions import ConvergenceWarning, warn
+from linbayes.exceptions import ConvergenceWarning, DataWarning, warn
+from linbayes.inference.exact_fits import perfect_fit, repeated_rows, warn_of_ties
 from linbayes.inference.modes.descent import Descent
 from linbayes.inference.modes.estimate import Estimate
 from linbayes.inference.modes.fitting import Fitting, Scales
@@ -15,8 +16,9 @@ from linbayes.inference.modes.precise import refined
 from linbayes.inference.modes.scales import choose_scales, penalised_scales
 from linbayes.inference.result import term_index
 from linbayes.models import arguments
-from linbayes.models.assumptions import dependent_terms
+from linbayes.models.dependence import dependent_columns
 from linbayes.models.regression import Regression, check_model
+from linbayes.models.tables import listed
 from linbayes.runtime import Array, freeze
 
 TOLERANCE = 1e-8
@@ -112,8 +114,14 @@ def find_map(
     else:
         working = problem.working(found.theta)
         reported = problem.reported(working)
+    clipped = (
+        problem.outliers.clipped_loss / scales.sigma if problem.outliers and scales.sigma else 0
+    )
     reported = reported + 0.0  # no negative zeros
     freeze(working, reported, history)
+    warn_of_ties(model, working)
+    if not scales.sigma and (repeats := repeated_rows(model)):
+        warn(f"{perfect_fit(model)}, so sigma is 0. {repeats}", DataWarning)
     return Estimate(
         model,
         coef=pd.Series(reported[1:], term_index(model.terms), name="coef", copy=False),
@@ -121,7 +129,7 @@ def find_map(
         sigma=float(scales.sigma),
         tau=scales.tau,
         nu=scales.nu,
-        objective=float(found.value),
+        objective=float(found.value + clipped),
         gap=float(found.gap),
         penalty=penalty,
         local=not (model.likelihood.convex and (model.prior.convex or penalty == 0)),
@@ -155,11 +163,16 @@ def check_penalty(model: Regression, name: str, value: object) -> float:
             f"A penalty of 0 leaves {problem.size} coefficients for {problem.count} rows, which "
             "do not identify them. Give a positive penalty."
         )
-    if not penalty and (terms := dependent_terms(problem.design, problem.summary)):
-        raise ValueError(
-            f"The columns {terms[:12]} are constant or linearly dependent, so a penalty of 0 does "
-            "not identify their weights. Remove some, or give a positive penalty."
-        )
+    if not penalty:
+        columns = np.arange(len(model.terms))[model.assumptions.kept]
+        rows = model.data.rows if model.data.rows.in_memory else None
+        dependent = dependent_columns(problem.summary.plain, bool(problem.first), rows, columns)
+        if dependent.size:
+            raise ValueError(
+                f"The columns {listed(model.terms[j] for j in dependent)} are linearly dependent "
+                "on earlier ones, so a penalty of 0 does not identify their weights. Remove them, "
+                "or give a positive penalty."
+            )
     return penalty
 
 

@@ -13,7 +13,6 @@ from linbayes.inference.modes.objective import Objective, Solution, Term
 from linbayes.inference.modes.passes import Held, Passes, read
 from linbayes.inference.modes.solve import search, solve
 from linbayes.inference.modes.squares import SQUARES, unpenalised
-from linbayes.models.assumptions import dependent_terms
 from linbayes.models.families.laplace import Laplace
 from linbayes.models.hyperpriors import Hyperprior
 from linbayes.models.problem import Problem
@@ -69,16 +68,19 @@ class Fitting:
     def _independent(self) -> Problem:
         """The problem on columns that span the rest, as a fit without a prior needs them."""
         problem, first = self.model.problem, self.model.problem.first
-        orthogonal = problem.assumptions.scaling.ndim > 1
-        if orthogonal or not dependent_terms(problem.design, problem.summary):
+        if problem.assumptions.scaling.ndim > 1:  # orthogonalised
             return problem
-        moments, scaling = problem.summary.weighted, problem.assumptions.scaling
-        sizes = moments.rms[:-1] * np.sqrt(moments.weight) / scaling
-        columns = problem.reduced[0][:, first:] / np.where(sizes > 0, sizes, 1.0)
+        moments, held = problem.summary.weighted, problem.assumptions
+        sizes = moments.rms[:-1][held.kept] * np.sqrt(moments.weight) / held.scaling
+        columns = problem.reduced[0][first:, first:] / np.where(sizes > 0, sizes, 1.0)
+        if not columns.size:
+            return problem
         triangle, order = linalg.qr(columns, mode="r", pivoting=True)
         rank = max(1 - first, int(np.count_nonzero(np.abs(triangle.diagonal()) > 1e-13)))
+        if rank == problem.width:
+            return problem
         kept = np.append(np.arange(first), first + np.sort(order[:rank]))
-        return _Narrowed(problem.assumptions, problem.design, problem.summary, problem, kept)
+        return _Narrowed(held, problem.design, problem.summary, problem, kept)
 
     @cached_property
     def plain_rows(self) -> Passes:
@@ -97,10 +99,10 @@ class Fitting:
 
     def objective(self, scales: Scales, penalty: float | None = None) -> Objective:
         """Return the objective at the scales, or under a penalty in the place of τ."""
-        model, prior = self.model, None
-        if model.terms and penalty is None and scales.tau is not None:
-            prior = Term(model.prior, scales.tau) if scales.tau else Term.held(len(model.terms))
-        elif model.terms and penalty:
+        model, prior, width = self.model, None, self.model.problem.width
+        if width and penalty is None and scales.tau is not None:
+            prior = Term(model.prior, scales.tau) if scales.tau else Term.held(width)
+        elif width and penalty:
             prior = Term(model.prior, 1.0, penalty)
         loss = Term(model.likelihood.given(scales.nu), scales.sigma)
         return Objective(loss, prior, model.problem.first, model.problem.anchor)

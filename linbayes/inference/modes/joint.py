@@ -10,7 +10,7 @@ from linbayes.inference.modes.noise import Rule, Settled
 from linbayes.inference.modes.passes import Held
 from linbayes.inference.modes.residuals import MAD, Residuals, cost_of_scales
 from linbayes.inference.modes.solve import on_pilot, search, solve
-from linbayes.inference.trimming import is_elsewhere, trimmed_fit
+from linbayes.inference.starts import is_elsewhere, resistant_starts
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.laplace import Laplace
 from linbayes.models.triangles import length
@@ -98,14 +98,14 @@ def _best_mode(rule: Rule, settled: Settled, rough: bool) -> Settled:
         if other is settled.solution:
             break
         settled = in_turn(rule, settled.logs, other.theta, rough)
-    return settled if rule.likelihood.convex else _or_trimmed(rule, settled, rough)
+    return settled if rule.likelihood.convex else _or_resistant(rule, settled, rough)
 
 
-def _or_trimmed(rule: Rule, known: Settled, rough: bool) -> Settled:
-    """Try the fit that ignores outlying x. Its mode shows only at its own, smaller, σ."""
+def _or_resistant(rule: Rule, known: Settled, rough: bool) -> Settled:
+    """Try the fits that ignore outlying x. Their modes show only at their own, smaller, σ."""
     Z, t = rule.rows.held.Z, rule.rows.held.t
-    fit = None if rule.collapsed(known.logs) else trimmed_fit(Z, t)
-    if fit is None or not is_elsewhere(Z, fit[0], known.solution.theta, exp(known.logs[0])):
-        return known
-    other = in_turn(rule, np.where(rule.free, np.log([fit[1], 1.5]), known.logs), fit[0], rough)
-    return _likelier(rule, known, other)
+    for theta, spread in () if rule.collapsed(known.logs) else resistant_starts(Z, t):
+        if is_elsewhere(Z, theta, known.solution.theta, min(spread, exp(known.logs[0]))):
+            logs = np.where(rule.free, np.log([spread, 1.5]), known.logs)
+            known = _likelier(rule, known, in_turn(rule, logs, theta, rough))
+    return known

@@ -1,7 +1,7 @@
 """The noise's scales that a fit's residuals call for."""
 
 from dataclasses import dataclass
-from math import exp, log, sqrt
+from math import exp, inf, log, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +58,8 @@ class Rule:
     """Sets those of (σ, ν) that are `free`. A σ at `floor` is rounding error: zero.
 
     σ is the median absolute residual over 0.6745 if `by_median`, and else the most likely.
-    `objective` supplies the priors, and the rows' weights if they are a subsample.
+    The most likely σ is at most `ceiling`. `objective` supplies the priors, and the rows' weights
+    if they are a subsample.
     """
 
     rows: Passes
@@ -67,6 +68,7 @@ class Rule:
     free: Any
     by_median: bool
     floor: float
+    ceiling: float = inf
 
     def at(self, logs: Array) -> Objective:
         """Return the objective at (log σ, log ν)."""
@@ -105,7 +107,8 @@ class Rule:
         if not self.objective.loss.uniform:
             residuals = Residuals(residuals.values, self.objective.loss.weight)
         if not self.by_median:
-            return most_likely(self.likelihood, residuals.condensed(), logs, self.free, self.floor)
+            best = most_likely(self.likelihood, residuals.condensed(), logs, self.free, self.floor)
+            return np.minimum(best, [log(self.ceiling), inf])
         median = (window and window.median(self.rows.shape[0])) or residuals.median_size()
         return self._with_sigma(median / MAD, logs)
 

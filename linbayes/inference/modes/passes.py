@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 
 from linbayes.models.problem import Problem
 from linbayes.models.rows import Block, Rows
+from linbayes.models.subsample import gather, subsample
 from linbayes.models.triangles import length, lengths
 from linbayes.runtime import Array, thread_map
 
@@ -228,12 +229,10 @@ class Stream(Passes):
 
     @cached_property
     def pilot(self) -> tuple[Held, Array]:
-        from linbayes.inference.subsample import subsample
-
-        size = self.problem.size
+        problem, size = self.problem, self.problem.size
         wanted = max(_pilot_rows(size), min(50_000, _CELLS_GATHERED // size))
-        Z, t, chance = subsample(self.rows, self.problem, wanted, 0)
-        return Held(Z, t), 1 / chance
+        block, chance = subsample(self.rows, problem.summary, problem.design.intercept, wanted, 0)
+        return Held(*problem.standardize(block)), 1 / chance
 
 
 def read(rows: Rows, problem: Problem, quadratic: bool) -> Passes:
@@ -245,6 +244,4 @@ def read(rows: Rows, problem: Problem, quadratic: bool) -> Passes:
         return stream.held
     if problem.count > max(_CELLS_GATHERED // problem.size, _pilot_rows(problem.size)):
         return stream
-    blocks = stream.reduce(lambda Z, t: [(Z, t)], lambda a, b: a + b)
-    Z, t = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-    return Held(Z, t, problem)
+    return Held.of(gather(rows, "Gathering"), problem)

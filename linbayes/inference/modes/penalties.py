@@ -42,16 +42,14 @@ def follow(fitting: Fitting, scales: Scales, penalties: Array) -> tuple[Array, f
     stride = max(1, len(order) // 10) if fitting.model.prior.convex else 1
     modes: list[Solution] = []
     for turn, penalty in enumerate(rest):
-        explore = not turn % stride
-        modes.append(fitting.mode(scales, penalty, start, explore))
+        modes.append(fitting.mode(scales, penalty, start, explore=not turn % stride))
         start = modes[-1].theta
-        if explore and not fitting.model.likelihood.convex:
-            # A better mode that turns up may have been the better one at larger penalties too.
-            for back in range(turn - 1, max(turn - stride, 0), -1):
-                other = fitting.mode(scales, rest[back], modes[back + 1].theta, explore=False)
-                if other.value >= modes[back].value * (1 - 1e-9):
-                    break
-                modes[back] = other
+    # A better mode that turns up may have been the better one at larger penalties too.
+    for turn in () if fitting.model.likelihood.convex else range(len(rest) - 2, 0, -1):
+        theta, value, _ = modes[turn + 1]
+        here, there = (fitting.objective(scales, rest[k]).penalty(theta) for k in (turn, turn + 1))
+        if value + here - there < modes[turn].value:
+            modes[turn] = fitting.mode(scales, rest[turn], theta, explore=False)
     for index, mode in zip(order[len(solved) :], modes, strict=True):
         thetas[index] = mode.theta
     return thetas, max((mode.gap for mode in modes), default=0.0)

@@ -73,7 +73,7 @@ def _needs_more(model: Regression, working: Array, reported: Array) -> bool:
     size, first, held = problem.size, problem.first, problem.summary.weighted
     # The map from whitened errors in the fit to the working coefficients.
     white, gain = invert_upper(R[:size]).T, np.zeros((size, len(working)))
-    gain[:, 1:] = white[:, first:] @ problem.unscaling.T
+    gain[:, 1:][:, problem.assumptions.kept] = white[:, first:] @ problem.unscaling.T
     if first:
         gain[:, 0] = white[:, 0] - gain[:, 1:] @ held.mean[:-1]
     spread = lengths(problem.reported(gain))
@@ -98,20 +98,22 @@ def refined(model: Regression, theta: Array) -> tuple[Array, Array]:
     problem, design = model.problem, model.data.design
     high = problem.working(theta)
     reported = problem.reported(high)
-    if not (model.terms and model.data.rows.in_memory and _needs_more(model, high, reported)):
+    if not (problem.width and model.data.rows.in_memory and _needs_more(model, high, reported)):
         return high, reported
     errors, low = design.power_errors(model.data.inputs), np.zeros_like(high)
     first, mean = problem.first, problem.summary.weighted.mean[:-1] * problem.first
-    root = problem.summary.weighted.column_root(design.intercept)
+    kept = np.arange(design.width)[problem.assumptions.kept]
+    root = problem.summary.weighted.column_root(design.intercept, kept)
     previous = np.inf
     for _ in range(12):
         gradient = _gradient(model, errors, high, low)
-        white = solve_upper(root, gradient[1:] - mean * gradient[0], transposed=True)
+        white = solve_upper(root, (gradient[1:] - mean * gradient[0])[kept], transposed=True)
         level = first * gradient[0] / problem.summary.weighted.weight
         size = float(white @ white + level * gradient[0])
         if not size < previous / 4:
             break
-        step = solve_upper(root, white)
+        step = np.zeros(design.width)
+        step[kept] = solve_upper(root, white)
         step, previous = np.append(level - mean @ step, step), size
         high, error = two_sum(high, step)
         high, low = two_sum(high, low + error)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from linbayes.exceptions import ConvergenceWarning, ImproperPosteriorError, warn
+from linbayes.inference.exact_fits import TiesError, refuse_ties
 from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.joint import settle
 from linbayes.inference.modes.noise import Rule
@@ -19,6 +20,7 @@ def choose_scales(fitting: Fitting) -> Scales:
         return _stated(model)
     if fitting.perfect:
         return _at_zero(fitting, _stated(model))
+    refuse_ties(model)
     if _by_median(model):
         scales = _joint(fitting, penalised=False)
         if scales.sigma and "tau" in free:
@@ -26,6 +28,8 @@ def choose_scales(fitting: Fitting) -> Scales:
     elif model.problem.count > model.problem.size and "tau" not in free:
         scales = _joint(fitting, penalised=True)
     else:
+        scales = _from_posterior(fitting)
+    if not scales.sigma and _on_ties(model):
         scales = _from_posterior(fitting)
     return scales if scales.sigma else _at_zero(fitting, scales)
 
@@ -39,13 +43,21 @@ def penalised_scales(fitting: Fitting) -> Scales:
     if fitting.perfect:
         scales = _at_zero(fitting, scales)
     elif free.keys() & {"sigma", "nu"}:
-        roomy = model.problem.count > 2 * len(model.terms)
+        refuse_ties(model)
+        roomy = model.problem.count > 2 * model.problem.width
         scales = _joint(fitting, penalised=False) if roomy else _from_posterior(fitting)
+        if not scales.sigma and _on_ties(model):
+            scales = _from_posterior(fitting)
     return scales._replace(tau=None, solution=None)
 
 
+def _on_ties(model: Regression) -> bool:
+    """Return whether a σ of zero would be the work of ties, which is no limit that anyone means."""
+    return bool(model.screening.ties) and not model.likelihood.convex
+
+
 def _by_median(model: Regression) -> bool:
-    roomy = model.problem.count > 2 * len(model.terms)
+    roomy = model.problem.count > 2 * model.problem.width
     return roomy and model.likelihood.scale_from_mad and "sigma" in model.assumptions.free
 
 
@@ -64,12 +76,21 @@ def _joint(fitting: Fitting, penalised: bool) -> Scales:
     """Fit the weights together with σ and ν, with or without the priors on the weights."""
     model, stated = fitting.model, _stated(fitting.model)
     free, rows, objective = model.assumptions.free, fitting.rows, fitting.objective(stated)
-    final = penalised or (not (model.prior.proper and model.terms) and objective.anchor is None)
+    final = penalised or (
+        not (model.prior.proper and model.problem.width) and objective.anchor is None
+    )
     if not penalised:
         rows, objective = fitting.plain_rows, replace(objective, prior=None, anchor=None)
     moving, given = np.array(["sigma" in free, "nu" in free]), [stated.sigma, stated.nu or 1.0]
-    rule = Rule(rows, objective, model.likelihood, moving, _by_median(model), fitting.floor)
-    found, logs, drift = settle(rule, np.log(given), fitting.spread)
+    ceiling = free["sigma"].upper if "sigma" in free else np.inf
+    rule = Rule(
+        rows, objective, model.likelihood, moving, _by_median(model), fitting.floor, ceiling
+    )
+    found, logs, drift = settle(rule, np.log(given), min(fitting.spread, ceiling))
+    if rule.by_median and rule.collapsed(logs) and model.screening.ties:
+        # Tied responses have made the median residual zero, though there is noise.
+        rule = replace(rule, by_median=False)
+        found, logs, drift = settle(rule, np.log(given), min(fitting.spread, ceiling))
     if drift:
         warn(
             f"The noise's scales were still changing, by a share of {drift:.1g} a step. "
@@ -95,6 +116,8 @@ def _from_posterior(fitting: Fitting) -> Scales:
     stated = _stated(model)
     try:
         medians = median_scales(model)
+    except TiesError:
+        raise
     except ImproperPosteriorError:
         # So many rows fit exactly that σ has no posterior, but the mode has a limit.
         if not (limit := _joint(fitting, penalised=False)).sigma:

@@ -11,7 +11,7 @@ from linbayes.inference.modes.newton import newton
 from linbayes.inference.modes.objective import CERTIFIED, Objective, Solution, Term
 from linbayes.inference.modes.passes import Held, Passes
 from linbayes.inference.modes.squares import least_squares
-from linbayes.inference.trimming import trimmed_fit
+from linbayes.inference.starts import resistant_starts
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.laplace import Laplace, Lasso
 from linbayes.runtime import Array
@@ -84,27 +84,13 @@ def _reweight(rows: Passes, objective: Objective, theta: Array, rough: bool) -> 
     return Solution(theta, value, max(found.gap, min(change, 1.0) ** 2))
 
 
-def _elemental(rows: Held, objective: Objective) -> Iterator[Array]:
-    """Yield the best exact fits to a few rows, which outliers of high leverage cannot drag."""
-    count, size = rows.shape
-    if size > 12 or count <= 2 * size:
-        return
-    picks = np.random.default_rng(0).integers(count, size=(min(400, 20 * 2**size // 2), size))
-    block, unit = rows.Z[picks], rows.units
-    gram = (block / unit).mT @ (block / unit) + 1e-10 / count * np.eye(size)
-    fits = np.linalg.solve(gram, (block / unit).mT @ rows.t[picks, None])[..., 0] / unit
-    some = slice(None, None, count // 500 + 1)
-    losses = objective.loss.take(some).value(rows.t[some] - fits @ rows.Z[some].T).sum(axis=1)
-    yield from fits[np.argsort(losses)[:2]]
-
-
 def _starts(rows: Passes, objective: Objective) -> Iterator[Array]:
     kin, first = _convex_kin(objective), objective.first
     if not objective.loss.density.convex:
         yield solve(rows, replace(kin, loss=replace(kin.loss, density=Gaussian()))).theta
-        yield from _elemental(rows.held, objective)
-        if fit := trimmed_fit(rows.held.Z, rows.held.t):
-            yield fit[0]
+        yield from (theta for theta, _ in resistant_starts(rows.held.Z, rows.held.t))
+        if objective.prior is not None:  # a strong prior may make outliers of the rows
+            yield solve(rows, replace(kin, prior=Term.held(rows.shape[1] - first))).theta
     if objective.prior is not None and not objective.prior.density.convex:
         # Zeros stay zero, so these start from ever more weights, priced as if ever larger.
         largest = rows.norms[1] / rows.units[first:] + objective.prior.scale / 1e9

@@ -50,6 +50,7 @@ class Chains:
         self.forms = np.array([free[name].form if name in free else np.zeros(6) for name in SCALES])
         bounds = np.array([free[name].lower if name in free else 0 for name in SCALES])
         self.lower = np.log(np.maximum(bounds, 1e-150))
+        self.upper = np.log([free[name].upper if name in free else np.inf for name in SCALES])
         self.kernels = (
             energy_pointer(held.likelihood.energy),
             mixer_pointer(held.likelihood.mixer),
@@ -122,6 +123,7 @@ class Chains:
             prior_shape=held.prior.shape,
             forms=self.forms,
             lower=self.lower,
+            upper=self.upper,
             directions=self.directions,
             reversible=count == 0,
             transported=self.transported,
@@ -193,6 +195,7 @@ class Chains:
         flat = scales.reshape(-1, len(SCALES))
         count = self.target.observations + 1
         floor = 0.1 / np.array([count, count, self.problem.size])
+        floor[np.isfinite(self.upper)] *= 1e-12  # a scale may be pressed against its bound
         covariance = np.cov(flat.T) * np.outer(self.free, self.free) + np.diag(floor)
         covariance[TAU, :TAU] = covariance[:TAU, TAU] = 0
         self.directions = 20 * np.linalg.cholesky(covariance).T[self.free].copy()

@@ -11,14 +11,16 @@ from linbayes.inference.sampling.chains import Chains
 from linbayes.inference.sampling.markov import MarkovSampler
 from linbayes.inference.sampling.resampling import POOR_ACCEPTANCE, ResamplingSampler
 from linbayes.inference.sampling.state import SCALES
-from linbayes.inference.subsample import subsample
 from linbayes.models.regression import Regression
+from linbayes.models.subsample import gather
 from linbayes.runtime import progress
 
 # With this many rows for each coefficient, a posterior may be near enough to Gaussian.
 _TALL = 60
 # Chunked rows of up to this many cells (40 MB) are simply gathered.
 _GATHERED_CELLS = 5_000_000
+# So are those of up to this many (200 MB), if passes over them have failed.
+_RESCUED_CELLS = 25_000_000
 
 type Engine = MarkovSampler | ResamplingSampler
 
@@ -33,14 +35,12 @@ def _engines(model: Regression, new_chains: Callable[[], Chains]) -> Iterator[En
         if not fits or problem.count >= max(_TALL * problem.size, 3000):
             tall = ResamplingSampler(new_chains(), rows)
             tall.warm_up()
-            if not fits or tall.acceptance >= 2 * POOR_ACCEPTANCE:
+            last = not rows.in_memory and problem.count * problem.size > _RESCUED_CELLS
+            if last or tall.acceptance >= 2 * POOR_ACCEPTANCE:
                 yield tall
-            if not fits:
+            if last:
                 return
-        if rows.in_memory:
-            design, response = problem.standardize(rows.whole("Sampling"))
-        else:
-            design, response, _ = subsample(rows, problem, problem.count, 0)
+        design, response = problem.standardize(gather(rows, "Gathering"))
     engine = MarkovSampler(new_chains(), design, response, problem.count)
     engine.warm_up()
     yield engine
@@ -85,10 +85,13 @@ def run_chains(
             if converged and not poor:
                 break
     if poor:
-        warn(
+        message = (
             f"Acceptance is poor (under {POOR_ACCEPTANCE:.0%} of the proposals counted): the "
             "posterior is far from Gaussian, as with many tied responses or few rows for each "
-            "column. Fit rows held in memory, which allows Hamiltonian moves.",
-            ConvergenceWarning,
+            "column. Fit rows held in memory, which allows Hamiltonian moves."
         )
+        # A surrogate that has missed the posterior gives draws that are not even near it.
+        if isinstance(engine, ResamplingSampler) and not engine.on_target:
+            raise ValueError(message)
+        warn(message, ConvergenceWarning)
     return posterior

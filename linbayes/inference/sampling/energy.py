@@ -12,7 +12,7 @@ from linbayes.runtime import Array, compilable
 @compilable
 def of_scale(target: Target, which: int, log_scale: float) -> float:
     """Return one hyperprior's energy, with the normaliser N log σ or M log τ."""
-    if log_scale < target.lower[which]:
+    if not target.lower[which] <= log_scale <= target.upper[which]:
         return np.inf
     width = target.site_rows.shape[1] - target.first
     total = log_scale * (target.observations if which == SIGMA else width if which == TAU else 0)

@@ -5,15 +5,21 @@ from numpy.typing import NDArray
 
 from linbayes.inference.sampling import sites
 from linbayes.inference.sampling.chains import Chains
+from linbayes.inference.sampling.jumps import Jumps, log_posterior
 from linbayes.inference.sampling.sites import Cloud, Sites
-from linbayes.inference.sampling.state import NU, SCALES, SIGMA, TAU
-from linbayes.inference.subsample import leverage
-from linbayes.inference.trimming import is_elsewhere, trimmed_fit
+from linbayes.inference.sampling.state import NU, SIGMA, TAU
+from linbayes.inference.starts import is_elsewhere, resistant_starts
 from linbayes.models.problem import Problem
+from linbayes.models.resistant import weighted_least_squares
+from linbayes.models.subsample import leverage
+from linbayes.models.triangles import triangle
 from linbayes.runtime import Array
 
 _MOST_WINDOWS = 25
 _MOST_THINNING = 128
+_BETWEEN_JUMPS = 4
+# A mode whose rough log mass is this far below the heaviest has none.
+_NEGLIGIBLE = 12.0
 
 
 def _drifts(scales: Array) -> bool:
@@ -28,7 +34,15 @@ def _own_rows(rows: Array, problem: Problem) -> NDArray[np.bool]:
     count, size = rows.shape
     if count <= max(8 * size, 60):
         return np.ones(count, bool)
-    return leverage(rows, problem) > max(0.15, 2 * size / count)
+    own, root = np.zeros(count, bool), problem.reduced[0]
+    # One far row can hide the leverage of the next.
+    for _ in range(5):
+        leverages = leverage(rows[~own], root)
+        own[~own] = leverages > max(0.15, 2 * size / count)
+        if own.all() or not np.any((leverages > 0.5) & (leverages < 1 - 1e-14)):
+            break
+        root = triangle(rows[~own])
+    return own
 
 
 def fit_prior_sites(chains: Chains, trace: Array) -> None:
@@ -53,6 +67,7 @@ class MarkovSampler:
         self.chains, self.rows, self.response, self.count = chains, rows, response, count
         self.problem, self.held = chains.problem, chains.problem.assumptions
         self.nothing = Sites.of(rows[:0], response[:0])
+        self.jumps: Jumps | None = None
 
     @property
     def name(self) -> str:
@@ -66,8 +81,8 @@ class MarkovSampler:
         if not held.likelihood.quadratic:
             level = float(np.median(self.response / self.rows[:, 0])) if first else 0.0
             spread = float(np.median(np.abs(self.response - level * self.rows[:, 0]))) or spread
-        offset = abs(float(self.problem.summary.weighted.mean[-1]))
-        offset *= np.sqrt(self.problem.summary.weighted.weight / self.problem.count)
+        bulk = self.problem.bulk
+        offset = abs(float(bulk.weighted.mean[-1])) * np.sqrt(bulk.weighted.weight / bulk.count)
         spread = spread or offset or 1.0
         # A σ this small is the rounding error of y.
         chains.negligible = 3e-14 * (spread + offset)
@@ -77,6 +92,7 @@ class MarkovSampler:
         scales = np.array([spread, 4.0, spread / width / typical])
         for k, value in ((SIGMA, held.sigma), (TAU, held.tau)):
             scales[k] = value if isinstance(value, float) else scales[k]
+        scales = np.minimum(scales, np.exp(chains.upper - 0.5))
         for position, rng in zip(chains.positions, chains.rngs, strict=True):
             position[:first] = level
             position[size:] = np.log(scales) + chains.free * rng.uniform(-0.5, 0.5, 3)
@@ -84,48 +100,86 @@ class MarkovSampler:
         variance = 1.0 if held.prior.quadratic else 2 * typical**2
         chains.prior_precision[first:] = held.prior.proper / variance
 
+    def _density(self, points: Array, shares: Array | float = 1.0) -> Array:
+        return log_posterior(self.problem, self.rows, self.response, shares, points)
+
     def _log_mass(self, trace: Array, shares: Array | float) -> float:
-        """Return the log posterior mass about a trace, roughly: its density times σ for each θ."""
-        held, first, size = self.held, self.problem.first, self.problem.size
-        points = trace[:, -4:].reshape(-1, trace.shape[-1])
-        theta, logs = points[:, :size], points[:, size:].T
-        z = (self.response[:, None] - self.rows @ theta.T) / np.exp(logs[SIGMA])
-        rows = held.likelihood.given(np.exp(logs[NU])).log_density(z) - logs[SIGMA]
-        weights = held.prior.log_density(theta[:, first:].T / np.exp(logs[TAU])) - logs[TAU]
-        total = (shares * rows.T).sum(axis=1) + weights.sum(axis=0) + size * logs[SIGMA]
-        for name, law in held.free.items():
-            total += law.log_density_of_log(logs[SCALES.index(name)])
-        if self.problem.anchor is not None:
-            total -= (theta @ self.problem.anchor[0] - self.problem.anchor[1]) ** 2 / 2
-        return float(total.mean())
+        """Return the log posterior mass about a trace, roughly: its density times its volume."""
+        size = self.problem.size
+        flat = trace.reshape(-1, trace.shape[-1])
+        volume = size * flat[:, size + SIGMA].mean()
+        if len(flat) > 4 * size:
+            volume = np.log(np.abs(Cloud.of(flat[:, :size]).spread.diagonal())).sum()
+        return float(
+            self._density(trace[:, -4:].reshape(-1, flat.shape[1]), shares).mean() + volume
+        )
 
-    def settle(self, shares: Array | float = 1.0) -> Array:
-        """Reach the bulk of the posterior, and return some draws from it.
+    def _is_new(self, theta: Array, sigma: float, modes: list[Array]) -> bool:
+        size = self.problem.size
+        return all(
+            is_elsewhere(self.rows, theta, mode[..., :size].mean(axis=(0, 1)), sigma)
+            for mode in modes
+        )
 
-        Where noise that is not convex makes two modes, the chains go to the heavier, or to both if
-        they are alike, for R̂ to see. In a subsample, a row stands for `shares` rows.
-        """
+    def _descend_from(self, theta: Array, sigma: float, nu: float) -> Array:
         chains, size = self.chains, self.problem.size
         self._start()
-        trace = self._descend()
-        mean = trace.mean(axis=(0, 1))
-        fit = None if self.held.likelihood.convex else trimmed_fit(self.rows, self.response)
-        sigma = float(np.exp(mean[size + SIGMA]))
-        if fit is None or not is_elsewhere(self.rows, fit[0], mean[:size], sigma):
-            return trace
-        self._start()
-        chains.positions[:, :size] = fit[0]
-        for k, value in ((SIGMA, fit[1]), (NU, 1.5)):
+        chains.positions[:, :size] = theta
+        for k, value in ((SIGMA, sigma), (NU, nu)):
             if chains.free[k]:
                 chains.positions[:, size + k] = np.log(value)
-        other = self._descend()
-        gain = self._log_mass(other, shares) - self._log_mass(trace, shares)
-        if abs(gain) < 5 and np.ndim(shares) == 0:
-            trace[1::2] = other[1::2]
-        elif gain > 0:
-            trace = other
-        chains.positions = trace[:, -1].copy()
-        return trace
+        return self._descend()
+
+    def _find_modes(self, first: Array) -> list[Array]:
+        """Return draws from the modes that a first run, resistant fits and least squares find."""
+        size = self.problem.size
+        modes: list[Array] = []
+
+        def add(trace: Array) -> None:
+            # The chains of one run may have gone to different modes.
+            means = trace.mean(axis=1)
+            left = list(range(len(trace)))
+            while left:
+                theta, sigma = means[left[0], :size], float(np.exp(means[left[0], size + SIGMA]))
+                apart = [k for k in left if is_elsewhere(self.rows, theta, means[k, :size], sigma)]
+                if self._is_new(theta, sigma, modes):
+                    modes.append(trace[np.resize(np.setdiff1d(left, apart), len(trace))])
+                left = apart
+
+        if len(self.rows) < 2 * size + 2:
+            return [first]
+        add(first)
+        for theta, spread in resistant_starts(self.rows, self.response):
+            if self._is_new(theta, spread, modes):
+                add(self._descend_from(theta, spread, 1.5))
+        rows, target = self.problem.reduced
+        theta = weighted_least_squares(rows, target, np.ones(len(target)))
+        spread = float(np.median(np.abs(self.response - self.rows @ theta)))
+        if spread and self._is_new(theta, spread, modes):
+            add(self._descend_from(theta, spread, 10.0))
+        return modes
+
+    def settle(self, shares: Array | float = 1.0) -> list[Array]:
+        """Return some draws from each mode that may have any mass, the heaviest first.
+
+        The chains are left in the heaviest. In a subsample, a row stands for `shares` rows.
+        """
+        self._start()
+        modes = [self._descend()]
+        if not self.held.likelihood.convex:
+            modes = self._find_modes(modes[0])
+        if len(modes) > 1:
+            modes = [self._stay(mode, 40) for mode in modes]
+            masses = np.array([self._log_mass(mode, shares) for mode in modes])
+            order = np.argsort(-masses)
+            modes = [modes[k] for k in order if masses[k] > masses.max() - _NEGLIGIBLE]
+        self.chains.positions = modes[0][:, -1].copy()
+        return modes
+
+    def _stay(self, mode: Array, draws: int) -> Array:
+        """Return more draws from a mode."""
+        self.chains.positions = mode[:, -1].copy()
+        return self.chains.run(draws)
 
     def _descend(self) -> Array:
         """Run Gaussian draws alone until the scales stop drifting, and return the last of them."""
@@ -148,8 +202,16 @@ class MarkovSampler:
 
     def warm_up(self) -> None:
         """Settle, then fit the sites and step sizes."""
-        trace, size = self.settle(), self.problem.size
+        modes, size = self.settle(), self.problem.size
+        trace = modes[0]
         self.own = _own_rows(self.rows, self.problem)
+        if len(modes) > 1:
+            draws = max(400, 20 * size) // len(self.chains.rngs)
+            self.jumps = Jumps(self._density, [self._stay(mode, draws) for mode in modes])
+            self.chains.positions = np.array(
+                [modes[k % len(modes)][k, -1] for k in range(len(trace))]
+            )
+            self.own[:] = True  # no one Gaussian suits several modes
         for window in range(_MOST_WINDOWS):
             self.retune(trace, window == 0)
             trace = self.chains.run(40, rate=0.4 if window == 0 else 0.15)
@@ -192,7 +254,13 @@ class MarkovSampler:
 
     def draw(self, draws: int, thin: int) -> Array:
         """Return the next draws, keeping one iteration in `thin`."""
-        return self.chains.run(draws, thin)
+        if self.jumps is None:
+            return self.chains.run(draws, thin)
+        runs, step = [], -(-_BETWEEN_JUMPS // thin)
+        for start in range(0, draws, step):
+            self.chains.positions = self.jumps.move(self.chains.positions, self.chains.rngs)
+            runs.append(self.chains.run(min(step, draws - start), thin))
+        return np.concatenate(runs, axis=1)
 
     def can_thin(self, thin: int) -> bool:
         """Return whether keeping one iteration in `thin` is within the bound."""

@@ -8,7 +8,8 @@ from linbayes.runtime import Array
 
 
 def _rounded(values: Array) -> Array:
-    return values.astype(np.float32).astype(float)
+    mantissa, exponent = np.frexp(values)
+    return np.asarray(np.ldexp(mantissa.astype(np.float32).astype(float), exponent))
 
 
 def _unitless(model: Regression) -> tuple[Regression, float] | None:
@@ -22,7 +23,8 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
     follows = all(value is None for value in stated) and held.standardized
     if held.likelihood.quadratic or not (follows and rows.in_memory) or held.center.any():
         return None
-    phi, y, weights = rows.whole("Sampling")
+    block, outliers = rows.whole("Sampling"), model.screening.outliers
+    phi, y, weights = block if outliers is None else outliers.clip(block)
     y = y - model.problem.first * np.median(y)
     if not (unit := float(np.median(np.abs(y)))):
         return None

@@ -19,10 +19,10 @@ from linbayes.inference.sampling.chains import Chains
 from linbayes.inference.sampling.markov import MarkovSampler, fit_prior_sites
 from linbayes.inference.sampling.state import NU, SIGMA, TAU
 from linbayes.inference.sampling.surrogate import Surrogate
-from linbayes.inference.subsample import leverage, subsample
 from linbayes.models.families.base import Energy, Likelihood
 from linbayes.models.problem import Problem
 from linbayes.models.rows import Block, Rows
+from linbayes.models.subsample import leverage, subsample
 from linbayes.runtime import Array, compiled
 
 _MOST_EXPANSIONS = 12
@@ -77,9 +77,11 @@ class ResamplingSampler:
         """Fit a subsample, refine the surrogate by Newton passes, and try it on a small pool."""
         problem, chains, size = self.problem, self.chains, self.problem.size
         seed = int(chains.rngs[0].integers(2**32))
-        rows, response, chance = subsample(self.rows, problem, max(2000, 50 * size), seed)
-        trace = MarkovSampler(self.pilot, rows, response, len(rows)).settle(1 / chance)
-        own = leverage(rows, problem) > max(_HIGH_LEVERAGE, 3 * size / problem.count)
+        wanted, intercept = max(2000, 50 * size), problem.design.intercept
+        block, chance = subsample(self.rows, problem.summary, intercept, wanted, seed)
+        rows, response = problem.standardize(block)
+        trace = MarkovSampler(self.pilot, rows, response, len(rows)).settle(1 / chance)[0]
+        own = leverage(rows, problem.reduced[0]) > max(_HIGH_LEVERAGE, 3 * size / problem.count)
         self.own = rows[own], response[own]
         chains.positions, chains.prior_precision = self.pilot.positions, self.pilot.prior_precision
         chains.transported = np.array([TAU] * int(chains.free[TAU]), float)
@@ -148,9 +150,14 @@ class ResamplingSampler:
         self.current = trace[:, -1].copy()
         return trace
 
+    @property
+    def on_target(self) -> bool:
+        """Whether enough proposals count for the draws to be roughly right."""
+        return self.acceptance >= POOR_ACCEPTANCE / 3
+
     def can_thin(self, thin: int) -> bool:
         """Return whether a pool `thin` times as large is within the bound, and likely to help."""
-        return thin <= 4 and self.acceptance >= POOR_ACCEPTANCE / 5
+        return thin <= 4 and self.on_target
 
     def restart(self, trace: Array) -> None:
         """Keep the surrogate: a larger pool is the only remedy."""

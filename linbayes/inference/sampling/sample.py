@@ -1,12 +1,24 @@
 """The front door for posterior draws: it picks an engine, and runs it until it has converged."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
 import numpy as np
 
+from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.alerts import warn_if_unreliable
+from linbayes.inference.exact_fits import TiesError, refuse_perfect_fit, refuse_ties
 from linbayes.inference.posterior import Posterior
-from linbayes.models.arguments import choice, count
+from linbayes.inference.residuals import residual_quantiles
+from linbayes.inference.sandwich import to_sandwich
+from linbayes.models.arguments import choice, count, generator
+from linbayes.models.clusters import read_clusters
+from linbayes.models.hyperpriors import Uniform
 from linbayes.models.regression import Regression, check_model
-from linbayes.runtime import single_threaded_blas
+from linbayes.models.screening import FAR_LOSS
+from linbayes.runtime import freeze, single_threaded_blas
 
 type Seed = int | np.random.Generator | np.random.SeedSequence | None
 
@@ -22,6 +34,8 @@ def sample(
     progressbar: bool = True,
     *,
     threads: int | None = None,
+    intervals: str | None = None,
+    cluster: Any = None,
 ) -> Posterior:
     """Draw from the model's posterior.
 
@@ -41,6 +55,12 @@ def sample(
         Whether a run that lasts over two seconds shows a bar.
     threads : int, optional
         How many chains run at once; by default one for each core.
+    intervals : "model" or "robust", optional
+        "model" is the exact posterior of `model.to_pymc()`. "robust" maps the coefficients' draws
+        linearly, about their mean, to the sandwich covariance, which holds whatever the noise's
+        shape and however its size varies. That is the default for `Quantile` and with `cluster`.
+    cluster : array, Series or the name of a column, optional
+        A label for each row. Rows with the same label need not be independent.
 
     Examples
     --------
@@ -53,6 +73,13 @@ def sample(
     draws, chains = count("draws", draws, 4), count("chains", chains)
     threads = None if threads is None else count("threads", threads)
     choice("sampler", sampler, "auto", "nuts")
+    choice("intervals", intervals, None, "model", "robust")
+    if intervals == "model" and cluster is not None:
+        raise ValueError(
+            'intervals="model" takes the rows as independent, so it cannot allow for cluster. '
+            "Leave out one or the other."
+        )
+    clusters = None if cluster is None else read_clusters(model.data, cluster)
     if draws * chains * model.problem.size > _MOST_VALUES:
         raise ValueError(
             f"{chains} chains of {draws:,} draws of {model.problem.size:,} coefficients pass the "
@@ -61,10 +88,19 @@ def sample(
     if sampler == "nuts":
         from linbayes.inference.nuts import sample_nuts
 
-        posterior = sample_nuts(model, draws, chains, seed, progressbar, threads)
+        refuse_ties(model)
+        refuse_perfect_fit(model)
+        posterior = sample_nuts(model, draws, chains, generator(seed), progressbar, threads)
     else:
         posterior = sample_fast(model, draws, chains, seed, progressbar, threads)
     warn_if_unreliable(posterior)
+    if not model.likelihood.describes_noise:
+        quantiles = residual_quantiles(posterior.flat.mean(axis=0), model.data.rows, model.problem)
+        posterior = replace(posterior, residual_quantiles=quantiles)
+    by_default = clusters is not None or not model.likelihood.describes_noise
+    if intervals == "robust" or (intervals is None and by_default):
+        with single_threaded_blas():
+            return to_sandwich(posterior, clusters)
     return posterior
 
 
@@ -72,7 +108,9 @@ def sample_fast(
     model: Regression, draws: int, chains: int, seed: Seed, progressbar: bool, threads: int | None
 ) -> Posterior:
     """Draw by the exact fast route, with no warnings."""
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
+    refuse_ties(model)
+    refuse_perfect_fit(model)
     with single_threaded_blas():
         if model.assumptions.closed_form:
             from linbayes.inference.analytic.draws import draw
@@ -80,4 +118,38 @@ def sample_fast(
             return Posterior.from_theta(model, *draw(model.problem, draws, chains, rng), "spectral")
         from linbayes.inference.sampling.driver import run_chains
 
-        return run_chains(model, draws, rng.spawn(chains), progressbar, threads)
+        run = partial(
+            run_chains,
+            draws=draws,
+            rngs=rng.spawn(chains),
+            progressbar=progressbar,
+            threads=threads,
+        )
+        try:
+            return _at_bound(model, run, rng) or run(model)
+        except ImproperPosteriorError:
+            if model.screening.ties and not model.likelihood.convex:
+                raise TiesError.of(model) from None
+            raise
+
+
+def _at_bound(
+    model: Regression, run: Callable[[Regression], Posterior], rng: np.random.Generator
+) -> Posterior | None:
+    """Sample a model whose outliers press σ to within a millionth of its bound; else return None.
+
+    The coefficients then cannot tell σ from the bound, and log σ is exponential below it.
+    """
+    held, outliers = model.assumptions, model.screening.outliers
+    if outliers is None or not isinstance(held.sigma, Uniform) or np.isinf(outliers.limit):
+        return None
+    rate = outliers.total_loss / held.sigma.upper - model.problem.count
+    if rate < FAR_LOSS:
+        return None
+    fixed = Regression.assemble(model.data, replace(held, sigma=held.sigma.upper), model.screening)
+    post = run(fixed)
+    # Past 10¹², the draws would be rounded to one number.
+    gaps = rng.standard_exponential(post.working.shape[:2]) / min(rate, 1e12)
+    sigma = held.sigma.upper * np.exp(-gaps)
+    freeze(sigma)
+    return replace(post, model=model, scales={"sigma": sigma} | post.scales)

@@ -58,6 +58,8 @@ class Target(NamedTuple):
     """The hyperprior of each scale; zeros if it is fixed."""
     lower: Array
     """The least log of each scale."""
+    upper: Array
+    """The greatest."""
     directions: Array
     """Rows along which the log scales are slice-sampled, each as long as its first bracket."""
     reversible: bool

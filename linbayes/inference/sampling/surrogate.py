@@ -73,7 +73,10 @@ class Surrogate:
         self.scales = flat[:, size:].mean(axis=0)
         self.sigma = np.exp(self.scales[SIGMA])
         self.axes = axes = [k for k in (NU, SIGMA) if SCALES[k] in free]
-        self.least = np.log(max(free["nu"].lower, 1e-150)) if NU in axes else -np.inf
+        # The first free scale may have a bound: ν from below, or else σ from above.
+        self.side, self.bound = 1, np.log(max(free["nu"].lower, 1e-150)) if NU in axes else -np.inf
+        if axes == [SIGMA] and np.isfinite(free["sigma"].upper):
+            self.side, self.bound = -1, np.log(free["sigma"].upper)
         about = problem, self.cloud, self.scales, axes
         table = rows.reduce(partial(_expand_block, *about), operator.add, "Expanding")
         table[:size, : 1 + size] -= _expand(*about, *own)[:size, : 1 + size]
@@ -85,9 +88,12 @@ class Surrogate:
 
         rest = _differences(remainder, self.scales, axes)
         hessian[size:, size:] += rest[:, 1:]
+        pressed = False
         if SIGMA in axes and gradient[-1] < 0 < rest[-1, 0]:
             # The rows' pull is nearly exponential in log σ, so Newton's step is taken in logs.
-            rest[-1, 0] = gradient[-1] * (np.log(-gradient[-1] / rest[-1, 0]) - 1)
+            step = np.log(-gradient[-1] / rest[-1, 0])
+            pressed = self.side < 0 and self.scales[SIGMA] + step > self.bound
+            rest[-1, 0] = rest[-1, 0] if pressed else gradient[-1] * (step - 1)
         gradient[size:] += rest[:, 0]
 
         values, vectors = np.linalg.eigh(hessian[size:, size:])
@@ -97,7 +103,7 @@ class Surrogate:
         if NU in axes:
             self.shift /= max(1, abs(self.shift[0]))
         # Far from the mode, the cross terms say little and would throw θ.
-        self.near = bool(np.abs(self.shift).max(initial=0) < 0.2)
+        self.near = bool(np.abs(self.shift).max(initial=0) < 0.2 and not pressed)
         cross = hessian[size:, :size] * self.near
         self.gain = -covariance @ cross
         marginal = gradient[:size] + self.shift @ cross, hessian[:size, :size] + cross.T @ self.gain
@@ -122,17 +128,20 @@ class Surrogate:
         chains.positions[:, size : size + TAU] = self.scales[:TAU]
 
     def _noise_scale_law(self, points: Array) -> tuple[Array, Array]:
-        """Return the mean of the free log ν and log σ, and the log chance that ν is in range."""
+        """Return the mean of the free log ν and log σ, and the log chance of being in range."""
         step = (points[:, : self.problem.size] - self.cloud.mean) / self.sigma
         mean = self.scales[self.axes] + self.shift + step @ self.gain.T
-        return mean, special.log_ndtr((mean[:, :1] - self.least) / self.root[:1, :1].ravel())
+        return mean, special.log_ndtr(
+            self.side * (mean[:, :1] - self.bound) / self.root[:1, :1].ravel()
+        )
 
     def draw_noise_scales(self, trace: Array, rngs: Sequence[np.random.Generator]) -> None:
         """Fill in ν and σ given θ."""
         for points, rng in zip(trace, rngs, strict=True):
             mean, log_mass = self._noise_scale_law(points)
             z = rng.standard_normal(mean.shape)
-            z[:, :1] = -special.ndtri_exp(log_mass - rng.standard_exponential(log_mass.shape))
+            tail = log_mass - rng.standard_exponential(log_mass.shape)
+            z[:, :1] = -self.side * special.ndtri_exp(tail)
             points[:, [self.problem.size + k for k in self.axes]] = mean + z @ self.root.T
 
     def energy(self, points: Array) -> Array:

@@ -163,6 +163,16 @@ class Likelihood(Density):
         return self
 
     @property
+    def robust(self) -> bool:
+        """Whether the pull of a row on the fit is bounded, however far off its y is."""
+        return bool(np.isfinite(self.tail_slopes).all())
+
+    @property
+    def describes_noise(self) -> bool:
+        """Whether the density is a claim about the noise, and not only a way to pick out μ."""
+        return True
+
+    @property
     def scale_from_mad(self) -> bool:
         """Whether `find_map` takes a free σ from the median absolute residual."""
         return False

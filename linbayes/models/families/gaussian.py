@@ -86,7 +86,8 @@ class Gaussian(NormalDensity, Likelihood):
 class WeaklyInformative(NormalDensity, InvariantPrior):
     """Zellner's prior w ~ N(0, τ²(ΦᵀΦ/N)⁻¹) on centred Φ, with τ = 2.5 sd(y).
 
-    It stays weak however the columns are scaled, coded or correlated, and refuses dependent ones.
+    It stays weak however the columns are scaled, coded or correlated. A column that earlier ones
+    explain gets no weight, as in R's `lm`.
 
     References
     ----------

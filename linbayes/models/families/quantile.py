@@ -15,8 +15,8 @@ from linbayes.runtime import Array
 class Quantile(KinkedDensity, Likelihood):
     """Noise ∝ exp(−z(q − [z < 0])) with z = (y − μ)/σ, so that μ is the q-quantile of y.
 
-    The mode is quantile regression for any noise. The intervals hold only if the noise has this
-    shape.
+    It is a claim about that quantile only. The mode is quantile regression, `sample` gives robust
+    intervals by default, and predictive noise comes from the residuals.
 
     Parameters
     ----------
@@ -47,6 +47,10 @@ class Quantile(KinkedDensity, Likelihood):
     @property
     def shape(self) -> Array:
         return np.array([0.5, self.q - 0.5, 0.0])
+
+    @property
+    def describes_noise(self) -> bool:
+        return False
 
     @property
     def log_normaliser(self) -> float:

@@ -80,7 +80,7 @@ def test_an_exact_fit_is_refused_unless_the_noise_is_kept_from_zero(prior):
     rng = np.random.default_rng(0)
     for y, fault in ((1e6 + X @ [1, 2, 3], "fitted exactly"), (np.full(30, 0.1), "is constant")):
         with pytest.raises(ValueError, match=f"{fault}.*improper"):
-            draws.draw(lb.Regression(X, y, prior=prior).problem, 10, 1, rng)
+            lb.sample(lb.Regression(X, y, prior=prior))
         for scale in (0.1, lb.InverseGamma(2, 1)):
             model = lb.Regression(X, y, prior=prior, likelihood=lb.Gaussian(scale=scale))
             assert np.isfinite(draws.draw(model.problem, 10, 1, rng)[0]).all()
@@ -89,7 +89,7 @@ def test_an_exact_fit_is_refused_unless_the_noise_is_kept_from_zero(prior):
 def test_a_constant_response_on_wide_data_is_refused():
     model = lb.Regression(simulate(6, 20)[0], np.ones(6))
     with pytest.raises(ValueError, match="is constant"):
-        draws.draw(model.problem, 10, 1, np.random.default_rng(0))
+        lb.sample(model)
 
 
 def test_tiny_noise_is_not_taken_for_an_exact_fit():

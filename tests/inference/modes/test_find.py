@@ -275,7 +275,7 @@ def test_refusals(prior, arguments, message):
 def test_no_penalty_names_unidentified_columns():
     X, y = stackloss()
     model = lb.Regression(X.assign(twice=2 * X.AIRFLOW), y, prior=lb.Ridge())
-    with pytest.raises(ValueError, match=r"AIRFLOW.*twice"):
+    with pytest.raises(ValueError, match="twice"):
         lb.find_map(model, penalty=0)
 
 

@@ -26,15 +26,21 @@ class Line:
     """y = b + w·x + noise under default scales, on a grid over b, w, σ, ν and τ.
 
     x must have mean 0 and sd 1. The grid of w has an edge at 0, where a prior may have a pole.
-    `zoom` refines the grid of σ, for more rows.
+    `zoom` refines the grid of σ, for more rows. With a `bound`, σ is uniform below that.
     """
 
-    def __init__(self, x, y, likelihood, zoom=1):
+    def __init__(self, x, y, likelihood, zoom=1, bound=None):
         self.spread = y.std()
         unit = stats.median_abs_deviation(y)
         b, b_edges, b_width = _stretched(np.median(y), unit / 3, 60, 120)
         self.w, w_edges, _ = _stretched(0, unit, 20, 200)
         sigma, sigma_edges, sigma_width = _stretched(np.log(unit), 1 / zoom, 5, 60 * zoom)
+        if bound:
+            sigma_edges = np.log(bound) - np.append(np.geomspace(1, 1e-11, 200), 0)
+            sigma, sigma_width = (
+                (sigma_edges[1:] + sigma_edges[:-1]) / 2,
+                np.log(np.diff(sigma_edges)),
+            )
         nu, nu_edges, nu_prior = np.zeros(1), None, np.zeros(1)
         if likelihood.nu_prior:
             nu_edges = np.linspace(0, 2.3, 21) ** 2
@@ -44,7 +50,8 @@ class Line:
         self.log_weight = np.empty((len(sigma), len(nu), len(b), len(self.w)))
         for i, k in np.ndindex(len(sigma), len(nu)):
             density = likelihood.given(np.exp(nu[k])).log_density(residual / np.exp(sigma[i]))
-            scale = _half_t(sigma[i], self.spread) + sigma_width[i] - len(y) * sigma[i]
+            scale = sigma[i] if bound else _half_t(sigma[i], self.spread)
+            scale += sigma_width[i] - len(y) * sigma[i]
             self.log_weight[i, k] = density.sum(axis=-1) + scale + nu_prior[k] + b_width[:, None]
         self.edges = {"sigma": sigma_edges, "nu": nu_edges, "intercept": b_edges, "w": w_edges}
 

@@ -1,5 +1,6 @@
 """Each engine against numerical integration, where the posterior is far from Gaussian."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -27,7 +28,8 @@ def line(likelihood):
 
 
 def error(likelihood, prior):
-    post = lb.sample(lb.Regression(X, Y, likelihood=likelihood, prior=prior), 4000, seed=0)
+    model = lb.Regression(X, Y, likelihood=likelihood, prior=prior)
+    post = lb.sample(model, 4000, seed=0, intervals="model")
     return post.sampler, worst_error(post.draws, line(likelihood).marginals(prior))
 
 
@@ -51,8 +53,42 @@ def resampled(monkeypatch):
 
 def resampling_error(likelihood):
     x, y = np.tile(X, 8), np.tile(Y, 8) + np.linspace(-0.5, 0.5, 96)
-    post = lb.sample(lb.Regression(x, y, likelihood=likelihood, prior=lb.Lasso()), 4000, seed=0)
+    law = lb.HalfStudentT(3, y.std())
+    stated = {"likelihood": replace(likelihood, scale=law), "prior": lb.Lasso(scale=law)}
+    post = lb.sample(lb.Regression(x, y, **stated), 4000, seed=0, intervals="model")
     return worst_error(post.draws, Line(x, y, likelihood, zoom=3).marginals(lb.Lasso()))
+
+
+def bounded_error(likelihood, outlier):
+    """Compare with integration where an outlier presses σ against its default bound."""
+    x, y = np.tile(X, 8), np.tile(np.maximum(Y, -1), 8) + np.linspace(-0.5, 0.5, 96)
+    y[40] = outlier
+    model = lb.Regression(x, y, likelihood=likelihood, prior=lb.Flat())
+    post = lb.sample(model, 4000, seed=0, intervals="model")
+    truth = Line(x, y, likelihood, bound=model.assumptions.sigma.upper)
+    return worst_error(post.draws, truth.marginals(lb.Flat()))
+
+
+BOUNDED = pytest.mark.parametrize(
+    ("likelihood", "outlier"),
+    [(lb.Laplace(), 25), (lb.Huber(), 40), (lb.Quantile(0.7), 1e4), (lb.Logistic(), -1e9)],
+    ids=repr,
+)
+
+
+@BOUNDED
+def test_a_bounded_sigma_matches_integration(likelihood, outlier):
+    assert bounded_error(likelihood, outlier) < LIMIT
+
+
+@BOUNDED
+def test_resampling_with_a_bounded_sigma_matches_integration(resampled, likelihood, outlier):
+    assert bounded_error(likelihood, outlier) < LIMIT
+
+
+def test_a_planted_bug_in_the_bound_is_caught(monkeypatch):
+    monkeypatch.setattr(lb.models.hyperpriors.Uniform, "form", np.array([-6.0, 0, 0, 0, 0, 0]))
+    assert bounded_error(lb.Laplace(), 25) > LIMIT
 
 
 @pytest.mark.parametrize(

@@ -151,12 +151,13 @@ class TestStreaming:
         assert_agree(whole, lb.sample(model, seed=1))
         assert len(passes) <= 10
 
-    def test_poor_acceptance_is_reported(self, monkeypatch):
+    def test_poor_acceptance_gathers_the_rows_or_is_refused(self, monkeypatch):
         monkeypatch.setattr(driver, "_GATHERED_CELLS", 0)
         model = self.chunked(*simulate(300, 100, nu=3), [], likelihood=lb.Laplace())
-        with pytest.warns(lb.ConvergenceWarning) as caught:
+        assert lb.sample(model, seed=0).sampler == "gibbs"
+        monkeypatch.setattr(driver, "_RESCUED_CELLS", 0)
+        with pytest.raises(ValueError, match=r"Acceptance is poor.*in memory"):
             lb.sample(model, 200, seed=0)
-        assert any("Acceptance is poor" in str(warning.message) for warning in caught)
 
 
 @pytest.mark.parametrize("prior", [None, lb.Lasso()], ids=repr)

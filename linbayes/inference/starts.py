@@ -1,0 +1,74 @@
+"""Rough fits that outliers in x cannot drag, from which to look for further modes.
+
+Heavy tails discount a row with an odd y. A row with an odd x can pull the fit through itself
+instead, into a local mode that a solver or a chain does not leave.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from linbayes.models.resistant import column_distances, normal_equations
+from linbayes.runtime import Array
+
+_MOST_CELLS = 100_000
+_MOST_ELEMENTAL = 12
+"""With more coefficients than this, a random set of as many rows is seldom free of outliers."""
+
+
+def _median_sizes(residuals: Array, size: int) -> Array:
+    """Return each fit's median absolute residual, but for the `size` that any fit can make 0."""
+    return np.sort(np.abs(residuals), axis=1)[
+        :, min((residuals.shape[1] + size) // 2, residuals.shape[1] - 1)
+    ]
+
+
+def _reweighted(rows: Array, response: Array, residuals: Array, counted: Array) -> Array:
+    """Improve several fits at once, each from its residuals and on its `counted` rows."""
+    for _ in range(5):
+        spreads = _median_sizes(residuals, rows.shape[1])[:, None] + 1e-150
+        weighted = rows.T * (counted / np.hypot(1, residuals / spreads) ** 2)[:, None]
+        fits = normal_equations(weighted @ rows, weighted @ response)
+        residuals = response - fits @ rows.T
+    return fits
+
+
+def _elemental(rows: Array, response: Array) -> Array:
+    """Return the best of many exact fits to random sets of rows (Rousseeuw 1984)."""
+    count, size = rows.shape
+    picks = np.random.default_rng(0).integers(count, size=(min(200, 20 * 2**size), size))
+    fits = normal_equations(rows[picks].mT @ rows[picks], np.vecmat(response[picks], rows[picks]))
+    some = slice(None, None, count // 200 + 1)
+    return np.asarray(
+        fits[np.argsort(_median_sizes(response[some] - fits @ rows[some].T, size))[:4]]
+    )
+
+
+def resistant_starts(rows: Array, response: Array) -> Iterator[tuple[Array, float]]:
+    """Yield different fits to the bulk of the rows, each with its median absolute residual.
+
+    They come from the two thirds of the rows that are most central in x, and from elemental fits.
+    """
+    size = rows.shape[1]
+    if len(rows) < 2 * size + 2:
+        return
+    some = slice(None, None, 1 + len(rows) // max(_MOST_CELLS // size, 20 * size))
+    rows, response = rows[some], response[some]
+    distances = column_distances(rows).max(axis=1)
+    residuals = (response - np.median(response))[None]
+    if size <= _MOST_ELEMENTAL:
+        residuals = np.vstack([residuals, response - _elemental(rows, response) @ rows.T])
+    counted = np.ones_like(residuals)
+    counted[0] = distances <= np.quantile(distances, 2 / 3)
+    fits = _reweighted(rows, response, residuals, counted)
+    spreads = _median_sizes(response - fits @ rows.T, size)
+    found: list[Array] = []
+    for k in np.argsort(spreads):
+        if spreads[k] and all(is_elsewhere(rows, fits[k], other, spreads[k]) for other in found):
+            found.append(fits[k])
+            yield fits[k], float(spreads[k])
+
+
+def is_elsewhere(rows: Array, theta: Array, other: Array, sigma: float) -> bool:
+    """Return whether two fits differ by far more than their sampling error."""
+    return bool(np.linalg.norm(rows @ (theta - other)) > sigma * (4 + 3 * np.sqrt(len(theta))))

@@ -1,0 +1,120 @@
+"""Quick regressions that gross outliers do not move, by iteratively reweighted least squares.
+
+They set defaults and starting points, and are never reported as results.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.families.base import Likelihood
+from linbayes.models.triangles import lengths, solve_upper, triangle
+from linbayes.runtime import Array
+
+NORMAL_MAD = 0.6744897501960817
+
+_MOST_ROUNDS = 40
+
+
+def column_distances(values: Array) -> Array:
+    """Return how many robust sds each value lies from the median of its column.
+
+    The spread is that of the values off the median, so dummies and piles of zeros have one too.
+    """
+    gaps = np.abs(values - np.sort(values, axis=0)[len(values) // 2])
+    ordered = np.sort(gaps, axis=0)
+    zeros = np.count_nonzero(ordered <= 1e-12 * ordered[int(0.9 * len(gaps))], axis=0)
+    spread = ordered[(zeros + len(gaps) - 1) // 2, np.arange(gaps.shape[1])] / NORMAL_MAD
+    return np.asarray(gaps / np.where(spread > 0, spread, 1))
+
+
+def central_weights(distances: Array) -> Array:
+    """Return a weight for each row, which falls steeply once any of its values is outlying."""
+    return np.asarray(np.maximum(distances.max(axis=1) / 3, 1) ** -4)
+
+
+def normal_equations(gram: Array, target: Array) -> Array:
+    """Solve normal equations, or a stack of them, which may be singular. `gram` is changed."""
+    diagonal = np.einsum("...ii->...i", gram)
+    diagonal += 1e-10 * diagonal + (diagonal == 0)
+    return np.asarray(np.linalg.solve(gram, target[..., None])[..., 0])
+
+
+def weighted_least_squares(rows: Array, response: Array, weights: Array) -> Array:
+    """Minimise Σ weight·residual² by QR. A direction that no row sees gets no coefficient."""
+    count, size = rows.shape
+    stack, root = np.zeros((count + size + 1, size + 1), order="F"), np.sqrt(weights)
+    np.multiply(rows, root[:, None], out=stack[:count, :size])
+    stack[:count, size] = response * root
+    norms = lengths(stack[:count, :size])
+    np.fill_diagonal(stack[count:-1], np.where(norms > 0, 1e-10 * norms, 1))
+    factor = triangle(stack)
+    return solve_upper(factor[:size, :size], factor[:size, size])
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows, already multiplied by the roots of their weights, that each stand for `shares` rows.
+
+    No robust scale is taken to be below `least_scale`.
+    """
+
+    rows: Array
+    response: Array
+    shares: Array
+    least_scale: float
+
+    def quantile(self, values: Array, level: float) -> float:
+        """Return a quantile of one value for each row."""
+        order = np.argsort(values)
+        ends = np.cumsum(self.shares[order])
+        return float(values[order[np.searchsorted(ends[:-1], level * ends[-1])]])
+
+    def residuals(self, theta: Array) -> Array:
+        """Return the response less the fit."""
+        return np.asarray(self.response - self.rows @ theta)
+
+    def scale(self, residuals: Array) -> float:
+        """Return the MAD as a normal sd, without the residuals that any fit can make zero."""
+        count, size = self.rows.shape
+        median = self.quantile(np.abs(residuals), (1 + size / count) / 2)
+        return max(median / NORMAL_MAD, self.least_scale)
+
+    def redescending_fit(self, weights: Array) -> Array:
+        """Return a fit in which a row's weight falls as the fourth power of its residual.
+
+        Rows that start with a low weight, such as those with an outlying x, regain it only if the
+        other rows predict them.
+        """
+        for _ in range(_MOST_ROUNDS):
+            theta = weighted_least_squares(self.rows, self.response, weights * self.shares)
+            residuals, before = self.residuals(theta), weights
+            weights = (1 / np.hypot(1, residuals / (4 * self.scale(residuals)))) ** 4
+            if np.abs(weights - before).max() < 0.05:
+                break
+        return theta
+
+    def convex_fit(self, noise: Likelihood, theta: Array) -> Array:
+        """Return nearly the minimum of a convex loss, which a row with an outlying x can drag."""
+        residuals = self.residuals(theta)
+        for _ in range(_MOST_ROUNDS):
+            scale, before = self.scale(residuals), residuals
+            size = np.hypot(residuals / scale, 0.1)
+            weights = (noise.slope(size) - noise.tilt) / size
+            response = self.response + scale * noise.tilt / weights
+            theta = weighted_least_squares(self.rows, response, weights * self.shares)
+            residuals = self.residuals(theta)
+            if np.abs(residuals - before).max() < 0.01 * scale:
+                break
+        return theta
+
+    def likeliest_scale(self, noise: Likelihood, residuals: Array, kept: Any) -> float:
+        """Return the maximum-likelihood σ of the kept residuals, allowing for the coefficients."""
+        shares, residuals = self.shares[kept], residuals[kept]
+        spare = max(shares.sum() - self.rows.shape[1], 1)
+        sigma = float(shares @ np.abs(residuals) / spare)
+        for _ in range(20 if sigma else 0):
+            z = residuals / sigma
+            sigma *= float(shares @ (z * noise.slope(z)) / spare) ** (2 / 3)
+        return sigma

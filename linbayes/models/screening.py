@@ -1,0 +1,265 @@
+"""Gross outliers and tied responses, found before the defaults of robust noise are set.
+
+Means and sds that one row can set would undo what robust noise is for. So a resistant fit marks the
+rows that lie very far from it, and if they matter, the defaults come from the others: the *bulk*.
+On clean data nothing is marked, and the defaults are those of Gaussian noise.
+"""
+
+import operator
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linbayes.models.families.base import Likelihood
+from linbayes.models.resistant import Sample, central_weights, column_distances
+from linbayes.models.rows import Block, MemoryRows, Rows
+from linbayes.models.subsample import subsample
+from linbayes.models.summary import Moments, Summary
+from linbayes.runtime import Array
+
+_GROSS = 10.0
+"""A residual of this many robust sds is gross."""
+_INFLATION = 0.2
+"""Outliers inflate σ if what lies beyond that threshold would add this share to it."""
+_SHARE_OF_SCATTER = 0.2
+"""Outliers set the defaults if they make up this share of any column's sum of squares."""
+_TIED = 0.1
+"""A value of y is a tie if this share of the rows has it."""
+FAR_LOSS = 1e6
+"""Under exponential tails, a row with this loss pulls on the fit just as one at infinity does."""
+_CELLS_FITTED = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Outliers:
+    """What gross outliers change.
+
+    `bulk` summarises the other rows. Solvers see each √weight·(y − `centre`) clipped at
+    `limit`, which keeps their sums accurate, and `summary` is of the rows so clipped. The clipped
+    parts have the loss `clipped_loss`/σ. Under noise that is not convex only the summary is
+    clipped, as it serves for starting points alone.
+
+    If outliers would inflate σ, `bulk_sigma` is what the bulk supports, and all the rows have the
+    loss `total_loss`/σ, roughly.
+    """
+
+    count: int
+    bulk: Summary
+    summary: Summary
+    centre: float
+    limit: float
+    clipped_loss: float
+    bulk_sigma: float | None
+    total_loss: float
+
+    def clip(self, block: Block) -> Block:
+        """Return the rows as the solvers see them."""
+        return _clip(self.centre, self.limit, block) if self.clipped_loss else block
+
+
+@dataclass(frozen=True, eq=False)
+class Screening:
+    """Any outliers that matter, and the count of each value that many responses share."""
+
+    outliers: Outliers | None = None
+    ties: tuple[tuple[float, int], ...] = ()
+
+
+def _clip(centre: float, limit: float, block: Block) -> Block:
+    reach = limit / np.sqrt(block.precisions)
+    return block._replace(y=np.clip(block.y, centre - reach, centre + reach))
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    """A regression on some columns about an `origin`, and the size of a gross residual from it."""
+
+    columns: Any
+    origin: Array
+    intercept: bool
+    theta: Array
+    threshold: float = inf
+
+    def residuals(self, block: Block) -> Array:
+        weights = np.zeros(block.phi.shape[1])
+        weights[self.columns] = self.theta[int(self.intercept) :]
+        level = self.theta[: self.intercept].sum() + self.origin[-1] - self.origin[:-1] @ weights
+        return np.asarray((block.y - level - block.phi @ weights) * np.sqrt(block.precisions))
+
+
+@dataclass(frozen=True, eq=False)
+class _Pilot:
+    """A resistant fit to some of the rows."""
+
+    block: Block
+    sample: Sample
+    fit: _Fit
+    scale: float
+    wild_x: Any
+
+
+def _ties(y: Array, shares: Array) -> tuple[Array, Array]:
+    """Return the values that many rows have, the commonest first, and their shares of the rows."""
+    values, places, counts = np.unique(y, return_inverse=True, return_counts=True)
+    held = np.bincount(places, shares) / shares.sum()
+    tied = np.flatnonzero((held >= _TIED) & (counts >= 3))
+    tied = tied[np.argsort(-held[tied], kind="stable")]
+    return values[tied], held[tied]
+
+
+def _threshold(noise: Likelihood, sample: Sample, residuals: Array) -> float:
+    """Return the size of a gross residual. It is far beyond the quantile that the noise fits."""
+    count, size = sample.rows.shape
+    scale = sample.scale(residuals)
+    if noise.tilt:
+        low, high = noise.tail_slopes
+        q = high / (high - low)
+        # Ranks leave out the most extreme row, which may be the outlier.
+        beyond = max(min(q, 1 - q) * (1 - abs(q - 0.5)), 1.5 / count)
+        scale = max(scale, sample.quantile(residuals * np.sign(q - 0.5), 1 - beyond))
+    # Few spare rows can give a small scale by chance.
+    return _GROSS * scale * (1 + 5 / max(count - size, 1))
+
+
+def _pilot(noise: Likelihood, block: Block, shares: Array, columns: Any, intercept: bool) -> _Pilot:
+    values, root = np.column_stack([block.phi[:, columns], block.y]), np.sqrt(block.precisions)
+    distances, origin = column_distances(values), np.zeros(block.phi.shape[1] + 1)
+    if intercept:
+        origin[np.append(columns, -1)] = middle = values[distances.max(axis=1).argmin()]
+        values = values - middle
+    rows = np.column_stack([np.ones((len(root), int(intercept))), values[:, :-1]]) * root[:, None]
+    response = values[:, -1] * root
+    least = 1e-12 * float(np.median(np.abs(block.y) * root)) or 1e-100
+    tied, held = _ties(block.y, shares)
+    if held.size and held[0] >= 2.5 * _TIED and (others := block.y != tied[0]).any():
+        # A fit through the ties has a MAD of zero, so the other rows say what is ordinary.
+        gaps = (np.abs(block.y - tied[0]) * root)[others]
+        least = 2 * float(np.quantile(gaps, 0.75, method="lower"))
+    sample = Sample(rows, response, shares, least)
+    theta = sample.redescending_fit(central_weights(distances))
+    residuals = sample.residuals(theta)
+    fit = _Fit(columns, origin, intercept, theta, _threshold(noise, sample, residuals))
+    wild_x = distances[:, :-1].max(axis=1, initial=0) > _GROSS
+    return _Pilot(block, sample, fit, sample.scale(residuals), wild_x)
+
+
+def _tail_loss(noise: Likelihood, beyond: Array) -> float:
+    """Return σ times the loss that exponential tails give to these parts of some residuals."""
+    low, high = noise.tail_slopes
+    return float(np.where(beyond < 0, low, high) @ beyond)
+
+
+def _tally(noise: Likelihood, fit: _Fit, moments: Moments, ties: Array, block: Block) -> Array:
+    """Return the loss past the threshold, each tie's count, and the gross rows' sums of squares."""
+    residuals = fit.residuals(block)
+    is_gross = np.abs(residuals) > fit.threshold
+    gross, residuals = block.take(is_gross), residuals[is_gross]
+    excess = _tail_loss(noise, residuals - np.copysign(fit.threshold, residuals))
+    with np.errstate(over="ignore"):
+        squares = gross.precisions @ (np.column_stack([gross.phi, gross.y]) - moments.mean) ** 2
+    return np.hstack([excess, [np.count_nonzero(block.y == value) for value in ties], squares])
+
+
+def screen(
+    noise: Likelihood, rows: Rows, summary: Summary, columns: Any, intercept: bool
+) -> Screening:
+    """Look for gross outliers and ties, in a regression on the given columns.
+
+    A stream takes two passes, or three if it has outliers; a small one is gathered in one.
+    """
+    count = summary.count
+    if count < len(columns) + intercept + 3:  # any y fits, so only y's own spread can tell
+        columns = columns[:0]
+    size = len(columns) + 1
+    few, many = max(1000, 10 * size), max(_CELLS_FITTED // size, 20 * size)
+
+    def careful() -> _Pilot:
+        block, chance = subsample(rows, summary, intercept, many, 0)
+        return _pilot(noise, block, 1 / chance, columns, intercept)
+
+    if rough := rows.in_memory and count > few:
+        chosen = np.random.default_rng(0).choice(count, few, replace=False)
+        shares = np.full(few, count / few)
+        pilot = _pilot(noise, rows.whole("").take(chosen), shares, columns, intercept)
+    else:
+        pilot = careful()
+        rows = MemoryRows(pilot.block) if count <= many else rows
+    values, moments = _ties(pilot.block.y, pilot.sample.shares)[0], summary.weighted
+    count_rows = partial(_tally, noise, pilot.fit, moments, values)
+    tally = rows.reduce(count_rows, operator.add, "Screening")
+    excess, counts, squares = np.split(tally, [1, 1 + len(values)])
+    ties = tuple(zip(values.tolist(), counts.astype(int).tolist(), strict=True))
+    # The lesser slope times the robust sd is about σ.
+    inflates = excess[0] > _INFLATION / 2 * count * np.abs(noise.tail_slopes).min() * pilot.scale
+    sets = (np.sqrt(squares / _SHARE_OF_SCATTER / moments.weight) > moments.sd).any()
+    if not (inflates or sets or np.isinf(squares[-1])):
+        return Screening(None, ties)
+    return Screening(_measure(noise, rows, count, careful() if rough else pilot), ties)
+
+
+def _own_fit(noise: Likelihood, pilot: _Pilot, centre: float) -> tuple[_Fit, float | None, bool]:
+    """Return the convex fit, the σ that its bulk supports, and whether it follows a far y."""
+    block, sample, scale = pilot.block, pilot.sample, pilot.scale
+    ordinary = np.abs(pilot.fit.residuals(block)) <= pilot.fit.threshold
+    root = np.sqrt(block.precisions)
+    offsets = (block.y - centre) * root
+    reach = np.abs(offsets[ordinary]).max() + 1e3 * scale
+    # The fit is the same for any y beyond it, unless x is as wild as y.
+    near = np.where(pilot.wild_x, offsets, np.clip(offsets, -reach, reach))
+    tamed = replace(sample, response=near + (centre - pilot.fit.origin[-1]) * root)
+    theta = tamed.convex_fit(noise, pilot.fit.theta)
+    residuals, far = tamed.residuals(theta), np.abs(offsets) > reach
+    follows = bool((np.abs(residuals[far]) < np.abs(near[far]) / 2).any())
+    fit = replace(pilot.fit, theta=theta, threshold=_threshold(noise, sample, residuals))
+    sigma = sample.likeliest_scale(noise, residuals, np.abs(residuals) <= fit.threshold)
+    lost = follows and sample.scale(residuals) > 3 * scale
+    exact = sigma <= 1e-6 * scale or scale <= 1e-11 * np.abs(block.y * root)[ordinary].max()
+    return fit, None if lost or exact else sigma, follows
+
+
+class _Totals(NamedTuple):
+    """The bulk's summary if it has rows, that of the clipped rows, and three losses."""
+
+    bulk: Summary | None
+    clipped: Summary
+    losses: Array
+
+    def merge(self, other: "_Totals") -> "_Totals":
+        bulk = self.bulk.merge(other.bulk) if self.bulk and other.bulk else self.bulk or other.bulk
+        return _Totals(bulk, self.clipped.merge(other.clipped), self.losses + other.losses)
+
+
+def _totals(
+    noise: Likelihood, resistant: _Fit, own: _Fit, centre: float, limit: float, block: Block
+) -> _Totals:
+    bulk = block.take(np.abs(resistant.residuals(block)) <= resistant.threshold)
+    clipped, residuals = _clip(centre, limit, block), own.residuals(block)
+    excess = residuals - np.clip(residuals, -own.threshold, own.threshold)
+    parts = residuals, excess, (block.y - clipped.y) * np.sqrt(block.precisions)
+    losses = np.array([_tail_loss(noise, part) for part in parts])
+    return _Totals(Summary.of(bulk) if len(bulk.y) else None, Summary.of(clipped), losses)
+
+
+def _measure(noise: Likelihood, rows: Rows, count: int, pilot: _Pilot) -> Outliers | None:
+    """Summarise the bulk, and find what σ it supports, by one pass."""
+    block, fit, sigma, follows = pilot.block, pilot.fit, None, False
+    ordinary = block.take(np.abs(fit.residuals(block)) <= fit.threshold)
+    centre = float(np.average(ordinary.y, weights=ordinary.weights))
+    if noise.convex:
+        fit, sigma, follows = _own_fit(noise, pilot, centre)
+    stated = noise.scale if isinstance(noise.scale, float) else 0.0
+    slope = min(float(np.abs(noise.tail_slopes).min()) or 1.0, 1.0)
+    limit = 10 * float((np.abs(ordinary.y - centre) * np.sqrt(ordinary.precisions)).max())
+    limit += 4 * FAR_LOSS * max(stated, sigma or pilot.scale) / slope
+    limit = inf if follows else limit
+    totals = partial(_totals, noise, pilot.fit, fit, centre, limit)
+    bulk, clipped, (total, excess, cut) = rows.reduce(totals, _Totals.merge, "Screening")
+    if bulk is None or bulk.count == count:
+        return None
+    if sigma is not None:
+        # A little more than the estimate, for its error and for the outliers' own pull.
+        sigma = sigma * (1.05 + 1.5 / sqrt(count)) if excess > _INFLATION * count * sigma else None
+    return Outliers(count - bulk.count, bulk, clipped, centre, limit, cut, sigma, total)
