@@ -87,6 +87,8 @@ class MarkovSampler:
         # A σ this small is the rounding error of y.
         chains.negligible = 3e-14 * (spread + offset)
         norms = np.sqrt(np.einsum("ij,ij->j", self.rows, self.rows) / self.count)
+        if self.problem.outliers is not None:
+            norms[first:] = np.minimum(norms[first:], np.quantile(np.abs(self.rows), 0.9))
         width = float(np.median(norms[norms > 0])) if norms.any() else 1.0
         typical = held.prior.typical if held.prior.proper else 1.0
         scales = np.array([spread, 4.0, spread / width / typical])
@@ -125,8 +127,9 @@ class MarkovSampler:
         chains, size = self.chains, self.problem.size
         self._start()
         chains.positions[:, :size] = theta
-        for k, value in ((SIGMA, sigma), (NU, nu)):
-            if chains.free[k]:
+        tau = float(np.abs(theta[self.problem.first :]).max(initial=0))
+        for k, value in ((SIGMA, sigma), (NU, nu), (TAU, tau)):
+            if chains.free[k] and value:
                 chains.positions[:, size + k] = np.log(value)
         return self._descend()
 
