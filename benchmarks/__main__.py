@@ -7,6 +7,7 @@ TABLES = {
     "posteriors": "sampling.grid",
     "tables": "sampling.real_tables",
     "mcmcpack": "sampling.mcmcpack",
+    "coverage": "accuracy.quantile_coverage",
     "modes": "modes.run",
     "evidence": "calls.evidence",
     "calls": "calls.run",

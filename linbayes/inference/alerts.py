@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from linbayes.exceptions import ConvergenceWarning, DataWarning, warn
-from linbayes.inference.exact_fits import warn_of_ties
+from linbayes.inference.capture import warn_if_captured
 from linbayes.inference.posterior import Posterior
 from linbayes.runtime import Array
 
@@ -15,10 +15,10 @@ _INFLATION = 2.0
 
 
 def warn_if_unreliable(post: Posterior) -> None:
-    """Warn of poor convergence, of a fit that lies on ties, and of a σ that outliers inflate."""
+    """Warn of poor convergence, and of a fit that ties or outliers decide."""
     if message := convergence_faults(post):
         warn(message, ConvergenceWarning)
-    warn_of_ties(post.model, post.flat.mean(axis=0))
+    warn_if_captured(post.model, post.flat.mean(axis=0))
     if message := _inflated_sigma(post):
         warn(message, DataWarning)
 

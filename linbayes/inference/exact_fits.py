@@ -6,16 +6,13 @@ Each such row multiplies the likelihood by 1/σ, so enough of them leave σ with
 import numpy as np
 import pandas as pd
 
-from linbayes.exceptions import DataWarning, ImproperPosteriorError, warn
+from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.analytic.marginal import Marginal
 from linbayes.inference.analytic.spectrum import decompose
 from linbayes.models.hyperpriors import Hyperprior
 from linbayes.models.regression import Regression
 from linbayes.models.tables import listed
 from linbayes.models.triangles import is_triangle, length
-from linbayes.runtime import Array
-
-_FEW_TIES = 10
 
 
 def repeated_rows(model: Regression) -> str:
@@ -55,7 +52,8 @@ def refuse_perfect_fit(model: Regression) -> None:
         )
 
 
-def _tied(model: Regression, value: float, count: int) -> str:
+def name_ties(model: Regression, value: float, count: int) -> str:
+    """Say how many rows share a value of the response."""
     response = model.data.design.response
     return f"{count:,} of {model.problem.count:,} rows are tied at {response} = {value:.10g}"
 
@@ -68,7 +66,7 @@ class TiesError(ImproperPosteriorError):
         """Name the commonest tie, and the remedies."""
         name = type(model.likelihood).__name__
         return cls(
-            f"{_tied(model, *model.screening.ties[0])}. {name} noise can fit the ties exactly and "
+            f"{name_ties(model, *model.screening.ties[0])}. {name} noise can fit the ties exactly and "
             "take the other rows for outliers, so the posterior of sigma is improper. Use "
             f"lb.Gaussian() for the mean, or fix the scale, as in lb.{name}(scale=1)."
         )
@@ -88,20 +86,3 @@ def refuse_ties(model: Regression) -> None:
         reachable = (problem.first or not value) and count < problem.count
         if reachable and count - pinned - nu * (problem.count - count) >= sigma.form[0]:
             raise TiesError.of(model)
-
-
-def warn_of_ties(model: Regression, working: Array) -> None:
-    """Warn if a loss with a kink has put the whole fit on one value that many rows share."""
-    ties = [tie for tie in model.screening.ties if _FEW_TIES <= tie[1] < model.problem.count]
-    if not ties or model.likelihood.kink == (0, 0):
-        return
-    moments = model.problem.bulk.plain
-    variation = length(moments.root[:, :-1] @ working[1:]) / np.sqrt(moments.weight)
-    off = np.hypot(np.transpose(ties)[0] - working[0] - moments.mean[:-1] @ working[1:], variation)
-    if off.min() <= 0.1 * moments.sd[-1]:
-        warn(
-            f"{_tied(model, *ties[off.argmin()])}, and the fit lies on these ties, where a "
-            "quantile does not move with the inputs. Its weights and intervals then say little "
-            "about their effects. Use lb.Gaussian() for the mean, or a quantile off the ties.",
-            DataWarning,
-        )

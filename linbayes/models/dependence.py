@@ -82,16 +82,28 @@ def dependent_columns(moments: Moments, intercept: bool, rows: Rows | None, amon
     kept, basis, j = np.arange(len(among)), np.eye(len(root)), 0
     while j < len(kept):
         residual, own = abs(root[j, j]), kept[: j + 1]
-        if residual < 0.01 * sizes[own[-1]]:
-            # A column computed from coarser ones has their rounding in it, and not as an error.
-            errors = np.minimum(precision[own], precision[own[-1]]) * sizes[own] + floor[own]
-            multiples = np.append(solve_upper(root[:j, :j], root[:j, j]), 1)
-            if residual <= 2 * length(multiples * errors):
-                basis, root = linalg.qr_delete(basis, root, j, which="col")
-                kept = np.delete(kept, j)
-                continue
-        j += 1
+        if residual < 0.01 * sizes[own[-1]] and _is_rounding(
+            root[: j + 1, : j + 1], precision[own], sizes[own], floor[own]
+        ):
+            basis, root = linalg.qr_delete(basis, root, j, which="col")
+            kept = np.delete(kept, j)
+        else:
+            j += 1
     return np.delete(among, kept)
+
+
+def _is_rounding(root: Array, precision: Array, sizes: Array, floor: Array) -> bool:
+    """Return whether rounding accounts for what the earlier columns leave of the last."""
+    residual, multiples = (
+        abs(root[-1, -1]),
+        np.append(solve_upper(root[:-1, :-1], root[:-1, -1]), 1),
+    )
+    if residual <= 2 * length(multiples * (np.minimum(precision, precision[-1]) * sizes + floor)):
+        return True
+    # Coarser columns may have been rounded after the relation held, and then leave about their own
+    # error. A power of a coarse column is computed from it exactly, and can leave far less.
+    error = length(multiples * precision * sizes)
+    return bool(error / 30 <= residual <= min(2 * error, 2 * _COARSEST * length(root[:, -1])))
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ from linbayes.runtime import Array
 
 _GROSS = 10.0
 """A residual of this many robust sds is gross."""
-_INFLATION = 0.2
+_INFLATION = 0.3
 """Outliers inflate σ if what lies beyond that threshold would add this share to it."""
 _SHARE_OF_SCATTER = 0.2
 """Outliers set the defaults if they make up this share of any column's sum of squares."""
@@ -31,6 +31,7 @@ _TIED = 0.1
 FAR_LOSS = 1e6
 """Under exponential tails, a row with this loss pulls on the fit just as one at infinity does."""
 _CELLS_FITTED = 1_000_000
+_REMOTE = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,8 @@ class Outliers:
     clipped, as it serves for starting points alone.
 
     If outliers would inflate σ, `bulk_sigma` is what the bulk supports, and all the rows have the
-    loss `total_loss`/σ, roughly.
+    loss `total_loss`/σ, roughly. `remote` holds a few outliers whose x is wild as well, and
+    `remote_residuals` how far the bulk's fit misses them.
     """
 
     count: int
@@ -54,6 +56,8 @@ class Outliers:
     clipped_loss: float
     bulk_sigma: float | None
     total_loss: float
+    remote: Block
+    remote_residuals: Array
 
     def clip(self, block: Block) -> Block:
         """Return the rows as the solvers see them."""
@@ -262,4 +266,7 @@ def _measure(noise: Likelihood, rows: Rows, count: int, pilot: _Pilot) -> Outlie
     if sigma is not None:
         # A little more than the estimate, for its error and for the outliers' own pull.
         sigma = sigma * (1.05 + 1.5 / sqrt(count)) if excess > _INFLATION * count * sigma else None
-    return Outliers(count - bulk.count, bulk, clipped, centre, limit, cut, sigma, total)
+    residuals = pilot.fit.residuals(block)
+    remote = np.flatnonzero(pilot.wild_x & (np.abs(residuals) > pilot.fit.threshold))[:_REMOTE]
+    found = centre, limit, cut, sigma, total, block.take(remote), residuals[remote]
+    return Outliers(count - bulk.count, bulk, clipped, *found)

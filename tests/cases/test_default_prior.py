@@ -110,6 +110,13 @@ def test_dependence_is_judged_by_the_float_type(dtype, unit):
     assert not lb.Regression(parts + (1e-4 * unit * np.sin(Y))[:, None] * [1, 0, 0, 0], Y).aliased
 
 
+def test_a_column_beside_its_rounded_score_is_dependent():
+    height = np.round(20 + 5 * X[:, 0], 1)
+    score = ((height - height.mean()) / height.std()).astype("f4")
+    aliased(["x1"], lb.Regression, np.c_[score, height], Y)
+    aliased(["x1"], lb.Regression, np.c_[height, score], Y)
+
+
 @pytest.mark.parametrize("year", [np.arange(1961.0, 2021), np.linspace(1990, 2020, 60, dtype="f4")])
 def test_raw_powers_of_a_year_are_independent(year):
     table = pd.DataFrame({"t": year, "y": Y})

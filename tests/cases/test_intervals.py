@@ -13,26 +13,11 @@ from scipy import stats
 
 import linbayes as lb
 from linbayes.sklearn import BayesianRegressor
+from tests.cases.coverage import NOISES, coverage
 from tests.catalogue import LIKELIHOODS, PRIORS, simulate
 
 pytestmark = pytest.mark.filterwarnings("error::linbayes.DataWarning")
 sample = partial(lb.sample, seed=0)
-NOISES = {"normal": stats.norm(), "lognormal": stats.lognorm(1), "t3": stats.t(3)}
-
-
-def coverage(q, noise, rows, simulations):
-    """Return each coefficient's coverage, and its mean width over the width that it calls for."""
-    rng, law = np.random.default_rng(0), NOISES.get(noise, stats.norm())
-    grows = noise == "growing"
-    truth, tables = np.array([1, 2, -1]) + law.ppf(q) * np.array([1, grows, 0]), []
-    for _ in range(simulations):
-        x = np.c_[rng.uniform(0, 2, rows), rng.standard_normal(rows)]
-        y = 1 + x @ [2, -1] + (1 + grows * x[:, 0]) * law.rvs(rows, rng)
-        post = lb.sample(lb.Regression(x, y, likelihood=lb.Quantile(q)), 400, 3, seed=rng)
-        tables.append(post.summary()[["mean", "ci_lower", "ci_upper"]][:3])
-    mean, lower, upper = np.transpose(tables)
-    covered = (lower < truth[:, None]) & (truth[:, None] < upper)
-    return covered.mean(axis=1), (upper - lower).mean(axis=1) / (3.92 * mean.std(axis=1))
 
 
 @pytest.mark.slow
@@ -41,7 +26,7 @@ def coverage(q, noise, rows, simulations):
     ("q", "noise"), [(0.9, "normal"), (0.9, "lognormal"), (0.1, "growing"), (0.5, "t3")]
 )
 def test_quantile_intervals_cover(q, noise):
-    covered, width = coverage(q, noise, 300, 400)
+    covered, width = coverage(q, noise, 300, 400, draws=400, chains=3)
     assert 0.92 <= covered.mean() <= 0.97 and covered.min() >= 0.9
     assert width.max() <= 1.25
 

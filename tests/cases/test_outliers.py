@@ -38,6 +38,17 @@ def test_a_wild_x_leaves_the_student_slope(rows, code, prior):
     assert lb.find_map(model).coef.iloc[0] == pytest.approx(slope, abs=2 * row.sd)
 
 
+@pytest.mark.parametrize(
+    ("noise", "slope"), [(lb.Laplace(), 2), (lb.Huber(), 2), (lb.StudentT(), 0.2)], ids=repr
+)
+def test_a_fit_that_follows_a_wild_x_says_so(noise, slope):
+    x, y = np.random.default_rng(0).standard_normal((2, 200))
+    model = lb.Regression(np.r_[9999, x[1:]], y + slope * x, likelihood=noise)
+    for fit in (sample, lb.find_map):
+        with pytest.warns(lb.DataWarning, match="'x0' is 9999 in a row.*leave those rows out"):
+            fit(model)
+
+
 def test_a_code_in_a_dummy_leaves_the_student_effect():
     x, y = simulate(300, 2)
     x[:, 1] = x[:, 1] > 1
@@ -177,7 +188,7 @@ def test_every_seed_finds_the_heavy_mode_of_hbk():
     model = robustbase("hbk", "Y ~ X1 + X2 + X3")
     rows = pd.DataFrame([lb.sample(model, seed=seed).summary().loc["X3"] for seed in range(30)])
     assert (abs(rows["mean"] - rows["mean"].mean()) < 4 * rows.sd / np.sqrt(rows.ess_bulk)).all()
-    # Importance sampling gives 0.1755 under a prior that all the rows set. The other mode has −0.06.
+    # Importance sampling gives 0.1755 under a prior set by all rows. The other mode has −0.06.
     assert rows["mean"].mean() == pytest.approx(0.1755, abs=rows.sd.mean() / 4)
 
 

@@ -98,7 +98,7 @@ def test_the_limiting_fit_names_repeated_rows_too(fit, prior):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns"), [(6000, 6), pytest.param(160_000, 32, marks=pytest.mark.slow)]
+    ("rows", "columns"), [(8000, 16), pytest.param(160_000, 32, marks=pytest.mark.slow)]
 )
 def test_a_tied_stream_gives_the_posterior_or_an_error(rows, columns, monkeypatch):
     rng = np.random.default_rng(0)

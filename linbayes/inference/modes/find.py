@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import ConvergenceWarning, DataWarning, warn
-from linbayes.inference.exact_fits import perfect_fit, repeated_rows, warn_of_ties
+from linbayes.inference.capture import warn_if_captured
+from linbayes.inference.exact_fits import perfect_fit, repeated_rows
 from linbayes.inference.modes.descent import Descent
 from linbayes.inference.modes.estimate import Estimate
 from linbayes.inference.modes.fitting import Fitting, Scales
@@ -119,7 +120,7 @@ def find_map(
     )
     reported = reported + 0.0  # no negative zeros
     freeze(working, reported, history)
-    warn_of_ties(model, working)
+    warn_if_captured(model, working)
     if not scales.sigma and (repeats := repeated_rows(model)):
         warn(f"{perfect_fit(model)}, so sigma is 0. {repeats}", DataWarning)
     return Estimate(
