@@ -66,8 +66,8 @@ class TiesError(ImproperPosteriorError):
         """Name the commonest tie, and the remedies."""
         name = type(model.likelihood).__name__
         return cls(
-            f"{name_ties(model, *model.screening.ties[0])}. {name} noise can fit the ties exactly and "
-            "take the other rows for outliers, so the posterior of sigma is improper. Use "
+            f"{name_ties(model, *model.screening.ties[0])}. {name} noise can fit the ties "
+            "exactly and take the other rows for outliers, so sigma's posterior is improper. Use "
             f"lb.Gaussian() for the mean, or fix the scale, as in lb.{name}(scale=1)."
         )
 

@@ -26,7 +26,7 @@ from linbayes.runtime import Array, freeze
 
 _FEW_CLUSTERS = 20
 _FEW_BEYOND = 10
-_ROWS_FOR_DENSITY = 40_000
+_ROWS_FOR_DENSITY = 25_000
 # A row or cluster of leverage h sets a share h⁸ of its variance by the model. At h = 1 it has a
 # coefficient to itself, and so no residual from which to tell.
 _ALONE = 8

@@ -13,7 +13,7 @@ from linbayes.runtime import Array
 
 _CLIP = 3.0
 """Residuals count up to this many times their median size."""
-_LEAST_SCALE = 0.15
+_LEAST_SCALE = 0.25
 """No row's scale is below this share of the median scale."""
 
 
@@ -48,8 +48,8 @@ def densities(q: float, features: Array, residuals: Array, leverage: Array, leas
     scaled, half = residuals / scales, _bandwidth(q, count)
     window = np.maximum(1 - ((np.arange(1, count) / count - q) / half) ** 2, 0)
     # The fit draws rows towards itself, which crowds the window, and the more so in a tail.
-    spacings = max(window.sum() - 0.28 * abs(1 - 2 * q) * leverage.sum(), window.sum() / 2, 1e-9)
+    spacings = max(window.sum() - 0.15 * abs(1 - 2 * q) * leverage.sum(), window.sum() / 2, 1e-9)
     sparsity = max(count * float(np.diff(np.sort(_clipped(scaled))) @ window) / spacings, least)
-    kernel = np.exp(-(np.minimum(np.abs(scaled) / (0.8 * half * sparsity), 30) ** 2) / 2)
-    trust = half / (half + 4.4 * leverage)
+    kernel = np.exp(-(np.minimum(np.abs(scaled) / (0.9 * half * sparsity), 30) ** 2) / 2)
+    trust = half / (half + leverage / 2)
     return np.asarray((1 + trust * (kernel / kernel.mean() - 1)) / (scales * sparsity))

@@ -64,11 +64,15 @@ def resistant_starts(rows: Array, response: Array) -> Iterator[tuple[Array, floa
     spreads = _median_sizes(response - fits @ rows.T, size)
     found: list[Array] = []
     for k in np.argsort(spreads):
-        if spreads[k] and all(is_elsewhere(rows, fits[k], other, spreads[k]) for other in found):
+        if spreads[k] and all(
+            is_elsewhere(rows, response, fits[k], other, spreads[k]) for other in found
+        ):
             found.append(fits[k])
             yield fits[k], float(spreads[k])
 
 
-def is_elsewhere(rows: Array, theta: Array, other: Array, sigma: float) -> bool:
-    """Return whether two fits differ by far more than their sampling error."""
-    return bool(np.linalg.norm(rows @ (theta - other)) > sigma * (4 + 3 * np.sqrt(len(theta))))
+def is_elsewhere(rows: Array, response: Array, theta: Array, other: Array, sigma: float) -> bool:
+    """Return whether two fits differ by far more than their error, in rows that either heeds."""
+    far = sigma * (4 + 3 * np.sqrt(len(theta)))
+    one, another = (np.clip(response - rows @ fit, -2 * far, 2 * far) for fit in (theta, other))
+    return bool(np.linalg.norm(one - another) > far)

@@ -18,7 +18,7 @@ from linbayes.models.screening import Outliers, Screening, screen
 from linbayes.models.summary import Moments, Summary
 from linbayes.models.tables import listed
 from linbayes.models.triangles import lengths, triangle
-from linbayes.runtime import Array
+from linbayes.runtime import Array, single_threaded_blas
 
 
 def standardizes(prior: Prior | None, standardize: bool | None) -> bool:
@@ -145,7 +145,9 @@ def resolve(
         )
     screening = Screening()
     if likelihood.robust:
-        screening = screen(likelihood, data.rows, summary, kept, design.intercept)
+        # Woken for these small products, BLAS's threads would spin against the sampler's.
+        with single_threaded_blas():
+            screening = screen(likelihood, data.rows, summary, kept, design.intercept)
     outliers = screening.outliers
     bulk, whole = (summary, summary) if outliers is None else (outliers.bulk, outliers.summary)
     # A constant response has no spread, so its size stands in.

@@ -32,6 +32,10 @@ def _last_digits(columns: Any, block: Block) -> Array:
     """Return four sums for each column: of log(last digit/value), of their count, and two flags."""
     values = np.abs(block.phi[:, columns])
     with np.errstate(all="ignore"):
+        # A float32 that was written out with 15 digits is still a float32.
+        single = values.astype(np.float32).astype(float)
+        double = np.abs(single - values) > 1e-14 * values
+        values = np.where(double, values, single)
         mantissa = (np.frexp(values)[0] * 2.0**53).astype(np.int64)
         binary = (mantissa & -mantissa) / mantissa
         last, unit = binary, 10 ** np.floor(np.log10(values))
@@ -41,7 +45,6 @@ def _last_digits(columns: Any, block: Block) -> Array:
             last = np.where(ends_here, np.maximum(binary, 1 / scaled), last)
         last = np.where(values < _TINY, binary, last)
         rounded = (values % 1 > 0) & ((last < _COARSEST) | (values < _TINY))
-        double = values.astype(np.float32) != values
     logs = np.log(last, out=np.zeros_like(values), where=rounded)
     return np.stack([logs, rounded, double, values > 2**25]).sum(axis=1)
 

@@ -114,7 +114,7 @@ def test_a_column_beside_its_rounded_score_is_dependent():
     height = np.round(20 + 5 * X[:, 0], 1)
     score = ((height - height.mean()) / height.std()).astype("f4")
     aliased(["x1"], lb.Regression, np.c_[score, height], Y)
-    aliased(["x1"], lb.Regression, np.c_[height, score], Y)
+    aliased(["x1"], lb.Regression, np.c_[height, [float(f"{z:.15g}") for z in score]], Y)
 
 
 @pytest.mark.parametrize("year", [np.arange(1961.0, 2021), np.linspace(1990, 2020, 60, dtype="f4")])

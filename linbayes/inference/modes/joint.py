@@ -105,7 +105,7 @@ def _or_resistant(rule: Rule, known: Settled, rough: bool) -> Settled:
     """Try the fits that ignore outlying x. Their modes show only at their own, smaller, σ."""
     Z, t = rule.rows.held.Z, rule.rows.held.t
     for theta, spread in () if rule.collapsed(known.logs) else resistant_starts(Z, t):
-        if is_elsewhere(Z, theta, known.solution.theta, min(spread, exp(known.logs[0]))):
+        if is_elsewhere(Z, t, theta, known.solution.theta, min(spread, exp(known.logs[0]))):
             logs = np.where(rule.free, np.log([spread, 1.5]), known.logs)
             known = _likelier(rule, known, in_turn(rule, logs, theta, rough))
     return known

@@ -119,7 +119,7 @@ class MarkovSampler:
     def _is_new(self, theta: Array, sigma: float, modes: list[Array]) -> bool:
         size = self.problem.size
         return all(
-            is_elsewhere(self.rows, theta, mode[..., :size].mean(axis=(0, 1)), sigma)
+            is_elsewhere(self.rows, self.response, theta, mode[..., :size].mean(axis=(0, 1)), sigma)
             for mode in modes
         )
 
@@ -144,7 +144,11 @@ class MarkovSampler:
             left = list(range(len(trace)))
             while left:
                 theta, sigma = means[left[0], :size], float(np.exp(means[left[0], size + SIGMA]))
-                apart = [k for k in left if is_elsewhere(self.rows, theta, means[k, :size], sigma)]
+                apart = [
+                    k
+                    for k in left
+                    if is_elsewhere(self.rows, self.response, theta, means[k, :size], sigma)
+                ]
                 if self._is_new(theta, sigma, modes):
                     modes.append(trace[np.resize(np.setdiff1d(left, apart), len(trace))])
                 left = apart
