@@ -37,8 +37,8 @@ def compiled[F: Callable[..., Any]](function: F) -> F:
     """Compile with numba on first use, cached on disk and free of the GIL."""
     from numba import njit
 
-    from linbayes import linking
-    from linbayes.caching import SourceCache
+    from linbayes.jit import linking
+    from linbayes.jit.caching import SourceCache
 
     kernel = njit(nogil=True, pipeline_class=linking.SelfContained, **_ARITHMETIC)(function)
     try:
@@ -52,7 +52,7 @@ def compilable[F: Callable[..., Any]](function: F) -> F:
     """Let compiled code call a function. It gets no wrapper for Python, so it compiles sooner."""
     from numba.extending import register_jitable
 
-    from linbayes.linking import Callee
+    from linbayes.jit.linking import Callee
 
     register = register_jitable(no_cfunc_wrapper=True, pipeline_class=Callee, **_ARITHMETIC)
     return cast(F, register(function))

@@ -10,13 +10,13 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from linbayes.exceptions import DataWarning, ImproperPosteriorError, warn
-from linbayes.inference.exact_fits import TiesError
+from linbayes.inference.analytic.exact_fits import TiesError
 from linbayes.inference.modes.find import find_map
-from linbayes.inference.prediction import over_rows, regression
-from linbayes.inference.predictive import moments
+from linbayes.inference.results.prediction import over_rows, regression
+from linbayes.inference.results.predictive import moments
 from linbayes.inference.sampling.sample import sample
 from linbayes.models.families.base import Likelihood, Prior
-from linbayes.models.hyperpriors import Normal
+from linbayes.models.families.hyperpriors import Normal
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 

@@ -3,6 +3,8 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -10,43 +12,72 @@ import pytest
 import linbayes as lb
 
 PACKAGE = Path(lb.__file__).parent
-SHARED = {"exceptions", "runtime"}
-MAY_IMPORT = {
-    "exceptions": set(),
-    "linking": set(),
-    "caching": set(),
-    "runtime": {"caching", "linking"},
-    "models": {"models"},
-    "inference": {"models", "inference"},
-    "comparisons": {"models", "inference", "comparisons"},
-    "plots": {"models", "inference", "comparisons", "plots"},
-    "sklearn": {"models", "inference"},
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+    for path in PACKAGE.rglob("*.py")
+    if path.stem != "__init__"
 }
+# Each may import only from itself and from those before it.
+LAYERS = [
+    *("exceptions", "arguments", "runtime", "triangles", "jit"),
+    *("models.families", "models.data", "models.design", "models"),
+    *("inference.diagnostics", "inference.storage", "inference.results", "inference.starts"),
+    *("inference.analytic", "inference.sampling.kernels", "inference.sampling"),
+    *("inference.modes.solvers", "inference.modes", "inference", "comparisons", "plots", "sklearn"),
+]
 
 
-def imported(path):
-    """Yield every module of the package that a file imports, at any depth."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imported(module):
+    """Yield each module of the package that a module names: in functions and for typing too."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
+            assert not node.level, f"{module} has a relative import"
+            names = [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("lb", "linbayes"):
+            names = [getattr(getattr(lb, node.attr, None), "__module__", None)]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (name for name in names if name.startswith("linbayes."))
+        yield from (name for name in names if name in MODULES)
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_imports_run_one_way(layer):
-    paths = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
-    assert paths
-    for path in paths:
-        assert {name.split(".")[1] for name in imported(path)} <= MAY_IMPORT[layer] | SHARED, path
+GRAPH = {module: set(imported(module)) for module in MODULES}
 
 
-def test_the_cvxpy_check_shares_no_solver_code():
-    for name in ("losses", "convex", "restated"):
-        names = list(imported(PACKAGE / "comparisons" / f"{name}.py"))
-        assert not [name for name in names if ".inference." in name or ".problem" in name]
+def reached(module):
+    found = set(GRAPH[module])
+    while more := set().union(*(GRAPH[name] for name in found)) - found:
+        found |= more
+    return found
+
+
+def layer(module):
+    return max((name for name in LAYERS if f"{module}.".startswith(f"linbayes.{name}.")), key=len)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    assert len(list(TopologicalSorter(GRAPH).static_order())) == len(MODULES)
+
+
+def test_folders_import_one_way():
+    # runtime hands numba the compilers, which import nothing of ours.
+    backwards = [
+        (module, name)
+        for module in GRAPH.keys() - {"linbayes.runtime"}
+        for name in GRAPH[module]
+        if LAYERS.index(layer(name)) > LAYERS.index(layer(module))
+    ]
+    assert not backwards
+
+
+def test_no_folder_is_crowded():
+    assert max(Counter(path.parent for path in MODULES.values()).values()) <= 12
+
+
+@pytest.mark.parametrize("name", ["convex", "losses", "restated"])
+def test_the_cvxpy_check_reaches_no_solver_code(name):
+    module = f"linbayes.comparisons.{name}"
+    assert not [other for other in reached(module) if ".inference." in other]
+    assert "linbayes.models.problem" not in GRAPH[module]
 
 
 def loaded_by(code):

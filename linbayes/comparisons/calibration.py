@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from linbayes.arguments import choice, count, generator
 from linbayes.comparisons.moments import FALSE_ALARMS
 from linbayes.comparisons.posterior import quiet_sample
 from linbayes.comparisons.report import Report
 from linbayes.comparisons.restated import Restated
-from linbayes.inference.posterior import Posterior
-from linbayes.models.arguments import choice, count, generator
+from linbayes.inference.results.posterior import Posterior
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, progress
 
@@ -90,14 +90,14 @@ def _simulate(
     model: Regression, stated: Restated, rng: np.random.Generator
 ) -> tuple[Array, Array, float]:
     """Return the coefficients and free scales, y, and its log-likelihood less a constant."""
-    held, (_, observed, weights) = model.assumptions, model.data.rows.whole("check_calibration")
-    free = {name: float(prior.draw(rng, 1)[0]) for name, prior in held.free.items()}
-    scales: dict[str, Any] = {"sigma": held.sigma, "tau": held.tau, "nu": None} | free
+    assumed, (_, observed, weights) = model.assumptions, model.data.rows.whole("check_calibration")
+    free = {name: float(prior.draw(rng, 1)[0]) for name, prior in assumed.free.items()}
+    scales: dict[str, Any] = {"sigma": assumed.sigma, "tau": assumed.tau, "nu": None} | free
     # The posterior moves with a flat intercept, so any true value leaves the ranks uniform.
     p = np.zeros(stated.rows.shape[1])
     if width := len(p) - stated.first:
         p[stated.first :] = scales["tau"] * model.prior.draw(rng, width)
-    for row, mean in zip(*stated.anchor, strict=True):
+    for row, mean in zip(*stated.intercept_prior, strict=True):
         p[0] = (mean + rng.standard_normal() - row @ p) / row[0]
     noise = model.likelihood.given(scales["nu"])
     z = noise.draw(rng, len(observed))

@@ -50,8 +50,11 @@ class ClosedForm:
         directions = np.eye(size)
         directions[first:, first:] = right
         self.loadings = stated.change(directions)[:, stated.varying]
-        anchor, mean = stated.anchor
-        self.anchor, self.anchor_mean = (anchor @ directions.T).sum(axis=0), mean.sum()
+        intercept_prior, mean = stated.intercept_prior
+        self.intercept_prior, self.anchor_mean = (
+            (intercept_prior @ directions.T).sum(axis=0),
+            mean.sum(),
+        )
 
     def _given(self, logs: Array) -> tuple[Array, Array, Array, Array]:
         """Return the log posterior, and the directions' means, variances and anchor's gains.
@@ -64,15 +67,18 @@ class ClosedForm:
         variance = 1 / (self.values**2 * noise + prior)
         mean = variance * noise * self.values * self.projected
         squares = self.misfit * noise[:, 0] + (variance * prior * noise) @ self.projected**2
-        spread, miss = 1 + variance @ self.anchor**2, self.anchor_mean - mean @ self.anchor
-        gain = variance * self.anchor / spread[:, None]
+        spread, miss = (
+            1 + variance @ self.intercept_prior**2,
+            self.anchor_mean - mean @ self.intercept_prior,
+        )
+        gain = variance * self.intercept_prior / spread[:, None]
         log = (np.log(variance).sum(axis=1) - np.log(spread) - squares - miss**2 / spread) / 2
         log -= self.count * np.log(sigma) + self.shrunk.sum() * np.log(tau)
         for hyperprior, column in zip(self.free.values(), logs.T, strict=True):
             log += hyperprior.log_density_of_log(column)
         return log, mean + gain * miss[:, None], variance, gain
 
-    def _blocks(self, values: Array) -> list[Array]:
+    def _batches(self, values: Array) -> list[Array]:
         return np.array_split(values, 1 + len(values) * len(self.values) // _CELLS)
 
     @cached_property
@@ -88,7 +94,7 @@ class ClosedForm:
             step = (high - low) / (points - 1)
             nodes = low + places * step
             with np.errstate(all="ignore"):
-                log = np.concatenate([self._given(part)[0] for part in self._blocks(nodes)])
+                log = np.concatenate([self._given(part)[0] for part in self._batches(nodes)])
             log[~np.isfinite(log)] = -np.inf
             kept = log >= log.max() - _DEPTH
             nodes, places, mass = nodes[kept], places[kept], np.exp(log[kept] - log.max())
@@ -110,9 +116,9 @@ class ClosedForm:
     def components(self) -> tuple[Array, Array]:
         """Each coefficient's mean and variance at each node."""
         means, variances = [], []
-        for part in self._blocks(self.grid[0]):
+        for part in self._batches(self.grid[0]):
             _, mean, variance, gain = self._given(part)
-            spread = 1 + variance @ self.anchor**2
+            spread = 1 + variance @ self.intercept_prior**2
             means.append(mean @ self.loadings)
             variances.append(
                 variance @ self.loadings**2 - spread[:, None] * (gain @ self.loadings) ** 2
@@ -133,7 +139,7 @@ class ClosedForm:
     def covariance(self) -> Array:
         """Return the coefficients' covariance, where no scale is free."""
         _, _, (variance,), (gain,) = self._given(self.grid[0])
-        pull = gain @ self.loadings * np.sqrt(1 + variance @ self.anchor**2)
+        pull = gain @ self.loadings * np.sqrt(1 + variance @ self.intercept_prior**2)
         return np.asarray(self.loadings.T * variance @ self.loadings - np.outer(pull, pull))
 
     def density(self, column: int, values: Array) -> Array:
@@ -151,10 +157,10 @@ class ClosedForm:
         """Return independent draws of the coefficients and then the free scales, one to a row."""
         nodes, mass = self.grid
         parts = []
-        for logs in self._blocks(nodes[rng.choice(len(mass), count, p=mass)]):
+        for logs in self._batches(nodes[rng.choice(len(mass), count, p=mass)]):
             _, mean, variance, gain = self._given(logs)
             step = np.sqrt(variance) * rng.standard_normal(mean.shape)
-            step -= gain * (step @ self.anchor + rng.standard_normal(len(logs)))[:, None]
+            step -= gain * (step @ self.intercept_prior + rng.standard_normal(len(logs)))[:, None]
             parts.append(np.hstack([(mean + step) @ self.loadings + self._origin, np.exp(logs)]))
         return np.vstack(parts)
 

@@ -87,20 +87,20 @@ def _units(terms: list[Term], base: Array, zoom: float) -> list[Any]:
 def _solve(terms: list[Term], base: Array, zoom: float) -> Array | None:
     """Solve once for p = base + steps·v, where the steps make the stacked rows orthonormal."""
     units = _units(terms, base, zoom)
-    blocks = [
+    batches = [
         term.matrix / np.reshape(unit, (-1, 1)) for term, unit in zip(terms, units, strict=True)
     ]
     if is_small(terms[0].matrix):
-        stacked = np.vstack(blocks)
+        stacked = np.vstack(batches)
         steps = linalg.solve_triangular(np.linalg.qr(stacked, mode="r"), np.eye(len(base)))
     else:
-        steps = sparse.diags_array(sum((block**2).sum(axis=0) for block in blocks) ** -0.5)
+        steps = sparse.diags_array(sum((batch**2).sum(axis=0) for batch in batches) ** -0.5)
 
     v = cp.Variable(len(base))
     size = (total(terms, base) or 1.0) / len(terms[0].offset)
     losses, constraints = [], []
-    for term, unit, block in zip(terms, units, blocks, strict=True):
-        z = Argument((block @ steps) @ v + term.z(base) / unit, unit, term.at)
+    for term, unit, batch in zip(terms, units, batches, strict=True):
+        z = Argument((batch @ steps) @ v + term.z(base) / unit, unit, term.at)
         losses.append(np.full(len(term.offset), term.weight / size) @ term.loss(z))
         constraints += z.constraints
     problem = cp.Problem(cp.Minimize(sum(losses[1:], losses[0])), constraints)

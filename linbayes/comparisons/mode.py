@@ -9,11 +9,11 @@ import pandas as pd
 from scipy import linalg, sparse
 
 import linbayes as lb
+from linbayes.arguments import positive
 from linbayes.comparisons.convex import Term, is_small, minimise, total
 from linbayes.comparisons.losses import loss_of
 from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
-from linbayes.models.arguments import positive
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 
@@ -133,13 +133,13 @@ class _Stage:
 
 def _scales(model: Regression, estimate: Any) -> tuple[float, float, float]:
     """Return σ, τ and the prior's weight λ. What the model fixes is read from the model."""
-    held, penalty = model.assumptions, estimate.penalty
-    sigma, tau = held.sigma, held.tau
-    if "sigma" in held.free:
+    assumed, penalty = model.assumptions, estimate.penalty
+    sigma, tau = assumed.sigma, assumed.tau
+    if "sigma" in assumed.free:
         sigma = 1.0 if penalty is not None and model.likelihood.scale_free else estimate.sigma
     if penalty is not None or tau is None:
         tau = 1.0
-    elif "tau" in held.free:
+    elif "tau" in assumed.free:
         tau = estimate.tau
     return float(sigma), float(tau), 1.0 if penalty is None else float(penalty)  # type: ignore[arg-type]
 
@@ -167,7 +167,7 @@ def _stages(
         term = _term(model.prior, picks, np.zeros(size - first), p, weight=weight, separable=True)
         exact = np.where(np.abs(p) > error, p, 0.0)
         priors.append(replace(term, at=term.z(exact)))
-    anchor_row, anchor_mean = stated.anchor
+    anchor_row, anchor_mean = stated.intercept_prior
     if len(anchor_row):
         priors.append(_term(lb.Gaussian(), -anchor_row, anchor_mean, p))
 

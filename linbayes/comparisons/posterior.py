@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 import linbayes as lb
+from linbayes.arguments import generator
 from linbayes.comparisons.closed_form import ClosedForm, QuadratureError
 from linbayes.comparisons.moments import Differences, choose_pairs, differences
 from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
-from linbayes.inference.posterior import Posterior
-from linbayes.models.arguments import generator
+from linbayes.inference.results.posterior import Posterior
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 

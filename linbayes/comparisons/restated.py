@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from linbayes.models.design import Design
-from linbayes.models.hyperpriors import Normal
+from linbayes.models.design.matrix import Design
+from linbayes.models.families.hyperpriors import Normal
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
 
@@ -92,7 +92,7 @@ class Restated:
         return p[1 - self.first :], 4 * np.finfo(float).eps * bound[1 - self.first :]
 
     @property
-    def anchor(self) -> tuple[Array, Array]:
+    def intercept_prior(self) -> tuple[Array, Array]:
         """(A, m) such that m − Ap is standard normal: one row for a normal intercept, else none."""
         size, expansion = self.rows.shape[1], self.design.expansion
         if not isinstance(prior := self.intercept, Normal):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.families.base import Likelihood, Prior
-from linbayes.models.hyperpriors import Hyperprior, Normal, Parameter
+from linbayes.models.families.hyperpriors import Hyperprior, Normal, Parameter
 from linbayes.runtime import Array
 
 

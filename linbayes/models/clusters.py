@@ -9,14 +9,21 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from linbayes.models.chunks import Chunks, StreamedRows, Tally, add_tallies, unpack, visit_chunk
+from linbayes.models.data.chunks import (
+    Chunks,
+    StreamedRows,
+    Tally,
+    add_tallies,
+    unpack,
+    visit_chunk,
+)
+from linbayes.models.data.records import Reader, Records
+from linbayes.models.data.rows import Batch
+from linbayes.models.data.tables import as_sheet, is_lazy, listed, names_of
 from linbayes.models.dataset import Dataset
-from linbayes.models.factors import Function
-from linbayes.models.records import Reader, Records
-from linbayes.models.rows import Block
-from linbayes.models.tables import as_sheet, is_lazy, listed, names_of
+from linbayes.models.design.factors import Function
 
-type Terms = Callable[[Block], Any]
+type Terms = Callable[[Batch], Any]
 """From some rows to a row of numbers for each."""
 
 _CELLS_PER_STEP = 1_000_000
@@ -79,9 +86,9 @@ def _merge(*parts: pd.DataFrame) -> pd.DataFrame:
     return _sum_by(both.index, both.to_numpy())
 
 
-def _sum_block(labels: Any, block: Block, terms: Terms) -> pd.DataFrame:
-    step = max(1, _CELLS_PER_STEP // (block.phi.shape[1] + 1))
-    parts = zip(range(0, len(labels), step), block.split(step), strict=True)
+def _sum_batch(labels: Any, batch: Batch, terms: Terms) -> pd.DataFrame:
+    step = max(1, _CELLS_PER_STEP // (batch.phi.shape[1] + 1))
+    parts = zip(range(0, len(labels), step), batch.split(step), strict=True)
     return _merge(*(_sum_by(labels[i : i + step], terms(part)) for i, part in parts))
 
 
@@ -106,7 +113,7 @@ def _sum_stream(rows: StreamedRows, source: Chunks, terms: Terms) -> Any:
     def visit(position: int, parts: tuple[Any, ...]) -> Tally:
         def sums(records: Records) -> pd.DataFrame:
             labels = _paired(parts[3], records.table.index, design.reader)
-            return _sum_block(labels, design.block(records), terms)
+            return _sum_batch(labels, design.batch(records), terms)
 
         chunk = parts[0] if design.reader.outputs and parts[2] is None else parts[:3]
         return visit_chunk(design.reader, sums, source.noun, position, chunk)
@@ -119,7 +126,7 @@ def _sum_stream(rows: StreamedRows, source: Chunks, terms: Terms) -> Any:
 def _labelled_source(data: Dataset, rows: StreamedRows, cluster: Any) -> Chunks:
     """Return the source of the rows, with their labels as a fourth part of each chunk."""
     if type(rows.source) is not Chunks:
-        from linbayes.models.partitions import with_labels
+        from linbayes.models.data.partitions import with_labels
 
         if isinstance(cluster, str):
             cluster = _column(data.origin, cluster)
@@ -140,9 +147,9 @@ def read_clusters(data: Dataset, cluster: Any) -> Clusters:
     """Pair labels, or a column of the model's table, with the model's rows."""
     if isinstance(data.rows, StreamedRows):
         return Clusters(partial(_sum_stream, data.rows, _labelled_source(data, data.rows, cluster)))
-    block = data.rows.whole("cluster")
+    batch = data.rows.whole("cluster")
     assert data.index is not None
     if isinstance(cluster, str):
         cluster = _column(data.inputs if data.origin is None else data.origin, cluster)
     codes = pd.factorize(_paired(cluster, data.index, data.design.reader))[0]
-    return Clusters(lambda terms: _sum_block(codes, block, terms).to_numpy())
+    return Clusters(lambda terms: _sum_batch(codes, batch, terms).to_numpy())

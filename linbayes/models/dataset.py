@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
-from linbayes.models.chunks import Chunks, stream
-from linbayes.models.design import Design
-from linbayes.models.factors import Function
-from linbayes.models.formulas import plan_formula
-from linbayes.models.plans import Plan, plan_arrays, sample_of
-from linbayes.models.records import Records, all_finite, read_vector, report_rows
-from linbayes.models.rows import Block, MemoryRows, Rows
-from linbayes.models.summary import Summary
-from linbayes.models.tables import Table, as_level, as_sheet, is_lazy, names_of
+from linbayes.models.data.chunks import Chunks, stream
+from linbayes.models.data.records import Records, all_finite, read_vector, report_rows
+from linbayes.models.data.rows import Batch, MemoryRows, Rows
+from linbayes.models.data.summary import Summary
+from linbayes.models.data.tables import Table, as_level, as_sheet, is_lazy, names_of
+from linbayes.models.design.factors import Function
+from linbayes.models.design.formulas import plan_formula
+from linbayes.models.design.matrix import Design
+from linbayes.models.design.plans import Plan, plan_arrays, sample_of
 from linbayes.runtime import freeze
 
 
@@ -27,11 +27,11 @@ class AbsentRows(Rows):
     """Stands for rows that a saved file does not hold."""
 
     def reduce[T](
-        self, function: Callable[[Block], T], merge: Callable[[T, T], T], label: str
+        self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
     ) -> T:
         return function(self.whole("This method"))
 
-    def whole(self, purpose: str) -> Block:
+    def whole(self, purpose: str) -> Batch:
         raise ValueError(
             f"{purpose} needs the training rows in memory, but this fit "
             "was saved without them (by rows=False, or from chunks). Fit it again on the data."
@@ -43,21 +43,21 @@ class _Extended(Rows):
     """Rows that are not in memory, and then some that are."""
 
     first: Rows
-    more: tuple[Block, ...]
+    more: tuple[Batch, ...]
 
     @classmethod
-    def of(cls, rows: Rows, more: Block) -> "_Extended":
+    def of(cls, rows: Rows, more: Batch) -> "_Extended":
         return cls(rows.first, (*rows.more, more)) if isinstance(rows, cls) else cls(rows, (more,))
 
     def reduce[T](
-        self, function: Callable[[Block], T], merge: Callable[[T, T], T], label: str
+        self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
     ) -> T:
         total = self.first.reduce(function, merge, label)
-        for block in self.more:
-            total = merge(total, block.reduce(function, merge))
+        for batch in self.more:
+            total = merge(total, batch.reduce(function, merge))
         return total
 
-    def whole(self, purpose: str) -> Block:
+    def whole(self, purpose: str) -> Batch:
         return self.first.whole(purpose)
 
 
@@ -71,11 +71,11 @@ class Dataset:
     table: Table | None = None
 
     @classmethod
-    def hold(cls, design: Design, table: Table, block: Block, summary: Any = None) -> "Dataset":
+    def hold(cls, design: Design, table: Table, batch: Batch, summary: Any = None) -> "Dataset":
         """Keep rows in memory, in arrays that nobody else may hold."""
-        freeze(table.values, *block)
-        summary = summary or block.reduce(Summary.of, Summary.merge)
-        return cls(design, MemoryRows(block), summary, table)
+        freeze(table.values, *batch)
+        summary = summary or batch.reduce(Summary.of, Summary.merge)
+        return cls(design, MemoryRows(batch), summary, table)
 
     @property
     def index(self) -> pd.Index | None:
@@ -98,10 +98,10 @@ class Dataset:
             return np.array(index.tolist())
         return np.arange(self.summary.count)
 
-    def _held(self, purpose: str) -> tuple[Table, Block]:
-        block = self.rows.whole(purpose)
+    def _held(self, purpose: str) -> tuple[Table, Batch]:
+        batch = self.rows.whole(purpose)
         assert self.table is not None
-        return self.table, block
+        return self.table, batch
 
     @property
     def inputs(self) -> pd.DataFrame:
@@ -114,45 +114,45 @@ class Dataset:
 
     def take(self, positions: Any) -> "Dataset":
         """Return some of the rows, with the state of bases and transforms fitted to them."""
-        table, block = self._held("Refitting on some of the rows")
+        table, batch = self._held("Refitting on some of the rows")
         rows: Any = np.arange(len(table))[positions]
-        table, y = table.take(rows), block.y[rows]
+        table, y = table.take(rows), batch.y[rows]
         report_rows(len(table), 0)
         design = self.design.refit(sample_of(table), lambda survey, _: survey(table))
-        weights = None if block.weights is None else block.weights[rows]
-        return self.hold(design, table, design.block(Records(table, y, weights)))
+        weights = None if batch.weights is None else batch.weights[rows]
+        return self.hold(design, table, design.batch(Records(table, y, weights)))
 
     def with_response(self, y: Any) -> "Dataset":
         """Return the same rows with another response, paired with them by position."""
-        table, block = self._held("Replacing the response")
+        table, batch = self._held("Replacing the response")
         y = read_vector("y", y, table.index, labelled=False, copy=True)
         if not all_finite(y):
             raise ValueError("y must be finite, but has NaN or infinite values.")
-        return self.hold(self.design, table, block._replace(y=y))
+        return self.hold(self.design, table, batch._replace(y=y))
 
     def _read(self, X: Any, y: Any, weights: Any) -> Records:
         records = self.design.reader.records(X, y, weights)
         report_rows(len(records.table), records.dropped)
         return records
 
-    def encode(self, X: Any, y: Any = None, weights: Any = None) -> Block:
+    def encode(self, X: Any, y: Any = None, weights: Any = None) -> Batch:
         """Return further rows under the held design. A formula takes y from the table."""
-        return self.design.block(self._read(X, y, weights))
+        return self.design.batch(self._read(X, y, weights))
 
     def extend(self, X: Any, y: Any = None, weights: Any = None) -> "Dataset":
         """Return the data with further rows, under the held design."""
         records = self._read(X, y, weights)
-        more = self.design.block(records)
+        more = self.design.batch(records)
         summary = self.summary.merge(more.reduce(Summary.of, Summary.merge))
         if self.table is None:
             return Dataset(self.design, _Extended.of(self.rows, more), summary)
-        table, block = self._held("Adding rows")
+        table, batch = self._held("Adding rows")
         table = _stack(table, records.table.select(table.names))
-        phi = table.values if self.design.products is None else np.vstack([block.phi, more.phi])
-        shares = block.precisions, more.precisions
+        phi = table.values if self.design.products is None else np.vstack([batch.phi, more.phi])
+        shares = batch.precisions, more.precisions
         weights = None if summary.weighted is summary.plain else np.concatenate(shares)
         return self.hold(
-            self.design, table, Block(phi, np.append(block.y, more.y), weights), summary
+            self.design, table, Batch(phi, np.append(batch.y, more.y), weights), summary
         )
 
 
@@ -184,7 +184,7 @@ def _in_memory(plan: Plan, X: Any, y: Any, weights: Any) -> Dataset:
     table = records.table
     report_rows(len(table), records.dropped)
     design = plan.fit(table, lambda survey, _: survey(table))
-    data = Dataset.hold(design, table.select(design.inputs), design.block(records))
+    data = Dataset.hold(design, table.select(design.inputs), design.batch(records))
     for name, levels in design.levels.items():
         if table.kinds.get(name) == "text" and len(levels) > max(20, 0.9 * len(table)):
             warn(
@@ -196,7 +196,7 @@ def _in_memory(plan: Plan, X: Any, y: Any, weights: Any) -> Dataset:
 
 
 def _from_dask(planner: Callable[[Any, Any], Plan], X: Any, y: Any, weights: Any) -> Dataset:
-    from linbayes.models.partitions import Partitions
+    from linbayes.models.data.partitions import Partitions
 
     return Dataset(*stream(Partitions.of(X, y, weights), planner, formula=y is None))
 

@@ -7,18 +7,24 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.assumptions import Assumptions
+from linbayes.models.data.rows import Rows
+from linbayes.models.data.summary import Moments, Summary
+from linbayes.models.data.tables import listed
 from linbayes.models.dataset import Dataset
 from linbayes.models.dependence import constant_columns, dependent_columns
-from linbayes.models.design import Design
+from linbayes.models.design.matrix import Design
 from linbayes.models.families.base import InvariantPrior, Likelihood, Prior, ShrinkagePrior
 from linbayes.models.families.gaussian import Ridge, WeaklyInformative
-from linbayes.models.hyperpriors import HalfStudentT, Hyperprior, Normal, Parameter, Uniform
-from linbayes.models.rows import Rows
+from linbayes.models.families.hyperpriors import (
+    HalfStudentT,
+    Hyperprior,
+    Normal,
+    Parameter,
+    Uniform,
+)
 from linbayes.models.screening import Outliers, Screening, screen
-from linbayes.models.summary import Moments, Summary
-from linbayes.models.tables import listed
-from linbayes.models.triangles import lengths, triangle
 from linbayes.runtime import Array, single_threaded_blas
+from linbayes.triangles import lengths, triangle
 
 
 def standardizes(prior: Prior | None, standardize: bool | None) -> bool:
@@ -207,22 +213,22 @@ def _unclipped(outliers: Outliers, summary: Summary) -> Outliers:
     return replace(outliers, summary=summary, limit=np.inf, clipped_loss=0.0)
 
 
-def revive(held: Assumptions, data: Dataset) -> Assumptions:
+def revive(assumed: Assumptions, data: Dataset) -> Assumptions:
     """Give a weight to each aliased column that further rows have identified.
 
     Such a column is standardised by all the rows, and an orthogonalising prior is made anew.
     """
-    if not held.aliased:
-        return held
+    if not assumed.aliased:
+        return assumed
     design, moments = data.design, data.summary.weighted
     rows = data.rows if data.rows.in_memory else None
-    constant = _constant(data, rows, held.intercept, held.standardized)
-    constant[held.kept] = False
-    kept = _identify(held.prior, design, data.summary, rows, constant)[1]
-    if len(kept) <= len(held.scaling):
-        return held
-    scaling = _scaling(held.prior, held.standardized, design, moments, moments, kept)
+    constant = _constant(data, rows, assumed.intercept, assumed.standardized)
+    constant[assumed.kept] = False
+    kept = _identify(assumed.prior, design, data.summary, rows, constant)[1]
+    if len(kept) <= len(assumed.scaling):
+        return assumed
+    scaling = _scaling(assumed.prior, assumed.standardized, design, moments, moments, kept)
     if scaling.ndim == 1:
-        scaling[np.isin(kept, held.kept)] = held.scaling
-    center = _center(held.prior, design, kept)
-    return replace(held, scaling=scaling, center=center, aliased=_left_out(design, kept))
+        scaling[np.isin(kept, assumed.kept)] = assumed.scaling
+    center = _center(assumed.prior, design, kept)
+    return replace(assumed, scaling=scaling, center=center, aliased=_left_out(design, kept))

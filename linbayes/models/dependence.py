@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from linbayes.models.rows import Block, Rows
-from linbayes.models.summary import Moments
-from linbayes.models.triangles import invert_upper, length, lengths, solve_upper
+from linbayes.models.data.rows import Batch, Rows
+from linbayes.models.data.summary import Moments
 from linbayes.runtime import Array
+from linbayes.triangles import invert_upper, length, lengths, solve_upper
 
 _DOUBLE, _SINGLE = 4e-15, 2.0**-23
 """The relative error that a few operations leave in a float64, and in a float32."""
@@ -28,9 +28,9 @@ _TINY = 1e-12
 """Values this small with few binary digits are what is left of a difference that should be 0."""
 
 
-def _last_digits(columns: Any, block: Block) -> Array:
+def _last_digits(columns: Any, batch: Batch) -> Array:
     """Return four sums for each column: of log(last digit/value), of their count, and two flags."""
-    values = np.abs(block.phi[:, columns])
+    values = np.abs(batch.phi[:, columns])
     with np.errstate(all="ignore"):
         # A float32 that was written out with 15 digits is still a float32.
         single = values.astype(np.float32).astype(float)

@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from linbayes.models.assumptions import Assumptions
+from linbayes.models.data.rows import Batch
+from linbayes.models.data.summary import Summary
 from linbayes.models.dependence import Aliasing
-from linbayes.models.design import Design
-from linbayes.models.hyperpriors import Normal
-from linbayes.models.rows import Block
+from linbayes.models.design.matrix import Design
+from linbayes.models.families.hyperpriors import Normal
 from linbayes.models.screening import Outliers
-from linbayes.models.summary import Summary
-from linbayes.models.triangles import invert_upper, triangle
 from linbayes.runtime import Array
+from linbayes.triangles import invert_upper, triangle
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,14 +84,14 @@ class Problem:
         center = self.assumptions.center
         return rows, self.means[-1] + (centred @ center if center.any() else np.zeros(len(phi)))
 
-    def standardize(self, block: Block) -> tuple[Array, Array]:
-        """Return Z and t for a block, as new C-ordered arrays."""
+    def standardize(self, batch: Batch) -> tuple[Array, Array]:
+        """Return Z and t for a batch, as new C-ordered arrays."""
         if self.outliers is not None:
-            block = self.outliers.clip(block)
-        rows, offset = self.features(block.phi)
-        target = block.y - offset
-        if block.weights is not None:
-            root = np.sqrt(block.weights)
+            batch = self.outliers.clip(batch)
+        rows, offset = self.features(batch.phi)
+        target = batch.y - offset
+        if batch.weights is not None:
+            root = np.sqrt(batch.weights)
             rows *= root[:, None]
             target *= root
         return rows, target
@@ -123,7 +123,7 @@ class Problem:
         return Aliasing.of(self.summary.plain, self.design.intercept, self.assumptions.aliased)
 
     @cached_property
-    def anchor(self) -> tuple[Array, float] | None:
+    def intercept_prior(self) -> tuple[Array, float] | None:
         """(a, m) such that a·θ − m is standard normal, if the intercept has a normal prior."""
         prior = self.assumptions.intercept
         if not isinstance(prior, Normal):

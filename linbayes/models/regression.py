@@ -8,19 +8,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from linbayes.arguments import choice
 from linbayes.exceptions import DataWarning, warn
 from linbayes.models import dataset
-from linbayes.models.arguments import choice
 from linbayes.models.assumptions import Assumptions
+from linbayes.models.data.tables import listed
 from linbayes.models.dataset import Dataset
 from linbayes.models.defaults import resolve, standardizes
 from linbayes.models.families.base import Likelihood, Prior
 from linbayes.models.families.gaussian import Gaussian
-from linbayes.models.hyperpriors import Normal
+from linbayes.models.families.hyperpriors import Normal
 from linbayes.models.notation import describe
 from linbayes.models.problem import Problem
 from linbayes.models.screening import Screening
-from linbayes.models.tables import listed
 
 _NOTHING_FOUND = Screening()
 
@@ -143,8 +143,8 @@ class Regression:
 
     def take(self, positions: Any) -> Self:
         """Return the model on some of its rows, with basis, standardisation and scales refitted."""
-        data, held = self.data.take(positions), self.assumptions
-        stated = held.likelihood, held.prior, held.intercept, held.standardized
+        data, assumed = self.data.take(positions), self.assumptions
+        stated = assumed.likelihood, assumed.prior, assumed.intercept, assumed.standardized
         return self.assemble(data, *resolve(*stated, data))
 
     @property
@@ -176,7 +176,7 @@ class Regression:
 
     def to_pymc(self) -> Any:
         """Return the model as a new `pm.Model`, to sample, simulate from, draw or extend."""
-        from linbayes.models.generative import build
+        from linbayes.models.pymc.generative import build
 
         return build(self.data, self.problem)
 
@@ -229,12 +229,12 @@ def _declare(
         )
     if not (design.terms or design.intercept):
         raise ValueError("The model has no columns and no intercept. Give it at least one.")
-    held, screening = resolve(likelihood, prior, intercept, standardize, data)
-    if aliased := [design.terms[j] for j in held.aliased]:
-        fault = "constant" + " or linearly dependent on earlier ones" * (held.scaling.ndim > 1)
+    assumed, screening = resolve(likelihood, prior, intercept, standardize, data)
+    if aliased := [design.terms[j] for j in assumed.aliased]:
+        fault = "constant" + " or linearly dependent on earlier ones" * (assumed.scaling.ndim > 1)
         warn(
             f"The columns {listed(aliased, 12)} are {fault}, to within rounding, so they get no "
             "weight. Remove them to avoid this warning; the fit is the same.",
             DataWarning,
         )
-    return data, held, screening
+    return data, assumed, screening

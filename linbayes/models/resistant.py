@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.families.base import Likelihood
-from linbayes.models.triangles import lengths, solve_upper, triangle
 from linbayes.runtime import Array
+from linbayes.triangles import lengths, solve_upper, triangle
 
 NORMAL_MAD = 0.6744897501960817
 

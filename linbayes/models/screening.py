@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linbayes.models.data.rows import Batch, MemoryRows, Rows
+from linbayes.models.data.subsample import subsample
+from linbayes.models.data.summary import Moments, Summary
 from linbayes.models.families.base import Likelihood
 from linbayes.models.resistant import Sample, central_weights, column_distances
-from linbayes.models.rows import Block, MemoryRows, Rows
-from linbayes.models.subsample import subsample
-from linbayes.models.summary import Moments, Summary
 from linbayes.runtime import Array
 
 _GROSS = 10.0
@@ -56,12 +56,12 @@ class Outliers:
     clipped_loss: float
     bulk_sigma: float | None
     total_loss: float
-    remote: Block
+    remote: Batch
     remote_residuals: Array
 
-    def clip(self, block: Block) -> Block:
+    def clip(self, batch: Batch) -> Batch:
         """Return the rows as the solvers see them."""
-        return _clip(self.centre, self.limit, block) if self.clipped_loss else block
+        return _clip(self.centre, self.limit, batch) if self.clipped_loss else batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +72,9 @@ class Screening:
     ties: tuple[tuple[float, int], ...] = ()
 
 
-def _clip(centre: float, limit: float, block: Block) -> Block:
-    reach = limit / np.sqrt(block.precisions)
-    return block._replace(y=np.clip(block.y, centre - reach, centre + reach))
+def _clip(centre: float, limit: float, batch: Batch) -> Batch:
+    reach = limit / np.sqrt(batch.precisions)
+    return batch._replace(y=np.clip(batch.y, centre - reach, centre + reach))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,18 +87,18 @@ class _Fit:
     theta: Array
     threshold: float = inf
 
-    def residuals(self, block: Block) -> Array:
-        weights = np.zeros(block.phi.shape[1])
+    def residuals(self, batch: Batch) -> Array:
+        weights = np.zeros(batch.phi.shape[1])
         weights[self.columns] = self.theta[int(self.intercept) :]
         level = self.theta[: self.intercept].sum() + self.origin[-1] - self.origin[:-1] @ weights
-        return np.asarray((block.y - level - block.phi @ weights) * np.sqrt(block.precisions))
+        return np.asarray((batch.y - level - batch.phi @ weights) * np.sqrt(batch.precisions))
 
 
 @dataclass(frozen=True, eq=False)
 class _Pilot:
     """A resistant fit to some of the rows."""
 
-    block: Block
+    batch: Batch
     sample: Sample
     fit: _Fit
     scale: float
@@ -128,26 +128,26 @@ def _threshold(noise: Likelihood, sample: Sample, residuals: Array) -> float:
     return _GROSS * scale * (1 + 5 / max(count - size, 1))
 
 
-def _pilot(noise: Likelihood, block: Block, shares: Array, columns: Any, intercept: bool) -> _Pilot:
-    values, root = np.column_stack([block.phi[:, columns], block.y]), np.sqrt(block.precisions)
-    distances, origin = column_distances(values), np.zeros(block.phi.shape[1] + 1)
+def _pilot(noise: Likelihood, batch: Batch, shares: Array, columns: Any, intercept: bool) -> _Pilot:
+    values, root = np.column_stack([batch.phi[:, columns], batch.y]), np.sqrt(batch.precisions)
+    distances, origin = column_distances(values), np.zeros(batch.phi.shape[1] + 1)
     if intercept:
         origin[np.append(columns, -1)] = middle = values[distances.max(axis=1).argmin()]
         values = values - middle
     rows = np.column_stack([np.ones((len(root), int(intercept))), values[:, :-1]]) * root[:, None]
     response = values[:, -1] * root
-    least = 1e-12 * float(np.median(np.abs(block.y) * root)) or 1e-100
-    tied, held = _ties(block.y, shares)
-    if held.size and held[0] >= 2.5 * _TIED and (others := block.y != tied[0]).any():
+    least = 1e-12 * float(np.median(np.abs(batch.y) * root)) or 1e-100
+    tied, held = _ties(batch.y, shares)
+    if held.size and held[0] >= 2.5 * _TIED and (others := batch.y != tied[0]).any():
         # A fit through the ties has a MAD of zero, so the other rows say what is ordinary.
-        gaps = (np.abs(block.y - tied[0]) * root)[others]
+        gaps = (np.abs(batch.y - tied[0]) * root)[others]
         least = 2 * float(np.quantile(gaps, 0.75, method="lower"))
     sample = Sample(rows, response, shares, least)
     theta = sample.redescending_fit(central_weights(distances))
     residuals = sample.residuals(theta)
     fit = _Fit(columns, origin, intercept, theta, _threshold(noise, sample, residuals))
     wild_x = distances[:, :-1].max(axis=1, initial=0) > _GROSS
-    return _Pilot(block, sample, fit, sample.scale(residuals), wild_x)
+    return _Pilot(batch, sample, fit, sample.scale(residuals), wild_x)
 
 
 def _tail_loss(noise: Likelihood, beyond: Array) -> float:
@@ -156,15 +156,15 @@ def _tail_loss(noise: Likelihood, beyond: Array) -> float:
     return float(np.where(beyond < 0, low, high) @ beyond)
 
 
-def _tally(noise: Likelihood, fit: _Fit, moments: Moments, ties: Array, block: Block) -> Array:
+def _tally(noise: Likelihood, fit: _Fit, moments: Moments, ties: Array, batch: Batch) -> Array:
     """Return the loss past the threshold, each tie's count, and the gross rows' sums of squares."""
-    residuals = fit.residuals(block)
+    residuals = fit.residuals(batch)
     is_gross = np.abs(residuals) > fit.threshold
-    gross, residuals = block.take(is_gross), residuals[is_gross]
+    gross, residuals = batch.take(is_gross), residuals[is_gross]
     excess = _tail_loss(noise, residuals - np.copysign(fit.threshold, residuals))
     with np.errstate(over="ignore"):
         squares = gross.precisions @ (np.column_stack([gross.phi, gross.y]) - moments.mean) ** 2
-    return np.hstack([excess, [np.count_nonzero(block.y == value) for value in ties], squares])
+    return np.hstack([excess, [np.count_nonzero(batch.y == value) for value in ties], squares])
 
 
 def screen(
@@ -181,8 +181,8 @@ def screen(
     few, many = max(1000, 10 * size), max(_CELLS_FITTED // size, 20 * size)
 
     def careful() -> _Pilot:
-        block, chance = subsample(rows, summary, intercept, many, 0)
-        return _pilot(noise, block, 1 / chance, columns, intercept)
+        batch, chance = subsample(rows, summary, intercept, many, 0)
+        return _pilot(noise, batch, 1 / chance, columns, intercept)
 
     if rough := rows.in_memory and count > few:
         chosen = np.random.default_rng(0).choice(count, few, replace=False)
@@ -190,8 +190,8 @@ def screen(
         pilot = _pilot(noise, rows.whole("").take(chosen), shares, columns, intercept)
     else:
         pilot = careful()
-        rows = MemoryRows(pilot.block) if count <= many else rows
-    values, moments = _ties(pilot.block.y, pilot.sample.shares)[0], summary.weighted
+        rows = MemoryRows(pilot.batch) if count <= many else rows
+    values, moments = _ties(pilot.batch.y, pilot.sample.shares)[0], summary.weighted
     count_rows = partial(_tally, noise, pilot.fit, moments, values)
     tally = rows.reduce(count_rows, operator.add, "Screening")
     excess, counts, squares = np.split(tally, [1, 1 + len(values)])
@@ -206,10 +206,10 @@ def screen(
 
 def _own_fit(noise: Likelihood, pilot: _Pilot, centre: float) -> tuple[_Fit, float | None, bool]:
     """Return the convex fit, the σ that its bulk supports, and whether it follows a far y."""
-    block, sample, scale = pilot.block, pilot.sample, pilot.scale
-    ordinary = np.abs(pilot.fit.residuals(block)) <= pilot.fit.threshold
-    root = np.sqrt(block.precisions)
-    offsets = (block.y - centre) * root
+    batch, sample, scale = pilot.batch, pilot.sample, pilot.scale
+    ordinary = np.abs(pilot.fit.residuals(batch)) <= pilot.fit.threshold
+    root = np.sqrt(batch.precisions)
+    offsets = (batch.y - centre) * root
     reach = np.abs(offsets[ordinary]).max() + 1e3 * scale
     # The fit is the same for any y beyond it, unless x is as wild as y.
     near = np.where(pilot.wild_x, offsets, np.clip(offsets, -reach, reach))
@@ -220,7 +220,7 @@ def _own_fit(noise: Likelihood, pilot: _Pilot, centre: float) -> tuple[_Fit, flo
     fit = replace(pilot.fit, theta=theta, threshold=_threshold(noise, sample, residuals))
     sigma = sample.likeliest_scale(noise, residuals, np.abs(residuals) <= fit.threshold)
     lost = follows and sample.scale(residuals) > 3 * scale
-    exact = sigma <= 1e-6 * scale or scale <= 1e-11 * np.abs(block.y * root)[ordinary].max()
+    exact = sigma <= 1e-6 * scale or scale <= 1e-11 * np.abs(batch.y * root)[ordinary].max()
     return fit, None if lost or exact else sigma, follows
 
 
@@ -237,20 +237,20 @@ class _Totals(NamedTuple):
 
 
 def _totals(
-    noise: Likelihood, resistant: _Fit, own: _Fit, centre: float, limit: float, block: Block
+    noise: Likelihood, resistant: _Fit, own: _Fit, centre: float, limit: float, batch: Batch
 ) -> _Totals:
-    bulk = block.take(np.abs(resistant.residuals(block)) <= resistant.threshold)
-    clipped, residuals = _clip(centre, limit, block), own.residuals(block)
+    bulk = batch.take(np.abs(resistant.residuals(batch)) <= resistant.threshold)
+    clipped, residuals = _clip(centre, limit, batch), own.residuals(batch)
     excess = residuals - np.clip(residuals, -own.threshold, own.threshold)
-    parts = residuals, excess, (block.y - clipped.y) * np.sqrt(block.precisions)
+    parts = residuals, excess, (batch.y - clipped.y) * np.sqrt(batch.precisions)
     losses = np.array([_tail_loss(noise, part) for part in parts])
     return _Totals(Summary.of(bulk) if len(bulk.y) else None, Summary.of(clipped), losses)
 
 
 def _measure(noise: Likelihood, rows: Rows, count: int, pilot: _Pilot) -> Outliers | None:
     """Summarise the bulk, and find what σ it supports, by one pass."""
-    block, fit, sigma, follows = pilot.block, pilot.fit, None, False
-    ordinary = block.take(np.abs(fit.residuals(block)) <= fit.threshold)
+    batch, fit, sigma, follows = pilot.batch, pilot.fit, None, False
+    ordinary = batch.take(np.abs(fit.residuals(batch)) <= fit.threshold)
     centre = float(np.average(ordinary.y, weights=ordinary.weights))
     if noise.convex:
         fit, sigma, follows = _own_fit(noise, pilot, centre)
@@ -266,7 +266,7 @@ def _measure(noise: Likelihood, rows: Rows, count: int, pilot: _Pilot) -> Outlie
     if sigma is not None:
         # A little more than the estimate, for its error and for the outliers' own pull.
         sigma = sigma * (1.05 + 1.5 / sqrt(count)) if excess > _INFLATION * count * sigma else None
-    residuals = pilot.fit.residuals(block)
+    residuals = pilot.fit.residuals(batch)
     remote = np.flatnonzero(pilot.wild_x & (np.abs(residuals) > pilot.fit.threshold))[:_REMOTE]
-    found = centre, limit, cut, sigma, total, block.take(remote), residuals[remote]
+    found = centre, limit, cut, sigma, total, batch.take(remote), residuals[remote]
     return Outliers(count - bulk.count, bulk, clipped, *found)

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from linbayes.inference.analytic.learning import named
 from linbayes.inference.analytic.posterior import GaussianPosterior, gaussian_posterior
+from linbayes.inference.learning import named
 from linbayes.models.regression import Regression
 from linbayes.plots.canvas import axes, label, legend, plain
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from linbayes.arguments import count
 from linbayes.inference.analytic.posterior import GaussianPosterior
-from linbayes.inference.posterior import Posterior
-from linbayes.models.arguments import count
+from linbayes.inference.results.posterior import Posterior
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.regression import Regression
 from linbayes.plots.bands import draw_bands

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from linbayes.inference import scores
-from linbayes.inference.posterior import Posterior
-from linbayes.inference.prediction import regression
-from linbayes.models.arguments import positive, probability
+from linbayes.arguments import positive, probability
+from linbayes.inference.results import scores
+from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.results.prediction import regression
+from linbayes.models.data.tables import listed
 from linbayes.models.resistant import NORMAL_MAD
-from linbayes.models.tables import listed
 from linbayes.plots import canvas
 from linbayes.plots.bands import draw_bands, draw_intervals
 from linbayes.plots.fits import estimated, need_fit, predicted
@@ -102,7 +102,7 @@ def effect(
     """
     need_fit("fit", fit)
     data, design, at = fit.model.data, fit.model.data.design, dict(at or {})
-    inputs, block, prob = data.inputs, data.rows.whole("An effect plot"), probability("prob", prob)
+    inputs, batch, prob = data.inputs, data.rows.whole("An effect plot"), probability("prob", prob)
     named = [x, *([] if by is None else [by]), *at]
     if absent := [name for name in named if name not in design.inputs]:
         raise ValueError(f"The model has no input {listed(absent)}. It has {listed(inputs, 20)}.")
@@ -127,7 +127,7 @@ def effect(
     ax, dots = canvas.axes(ax), []
     levels = pd.Index(known[x]) if x in known else None
     shown = _thinned(len(inputs))[: None if points else 0]
-    residual = block.y[shown] - estimated(fit, inputs.iloc[shown])
+    residual = batch.y[shown] - estimated(fit, inputs.iloc[shown])
     for i, value in enumerate(values):
         held, color = {} if by is None else {by: value}, f"C{i}"
         own = codes[shown] == i
@@ -197,13 +197,13 @@ def residuals(fit: Any, *, threshold: float = 3.0, ax: Axes | None = None) -> Ax
     """
     need_fit("fit", fit)
     data, threshold = fit.model.data, positive("threshold", threshold)
-    block = data.rows.whole("A residual plot")
+    batch = data.rows.whole("A residual plot")
     if isinstance(fit, Posterior):
-        fitted = regression(fit.flat.mean(axis=0), block.phi)
+        fitted = regression(fit.flat.mean(axis=0), batch.phi)
         z = scores.standardized_residuals(fit).to_numpy()
     else:
         fitted = predicted(fit)["estimate"].to_numpy()
-        z = (block.y - fitted) * (1 if block.weights is None else np.sqrt(block.weights))
+        z = (batch.y - fitted) * (1 if batch.weights is None else np.sqrt(batch.weights))
         z = (z - np.median(z)) / (scores.mad(z) / NORMAL_MAD or np.abs(z).mean() or 1)
     far = np.abs(z) > threshold
     near = np.flatnonzero(~far)[_thinned(int(np.sum(~far)))]

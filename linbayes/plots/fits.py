@@ -10,12 +10,12 @@ import pandas as pd
 from linbayes.inference.analytic.components import PrincipalComponents
 from linbayes.inference.analytic.posterior import GaussianPosterior
 from linbayes.inference.modes.path import RegularizationPath
-from linbayes.inference.posterior import Posterior
-from linbayes.inference.prediction import over_rows, regression
-from linbayes.inference.result import Result
+from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.results.prediction import over_rows, regression
+from linbayes.inference.results.result import Result
+from linbayes.models.data.tables import listed
 from linbayes.models.defaults import typical_weight
 from linbayes.models.regression import Regression
-from linbayes.models.tables import listed
 from linbayes.runtime import Array
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from linbayes.inference.analytic.learning import named
+from linbayes.inference.learning import named
 from linbayes.inference.modes.path import RegularizationPath
 from linbayes.plots.canvas import axes, label, legend
 from linbayes.plots.fits import column_sds

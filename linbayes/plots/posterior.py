@@ -12,8 +12,8 @@ from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from linbayes.inference.posterior import Posterior
-from linbayes.models.arguments import choice, count, probability
+from linbayes.arguments import choice, count, probability
+from linbayes.inference.results.posterior import Posterior
 from linbayes.plots import canvas
 from linbayes.plots.fits import chosen, column_sds, has_intervals, need_fit
 

@@ -10,7 +10,7 @@ from distributed import Client
 from numpy.testing import assert_allclose
 
 import linbayes as lb
-from tests.models.test_partitions import cluster  # noqa: F401
+from tests.models.data.test_partitions import cluster  # noqa: F401
 
 ROWS, INPUTS = 4000, ["x", "v", "a", "b", "c"]
 RNG = np.random.default_rng(0)

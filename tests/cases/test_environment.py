@@ -26,7 +26,7 @@ def run(script, **variables):
 
 
 def blas_threads():
-    return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
+    return {info["num_threads"] for info in threadpool_info() if "scipy_openblas" in info["prefix"]}
 
 
 @pytest.fixture
@@ -145,14 +145,14 @@ def address(module, name):
     return ctypes.cast(ctypes.CDLL({paths[0]!r})[f"scipy_{{name}}_64_"], ctypes.c_void_p).value
 
 numba.extending.get_cython_function_address = address
-from linbayes.inference.sampling import native
+from linbayes.jit import linalg
 
 @numba.njit
 def factor(rows):
     gram, product = np.zeros((40, 40)), np.empty((50, 50))
-    native.add_gram(gram, rows, False)
-    native.multiply(product, rows, rows)
-    return native.cholesky(gram), gram, product, native.triangulate(rows.copy())
+    linalg.add_gram(gram, rows, False)
+    linalg.multiply(product, rows, rows)
+    return linalg.cholesky(gram), gram, product, linalg.triangulate(rows.copy())
 
 rows = np.random.default_rng(0).normal(size=(50, 40))
 accurate, root, product, other = factor(rows)

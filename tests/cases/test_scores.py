@@ -142,7 +142,7 @@ def test_a_prior_in_the_place_of_the_likelihood_is_refused(tmp_path):
         ("Summary", "count", None, "count must be int, got None"),
         ("Reader", "inputs", ["tuple", [3]], r"inputs must be tuple\[str"),
         ("Factor", "source", "x0", "source must be Source"),
-        ("MemoryRows", "block", ["block", [1, 2, None]], "block must be Block"),
+        ("MemoryRows", "block", ["block", [1, 2, None]], "batch must be Batch"),
         ("Estimate", "sigma", -1.0, "sigma must be zero or more"),
     ],
 )

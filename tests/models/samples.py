@@ -49,5 +49,5 @@ def assert_same_data(model, expected):
     assert model.problem.count == expected.problem.count
     assert_allclose(least_squares(model), least_squares(expected), rtol=1e-9)
     rows = model.data.rows.reduce(lambda b: [np.c_[b.phi, b.y]], lambda a, b: a + b, "Reading")
-    block = expected.data.rows.whole("a test")
-    assert_allclose(np.vstack(rows), np.c_[block.phi, block.y], atol=1e-12)
+    batch = expected.data.rows.whole("a test")
+    assert_allclose(np.vstack(rows), np.c_[batch.phi, batch.y], atol=1e-12)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linbayes.arguments import count
 from linbayes.inference.analytic.spectrum import Spectrum, decompose
-from linbayes.inference.prediction import over_rows, regression
-from linbayes.models.arguments import count
+from linbayes.inference.results.prediction import over_rows, regression
 from linbayes.models.defaults import resolve
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.regression import Regression, check_model
@@ -101,13 +101,13 @@ def principal_components(model: Regression, components: int | None = None) -> Pr
     [1.0, 1.0]
     """
     check_model(model)
-    held, data = model.assumptions, model.data
-    if not held.likelihood.quadratic or not isinstance(held.intercept, bool):
+    assumed, data = model.assumptions, model.data
+    if not assumed.likelihood.quadratic or not isinstance(assumed.intercept, bool):
         raise ValueError(
             "Principal components regression is least squares, so it needs Gaussian noise and "
-            f"intercept=True or False; got {held.likelihood!r} and intercept={held.intercept}."
+            f"a flat intercept or none; got {assumed.likelihood!r} and {assumed.intercept}."
         )
-    stated = held.likelihood, Ridge(), held.intercept, held.standardized
+    stated = assumed.likelihood, Ridge(), assumed.intercept, assumed.standardized
     model = Regression.assemble(data, *resolve(*stated, data))
     spectrum = decompose(model.problem)
     targets = spectrum.targets[spectrum.first :]

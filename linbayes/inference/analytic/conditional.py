@@ -54,7 +54,7 @@ class Conditional:
     @cached_property
     def _update(self) -> tuple[Array, float, Array, Array]:
         """a, m, the gain Σa/(1 + aᵀΣa) and 1 + aᵀΣa; a is zero under a flat intercept."""
-        row, mean = self.problem.anchor or (np.zeros(self.problem.size), 0.0)
+        row, mean = self.problem.intercept_prior or (np.zeros(self.problem.size), 0.0)
         seen, unseen = self.spectrum.split(row)
         scaled = self.sigma**2 * self._inverse * seen
         pull, total = scaled @ self.spectrum.axes, 1 + scaled @ seen[:, None]
@@ -78,7 +78,7 @@ class Conditional:
         if not spectrum.complete:
             noise *= self.tau
             theta += noise
-        if self.problem.anchor is not None:
+        if self.problem.intercept_prior is not None:
             row, mean, gain, _ = self._update
             theta += (mean + rng.standard_normal(size) - theta @ row)[:, None] * gain
         return np.asarray(theta)
@@ -92,7 +92,7 @@ class Conditional:
 
     def _split(self, rows: Array) -> tuple[Array, Array, Array]:
         """Split vectors as the spectrum does, after taking out the update's share of each."""
-        if self.problem.anchor is None:
+        if self.problem.intercept_prior is None:
             return *self.spectrum.split(rows), rows[:, :0]
         row, _, gain, _ = self._update
         share = rows @ gain[:, None]
@@ -101,7 +101,7 @@ class Conditional:
     def root(self, rows: Array) -> Array:
         """Return F such that FFᵀ is the covariance of rows·θ. Sums of its squares never cancel."""
         spreads = self.sigma * np.sqrt(self._inverse)
-        if self.spectrum.complete and self.problem.anchor is None:
+        if self.spectrum.complete and self.problem.intercept_prior is None:
             return np.asarray(rows @ (self.spectrum.axes.T * spreads))
         seen, unseen, share = self._split(rows)
         return np.hstack([seen * spreads, unseen * (self.tau or 0.0), share])
@@ -146,7 +146,7 @@ class Conditional:
     @property
     def effective_dof(self) -> float:
         """The trace of the hat matrix."""
-        taken = 0.0 if self.problem.anchor is None else self._anchored @ self._anchored
+        taken = 0.0 if self.problem.intercept_prior is None else self._anchored @ self._anchored
         return float(self.shrinkage.sum() - taken)
 
     def residuals(self, rows: Array, target: Array) -> tuple[Array, Array]:
@@ -161,9 +161,12 @@ class Conditional:
         returned[: spectrum.first] = 0
         row, mean, _, total = self._update
         gap = mean - self._coordinates @ (spectrum.axes @ row)
-        anchored = left @ self._anchored
-        residual = left @ (returned * spectrum.targets) - anchored * self.sigma * gap / total**0.5
-        slack = left**2 @ returned + anchored**2
+        has_intercept_prior = left @ self._anchored
+        residual = (
+            left @ (returned * spectrum.targets)
+            - has_intercept_prior * self.sigma * gap / total**0.5
+        )
+        slack = left**2 @ returned + has_intercept_prior**2
         if spectrum.spare:
             outside = 1 - np.einsum("ij,ij->i", left, left)
             checked = outside > 1e-10  # otherwise the row alone sees some direction

@@ -7,7 +7,7 @@ import numpy as np
 
 from linbayes.inference.analytic.marginal import Evidence, Marginal, log_density, terms_at
 from linbayes.inference.analytic.scan import scan
-from linbayes.models.hyperpriors import Hyperprior
+from linbayes.models.families.hyperpriors import Hyperprior
 from linbayes.models.problem import Problem
 from linbayes.runtime import compilable, compiled
 
@@ -25,7 +25,7 @@ def best_scales(problem: Problem, hyperpriors: bool = True) -> tuple[float, floa
     """
     marginal = Marginal.of(problem, hyperpriors and problem.assumptions.tau is not None)
     spectrum = marginal.spectrum
-    if marginal.tau is None and marginal.free and not (spectrum.rss and problem.anchor):
+    if marginal.tau is None and marginal.free and not (spectrum.rss and problem.intercept_prior):
         return float(np.sqrt(spectrum.rss / max(spectrum.spare, 1))), None
     if not marginal.collapses:
         return _maximise(marginal)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linbayes.arguments import refuse_if_large
 from linbayes.inference.analytic.conditional import Conditional
-from linbayes.models.arguments import refuse_if_large
 from linbayes.models.dataset import Dataset
 
 _CELLS_PER_STEP = 500_000

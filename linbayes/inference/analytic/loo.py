@@ -9,10 +9,10 @@ from scipy import special
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.analytic.evidence import best_scales
-from linbayes.inference.prediction import in_blocks
+from linbayes.inference.results.prediction import in_batches
+from linbayes.models.data.rows import Batch
+from linbayes.models.data.tables import listed
 from linbayes.models.regression import Regression
-from linbayes.models.rows import Block
-from linbayes.models.tables import listed
 from linbayes.runtime import Array
 
 # A row that leaves the others less than this share of the misfit has the scales fitted without it.
@@ -65,13 +65,13 @@ class LeaveOneOut:
         )
 
 
-def training_residuals(normal: Conditional, block: Block) -> Array:
+def training_residuals(normal: Conditional, batch: Batch) -> Array:
     """Return √weight × residual and 1 − leverage of the training rows."""
 
     def part(rows: slice) -> Array:
-        return np.column_stack(normal.residuals(*normal.problem.standardize(block.take(rows))))
+        return np.column_stack(normal.residuals(*normal.problem.standardize(batch.take(rows))))
 
-    return in_blocks(part, len(block.y), 3 * normal.problem.size).T
+    return in_batches(part, len(batch.y), 3 * normal.problem.size).T
 
 
 def _log_density(error: Array, sd: Array, dof: float) -> Array:
@@ -86,13 +86,13 @@ def _log_density(error: Array, sd: Array, dof: float) -> Array:
 def _sigma_dof(normal: Conditional) -> float:
     """Return n: the penalised sum of squares over σ², which is how many rows σ rests on."""
     problem, theta = normal.problem, normal.mean
-    if normal.tau is None and problem.anchor is None:
+    if normal.tau is None and problem.intercept_prior is None:
         return float(normal.spectrum.spare)
     rows, target = problem.reduced
     residual, u = target - rows @ theta, theta[problem.first :]
     misfit = (residual @ residual + normal.penalty * (u @ u)) / normal.sigma**2
-    if problem.anchor is not None:
-        misfit += (problem.anchor[0] @ theta - problem.anchor[1]) ** 2
+    if problem.intercept_prior is not None:
+        misfit += (problem.intercept_prior[0] @ theta - problem.intercept_prior[1]) ** 2
     # Where the other rows say next to nothing of σ, its prior does, which by default has ν = 3.
     return max(float(misfit), 2.0 if normal.spectrum.spare > 1 else 4.0)
 
@@ -110,9 +110,9 @@ def _refitted(model: Regression, row: int, weight: float) -> tuple[float, float]
 
 def leave_one_out(normal: Conditional, model: Regression) -> LeaveOneOut:
     """Predict each training row from the others."""
-    block, index = model.data.rows.whole("Leave-one-out"), model.data.index
+    batch, index = model.data.rows.whole("Leave-one-out"), model.data.index
     assert index is not None
-    scaled, slack = training_residuals(normal, block)
+    scaled, slack = training_residuals(normal, batch)
     if not normal.sigma:
         raise ValueError(
             "Leave-one-out densities do not exist at sigma = 0. "
@@ -124,7 +124,7 @@ def leave_one_out(normal: Conditional, model: Regression) -> LeaveOneOut:
             "others cannot predict them and elpd is -inf. A proper prior avoids this.",
             DataWarning,
         )
-    root = np.ones(len(slack)) if block.weights is None else np.sqrt(block.weights)
+    root = np.ones(len(slack)) if batch.weights is None else np.sqrt(batch.weights)
     noise = normal.sigma / root
     n = _sigma_dof(normal) if "sigma" in model.assumptions.free else np.inf
     dof = np.full(len(slack), n - 1)
@@ -153,10 +153,10 @@ def leave_one_out(normal: Conditional, model: Regression) -> LeaveOneOut:
             DataWarning,
         )
     fitted = _log_density(scaled / root, noise * np.sqrt(2 - slack), n).sum()
-    columns = {"estimate": block.y - residual, "residual": residual, "sd": sd, "dof": dof}
+    columns = {"estimate": batch.y - residual, "residual": residual, "sd": sd, "dof": dof}
     series = {
         name: pd.Series(values, index, name=name, copy=False)
         for name, values in (columns | {"elpd_i": pointwise}).items()
     }
-    elpd, mse = float(pointwise.sum()), float(np.average(residual**2, weights=block.weights))
+    elpd, mse = float(pointwise.sum()), float(np.average(residual**2, weights=batch.weights))
     return LeaveOneOut(**series, elpd=elpd, se=se, p=float(fitted - elpd), mse=mse)

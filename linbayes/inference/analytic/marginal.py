@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linbayes.inference.analytic.spectrum import Spectrum, decompose
-from linbayes.models.hyperpriors import Hyperprior, Parameter, log_scale_kernel
+from linbayes.models.families.hyperpriors import Hyperprior, Parameter, log_scale_kernel
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, compilable, compiled
 
@@ -25,7 +25,7 @@ class Evidence(NamedTuple):
     rows: int
     """The power of 1/σ."""
     flat: bool
-    anchored: bool
+    has_intercept_prior: bool
     """Whether the intercept has a normal prior a·θ ≈ `mean`, which the next five describe."""
     mean: float
     pulls: Array
@@ -66,7 +66,7 @@ def terms_at(evidence: Evidence, ratio: Any) -> Terms:
     for j in range(squares.size):
         inflation = prior + factor * squares[j]
         misfit += prior * signals[j] / inflation
-        if evidence.anchored:
+        if evidence.has_intercept_prior:
             pull += evidence.pulls[j] / inflation
             reach += evidence.reaches[j] / inflation
         # One logarithm serves many axes, until their product nears the ends of the floats.
@@ -84,7 +84,7 @@ def log_density(evidence: Evidence, terms: Terms, log_sigma: Any) -> Any:
     """Return the unnormalised log density of (ρ, log σ)."""
     variance = np.exp(2 * log_sigma)
     twice = terms.volume + 2 * evidence.rows * log_sigma + terms.misfit / variance
-    if evidence.anchored:
+    if evidence.has_intercept_prior:
         total = 1 + variance * terms.spread
         twice += np.log(total) + terms.gap * terms.gap / total
     for k in range(2):
@@ -160,8 +160,8 @@ class Marginal:
         problem, spectrum, first = self.problem, self.spectrum, self.problem.first
         values, targets = spectrum.values[first:], spectrum.targets[first:]
         mean, level, unseen, seen = 0.0, 0.0, 0.0, values[:0]
-        if problem.anchor is not None:
-            row, mean = problem.anchor
+        if problem.intercept_prior is not None:
+            row, mean = problem.intercept_prior
             seen, rest = spectrum.split(row)
             level, unseen = float(seen[0] / spectrum.values[0]) ** 2, float(rest @ rest)
             # A remainder that is rounding error would let a vast τ explain any conflict away.
@@ -182,7 +182,7 @@ class Marginal:
             rss=spectrum.rss if "sigma" in self.free else 0.0,
             rows=self.count,
             flat=self.tau is None,
-            anchored=problem.anchor is not None,
+            has_intercept_prior=problem.intercept_prior is not None,
             mean=mean,
             pulls=seen[1:] * values * targets if seen.size else np.empty(0),
             reaches=seen[1:] ** 2,
@@ -198,8 +198,8 @@ class Marginal:
         problem, summary = self.problem, self.problem.summary
         constant = summary.log_weight - self.count * _LOG_2PI
         constant -= problem.first * np.log(summary.weighted.weight)
-        if problem.anchor is not None:
-            constant += 2 * np.log(problem.anchor[0][0]) - _LOG_2PI
+        if problem.intercept_prior is not None:
+            constant += 2 * np.log(problem.intercept_prior[0][0]) - _LOG_2PI
         if tau is None:
             constant -= 2 * np.log(problem.assumptions.scaling.diagonal()).sum()
             if problem.design.expansion is not None:

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from linbayes.arguments import choice, count, probability, refuse_if_large
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic import coefficients, kernel
 from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.analytic.evidence import best_scales
+from linbayes.inference.analytic.exact_fits import perfect_fit, repeated_rows
 from linbayes.inference.analytic.loo import LeaveOneOut, leave_one_out, training_residuals
 from linbayes.inference.analytic.marginal import Marginal
 from linbayes.inference.analytic.spectrum import decompose
-from linbayes.inference.exact_fits import perfect_fit, repeated_rows
-from linbayes.inference.prediction import INTERVAL_COLUMNS, over_rows, regression
-from linbayes.inference.result import Result, mark_aliased, term_index
-from linbayes.models.arguments import choice, count, probability, refuse_if_large
+from linbayes.inference.results.prediction import INTERVAL_COLUMNS, over_rows, regression
+from linbayes.inference.results.result import Result, mark_aliased, term_index
 from linbayes.models.defaults import revive
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array

@@ -94,7 +94,7 @@ def _crests(evidence: Evidence, ratio: Array, top: float) -> Array:
     `top` is the greatest height that is known.
     """
     pinned = not np.isnan(evidence.pin)
-    found = np.empty((3, 2 if evidence.anchored and not pinned else 1, ratio.size))
+    found = np.empty((3, 2 if evidence.has_intercept_prior and not pinned else 1, ratio.size))
     for i in range(ratio.size):
         terms = terms_at(evidence, ratio[i])
         for peak in range(found.shape[1]):

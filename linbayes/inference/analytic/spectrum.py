@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from linbayes.models.problem import Problem
-from linbayes.models.triangles import GRAM_CONDITION
 from linbayes.runtime import EPSILON, Array
+from linbayes.triangles import GRAM_CONDITION
 
 # An ordinary SVD errs relative to the largest column, so it serves only columns of like size.
 _EVEN_COLUMNS = 1e3

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.inference.modes.certificate import certify
-from linbayes.inference.modes.objective import Objective, Solution
-from linbayes.inference.modes.passes import Held, Passes, add
-from linbayes.inference.pointers import energy_pointer
+from linbayes.inference.modes.solvers.certificate import certify
+from linbayes.inference.modes.solvers.objective import Objective, Solution
+from linbayes.inference.modes.solvers.passes import Held, Passes, add
+from linbayes.jit.pointers import energy_pointer
 from linbayes.models.families.base import Energy
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, compiled
@@ -82,11 +82,14 @@ class Descent:
 
     def _priors(self, theta: Array) -> Array:
         """Return the priors' downhill gradient with respect to x, over N."""
-        pull, (prior, anchor) = np.zeros(len(theta)), (self.objective.prior, self.objective.anchor)
+        pull, (prior, intercept_prior) = (
+            np.zeros(len(theta)),
+            (self.objective.prior, self.objective.intercept_prior),
+        )
         if prior is not None:
             pull[self.problem.first :] = -prior.slope(theta[self.problem.first :])
-        if anchor is not None:
-            pull += (anchor[1] - anchor[0] @ theta) * anchor[0]
+        if intercept_prior is not None:
+            pull += (intercept_prior[1] - intercept_prior[0] @ theta) * intercept_prior[0]
         return self._pulled_back(pull) / self.problem.count
 
     def _at(self, x: Array) -> tuple[float, Array]:
@@ -181,13 +184,16 @@ class Descent:
 
     def _stiffness(self, theta: Array) -> Array:
         """Return a diagonal that bounds the priors' curvature with respect to x, over N."""
-        bends, (prior, anchor) = np.zeros(len(theta)), (self.objective.prior, self.objective.anchor)
+        bends, (prior, intercept_prior) = (
+            np.zeros(len(theta)),
+            (self.objective.prior, self.objective.intercept_prior),
+        )
         if prior is not None:
             u = theta[self.problem.first :]
             bends[self.problem.first :] = np.maximum(prior.secant(u), prior.curvature(u) * (u != 0))
         sizes = np.abs(self._basis)
         bound = bends * sizes**2 if sizes.ndim == 1 else (bends * sizes.sum(axis=1)) @ sizes
-        if anchor is not None:
-            row = np.abs(self._pulled_back(anchor[0]))
+        if intercept_prior is not None:
+            row = np.abs(self._pulled_back(intercept_prior[0]))
             bound = bound + row * row.sum()
         return np.asarray(bound / self.problem.count)

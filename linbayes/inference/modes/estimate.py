@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from linbayes.inference.prediction import over_rows, regression
-from linbayes.inference.result import Result
-from linbayes.models.tables import listed
+from linbayes.inference.results.prediction import over_rows, regression
+from linbayes.inference.results.result import Result
+from linbayes.models.data.tables import listed
 from linbayes.runtime import Array
 
 

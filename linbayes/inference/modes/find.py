@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linbayes import arguments
 from linbayes.exceptions import ConvergenceWarning, DataWarning, warn
-from linbayes.inference.capture import warn_if_captured
-from linbayes.inference.exact_fits import perfect_fit, repeated_rows
+from linbayes.inference.analytic.exact_fits import perfect_fit, repeated_rows
+from linbayes.inference.diagnostics.capture import warn_if_captured
 from linbayes.inference.modes.descent import Descent
 from linbayes.inference.modes.estimate import Estimate
 from linbayes.inference.modes.fitting import Fitting, Scales
-from linbayes.inference.modes.objective import Solution
 from linbayes.inference.modes.precise import refined
-from linbayes.inference.modes.scales import choose_scales, penalised_scales
-from linbayes.inference.result import term_index
-from linbayes.models import arguments
+from linbayes.inference.modes.scales.rules import choose_scales, penalised_scales
+from linbayes.inference.modes.solvers.objective import Solution
+from linbayes.inference.results.result import term_index
+from linbayes.models.data.tables import listed
 from linbayes.models.dependence import dependent_columns
 from linbayes.models.regression import Regression, check_model
-from linbayes.models.tables import listed
 from linbayes.runtime import Array, freeze
 
 TOLERANCE = 1e-8
@@ -109,8 +109,10 @@ def find_map(
         )
 
     problem = model.problem
-    anchored = problem.anchor is not None and scales.sigma
-    if model.likelihood.quadratic and not (model.prior.proper or anchored or solver != "auto"):
+    has_intercept_prior = problem.intercept_prior is not None and scales.sigma
+    if model.likelihood.quadratic and not (
+        model.prior.proper or has_intercept_prior or solver != "auto"
+    ):
         working, reported = refined(model, found.theta)
     else:
         working = problem.working(found.theta)
@@ -191,7 +193,7 @@ def _descend(
         objective = fitting.objective(scales, penalty)
     else:  # in the limit the priors count for nothing
         objective = fitting.objective(scales._replace(sigma=1.0))
-        objective = replace(objective, prior=None, anchor=None)
+        objective = replace(objective, prior=None, intercept_prior=None)
     descent = Descent(fitting.rows, objective, model.problem, rate)
     if solver == "gd":
         return descent.batch(steps or 50_000)

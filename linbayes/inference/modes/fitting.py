@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from linbayes.inference.modes.linear import row_space
-from linbayes.inference.modes.objective import Objective, Solution, Term
-from linbayes.inference.modes.passes import Held, Passes, read
-from linbayes.inference.modes.solve import search, solve
-from linbayes.inference.modes.squares import SQUARES, unpenalised
+from linbayes.inference.modes.solvers.linear import row_space
+from linbayes.inference.modes.solvers.objective import Objective, Solution, Term
+from linbayes.inference.modes.solvers.passes import Held, Passes, read
+from linbayes.inference.modes.solvers.solve import search, solve
+from linbayes.inference.modes.solvers.squares import SQUARES, unpenalised
+from linbayes.models.data.rows import Batch
+from linbayes.models.families.hyperpriors import Hyperprior
 from linbayes.models.families.laplace import Laplace
-from linbayes.models.hyperpriors import Hyperprior
 from linbayes.models.problem import Problem
 from linbayes.models.regression import Regression
-from linbayes.models.rows import Block
-from linbayes.models.triangles import length
 from linbayes.runtime import EPSILON, Array
+from linbayes.triangles import length
 
 
 class Scales(NamedTuple):
@@ -43,8 +43,8 @@ class _Narrowed(Problem):
     def size(self) -> int:
         return len(self.kept)
 
-    def standardize(self, block: Block) -> tuple[Array, Array]:
-        Z, t = self.whole.standardize(block)
+    def standardize(self, batch: Batch) -> tuple[Array, Array]:
+        Z, t = self.whole.standardize(batch)
         return Z.take(self.kept, axis=1), t
 
     @cached_property
@@ -70,8 +70,8 @@ class Fitting:
         problem, first = self.model.problem, self.model.problem.first
         if problem.assumptions.scaling.ndim > 1:  # orthogonalised
             return problem
-        moments, held = problem.summary.weighted, problem.assumptions
-        sizes = moments.rms[:-1][held.kept] * np.sqrt(moments.weight) / held.scaling
+        moments, assumed = problem.summary.weighted, problem.assumptions
+        sizes = moments.rms[:-1][assumed.kept] * np.sqrt(moments.weight) / assumed.scaling
         columns = problem.reduced[0][first:, first:] / np.where(sizes > 0, sizes, 1.0)
         if not columns.size:
             return problem
@@ -80,7 +80,7 @@ class Fitting:
         if rank == problem.width:
             return problem
         kept = np.append(np.arange(first), first + np.sort(order[:rank]))
-        return _Narrowed(held, problem.design, problem.summary, problem, kept)
+        return _Narrowed(assumed, problem.design, problem.summary, problem, kept)
 
     @cached_property
     def plain_rows(self) -> Passes:
@@ -105,7 +105,7 @@ class Fitting:
         elif width and penalty:
             prior = Term(model.prior, 1.0, penalty)
         loss = Term(model.likelihood.given(scales.nu), scales.sigma)
-        return Objective(loss, prior, model.problem.first, model.problem.anchor)
+        return Objective(loss, prior, model.problem.first, model.problem.intercept_prior)
 
     @cached_property
     def _least_squares(self) -> Array:
@@ -167,11 +167,19 @@ class Fitting:
     @cached_property
     def _rotated(self) -> tuple[Array, Held, tuple[Array, float] | None]:
         """A basis of the span of the rows, and the rows and the anchor in it."""
-        table, first, anchor = self.rows.held, self.model.problem.first, self.model.problem.anchor
-        Z = table.Z if anchor is None else np.vstack([table.Z, anchor[0]])
+        table, first, intercept_prior = (
+            self.rows.held,
+            self.model.problem.first,
+            self.model.problem.intercept_prior,
+        )
+        Z = table.Z if intercept_prior is None else np.vstack([table.Z, intercept_prior[0]])
         basis, square = row_space(Z[:, first:])
         Z = np.hstack([Z[:, :first], square])
-        return basis, Held(Z[: len(table.t)], table.t), anchor and (Z[-1], anchor[1])
+        return (
+            basis,
+            Held(Z[: len(table.t)], table.t),
+            intercept_prior and (Z[-1], intercept_prior[1]),
+        )
 
     def mode(
         self,
@@ -191,9 +199,9 @@ class Fitting:
         if objective.loss.quadratic or not normal or size < count + 3:
             return _mode(self.rows, objective, start, explore)
         # A normal prior is alike in every direction, so the weights lie in the span of the rows.
-        basis, rows, anchor = self._rotated
+        basis, rows, intercept_prior = self._rotated
         start = None if start is None else np.append(start[:first], start[first:] @ basis)
-        found = _mode(rows, replace(objective, anchor=anchor), start, explore)
+        found = _mode(rows, replace(objective, intercept_prior=intercept_prior), start, explore)
         return found._replace(theta=np.append(found.theta[:first], basis @ found.theta[first:]))
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from linbayes.inference.modes.fitting import Fitting, Scales
-from linbayes.inference.modes.objective import Objective, Term
-from linbayes.inference.modes.passes import Held, Passes, add
-from linbayes.inference.modes.solve import search, solve
+from linbayes.inference.modes.solvers.objective import Objective, Term
+from linbayes.inference.modes.solvers.passes import Held, Passes, add
+from linbayes.inference.modes.solvers.solve import search, solve
 from linbayes.runtime import Array
 
 _COUNT = 100
@@ -42,7 +42,7 @@ class _NullFit:
     @cached_property
     def _theta(self) -> Array:
         objective, size = self.objective, self._rows.shape[1]
-        if not objective.first or (objective.loss.quadratic and objective.anchor is None):
+        if not objective.first or (objective.loss.quadratic and objective.intercept_prior is None):
             return np.zeros(size)
         return solve(self._rows, replace(objective, prior=Term.held(size - 1))).theta
 
@@ -111,8 +111,8 @@ class _NullFit:
             return v @ Z, float(counted @ v), float(counted @ r.clip(-limit, limit))
 
         gradient, squares, work = self._rows.reduce(gather, add)
-        if self.objective.anchor is not None:
-            row, mean = self.objective.anchor
+        if self.objective.intercept_prior is not None:
+            row, mean = self.objective.intercept_prior
             gradient = gradient + (mean - row @ theta) * row
         return np.abs(gradient[first:] - gradient[:first] @ self.columns[1]), squares, work
 
@@ -125,7 +125,7 @@ def _unpenalised(fitting: Fitting, scales: Scales, objective: Objective) -> Arra
     elif scales.near is not None:
         theta = scales.near
     else:
-        free = replace(objective, prior=None, anchor=None)
+        free = replace(objective, prior=None, intercept_prior=None)
         theta = fitting.widened(search(fitting.plain_rows, free)).theta
     return np.abs(theta[objective.first :])
 

@@ -11,7 +11,7 @@ from linbayes.inference.modes.find import TOLERANCE, check_has_mode, check_penal
 from linbayes.inference.modes.fitting import Fitting
 from linbayes.inference.modes.grid import default_penalties, further_penalties
 from linbayes.inference.modes.penalties import follow
-from linbayes.inference.modes.scales import penalised_scales
+from linbayes.inference.modes.scales.rules import penalised_scales
 from linbayes.inference.modes.validation import (
     folds,
     has_exact_loo,
@@ -19,7 +19,7 @@ from linbayes.inference.modes.validation import (
     held_out_error,
     leave_one_out,
 )
-from linbayes.inference.result import Result, term_index
+from linbayes.inference.results.result import Result, term_index
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, freeze
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from linbayes.inference.modes.fitting import Fitting, Scales
-from linbayes.inference.modes.objective import Objective, Solution
-from linbayes.inference.modes.passes import Held
-from linbayes.inference.modes.squares import profile, sparse_path
+from linbayes.inference.modes.solvers.objective import Objective, Solution
+from linbayes.inference.modes.solvers.passes import Held
+from linbayes.inference.modes.solvers.squares import profile, sparse_path
 from linbayes.runtime import Array
 
 

@@ -9,8 +9,8 @@ from math import fsum, sqrt
 import numpy as np
 
 from linbayes.models.regression import Regression
-from linbayes.models.triangles import invert_upper, length, lengths, solve_upper
 from linbayes.runtime import EPSILON, Array
+from linbayes.triangles import invert_upper, length, lengths, solve_upper
 
 _SMALL = 20_000
 
@@ -46,12 +46,12 @@ def _sum(high: Array, low: Array) -> tuple[Array, Array]:
 
 def _gradient(model: Regression, errors: Array | None, high: Array, low: Array) -> Array:
     """Return [1, Φ]ᵀW(y − [1, Φ]w) for w = high + low, correct though nearly all of it cancels."""
-    block = model.data.rows.whole("Extra precision")
+    batch = model.data.rows.whole("Extra precision")
     step = max(64, _SMALL // len(high))
     parts: list[Array] = []
-    for start in range(0, len(block.y), step):
+    for start in range(0, len(batch.y), step):
         cut = slice(start, start + step)
-        phi, y, weights = block.take(cut)
+        phi, y, weights = batch.take(cut)
         columns = np.vstack([np.ones(len(y)), phi.T])
         slight = np.zeros_like(columns)
         if errors is not None:

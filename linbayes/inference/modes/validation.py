@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from linbayes import arguments
 from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.grid import gross_size
-from linbayes.inference.modes.objective import Term
-from linbayes.inference.modes.passes import Held
 from linbayes.inference.modes.penalties import follow
-from linbayes.inference.prediction import in_blocks
-from linbayes.models import arguments
+from linbayes.inference.modes.solvers.objective import Term
+from linbayes.inference.modes.solvers.passes import Held
+from linbayes.inference.results.prediction import in_batches
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, progress
 
@@ -21,8 +21,8 @@ type Fold = tuple[Any, Any]
 
 def folds(model: Regression, cv: Any, seed: Any) -> list[Fold]:
     """Return the training and test positions of each fold; None trains on all other rows."""
-    block = model.data.rows.whole("Cross-validation")
-    count = len(block.y)
+    batch = model.data.rows.whole("Cross-validation")
+    count = len(batch.y)
     if isinstance(cv, str):
         arguments.choice("cv", cv, "loo")
         cv = count
@@ -37,7 +37,7 @@ def folds(model: Regression, cv: Any, seed: Any) -> list[Fold]:
             f"of positions; got {cv!r}."
         )
     pairs, positions = (
-        cv.split(block.phi, block.y) if hasattr(cv, "split") else cv,
+        cv.split(batch.phi, batch.y) if hasattr(cv, "split") else cv,
         np.arange(count),
     )
     try:
@@ -77,8 +77,8 @@ def held_out_error(
 ) -> tuple[Array, Array]:
     """Return each penalty's mean error, and its standard error, from what `held_out` predicts."""
     tests = [test for _, test in splits]
-    block, rows = fitting.model.data.rows.whole("Cross-validation"), np.concatenate(tests)
-    y, root = block.y[rows], 1.0 if block.weights is None else np.sqrt(block.weights[rows])
+    batch, rows = fitting.model.data.rows.whole("Cross-validation"), np.concatenate(tests)
+    y, root = batch.y[rows], 1.0 if batch.weights is None else np.sqrt(batch.weights[rows])
     loss = fitting.objective(scales).loss
     if loss.quadratic:
         losses = y - predictions
@@ -119,7 +119,7 @@ def _robust_losses(loss: Term, y: Array, predictions: Array, root: Any, floor: f
 def has_exact_loo(model: Regression) -> bool:
     """Return whether the fit is linear in y, by a map that one decomposition gives for every λ."""
     linear = model.likelihood.quadratic and model.prior.quadratic
-    return linear and model.problem.anchor is None and model.problem.count > 2
+    return linear and model.problem.intercept_prior is None and model.problem.count > 2
 
 
 def leave_one_out(model: Regression, scales: Scales, penalties: Array) -> tuple[Array, Array]:
@@ -150,5 +150,5 @@ def leave_one_out(model: Regression, scales: Scales, penalties: Array) -> tuple[
         squares = (r / np.maximum(spare[cut, None] + left[cut] ** 2 @ unexplained, 1e-50)) ** 2
         return np.stack([squares.sum(axis=0), (squares**2).sum(axis=0)])[None]
 
-    mean, second = in_blocks(part, count, len(penalties) + len(values)).sum(axis=0) / count
+    mean, second = in_batches(part, count, len(penalties) + len(values)).sum(axis=0) / count
     return mean, np.sqrt(np.maximum(second - mean**2, 0) / (count - 1))

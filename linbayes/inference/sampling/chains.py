@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from linbayes.exceptions import ImproperPosteriorError
-from linbayes.inference.pointers import energy_pointer, mixer_pointer
-from linbayes.inference.sampling import moves
+from linbayes.inference.sampling.kernels import moves
+from linbayes.inference.sampling.kernels.state import LEAP, NU, SCALES, SIGMA, TAU, State, Target
 from linbayes.inference.sampling.sites import Sites
-from linbayes.inference.sampling.state import LEAP, NU, SCALES, SIGMA, TAU, State, Target
-from linbayes.models.hyperpriors import Hyperprior
+from linbayes.jit.pointers import energy_pointer, mixer_pointer
+from linbayes.models.families.hyperpriors import Hyperprior
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, thread_map
 
@@ -44,7 +44,7 @@ class Chains:
         threads: int | None,
         bar: Any,
     ) -> None:
-        held = problem.assumptions
+        assumed = problem.assumptions
         self.problem, self.rngs, self.threads, self.bar = problem, rngs, threads, bar
         self.free = np.array([name in free for name in SCALES])
         self.forms = np.array([free[name].form if name in free else np.zeros(6) for name in SCALES])
@@ -52,10 +52,10 @@ class Chains:
         self.lower = np.log(np.maximum(bounds, 1e-150))
         self.upper = np.log([free[name].upper if name in free else np.inf for name in SCALES])
         self.kernels = (
-            energy_pointer(held.likelihood.energy),
-            mixer_pointer(held.likelihood.mixer),
-            energy_pointer(held.prior.energy),
-            mixer_pointer(held.prior.mixer),
+            energy_pointer(assumed.likelihood.energy),
+            mixer_pointer(assumed.likelihood.mixer),
+            energy_pointer(assumed.prior.energy),
+            mixer_pointer(assumed.prior.mixer),
         )
         self.positions = np.zeros((len(rngs), problem.size + len(SCALES)))
         self.prior_precision = np.zeros(problem.size)
@@ -81,22 +81,22 @@ class Chains:
         `count` is N, or 0 for a surrogate, whose chain is reversible and holds σ still.
         Without `exact_prior`, the weights' sites stand in for a prior that has no mixer.
         """
-        problem, held = self.problem, self.problem.assumptions
-        sites, anchor = fixed.join(latent), problem.anchor
-        if anchor is not None:
-            sites = sites.join(Sites.of(anchor[0][None], np.array([anchor[1]])))
+        problem, assumed = self.problem, self.problem.assumptions
+        sites, intercept_prior = fixed.join(latent), problem.intercept_prior
+        if intercept_prior is not None:
+            sites = sites.join(Sites.of(intercept_prior[0][None], np.array([intercept_prior[1]])))
         shares = np.ones(len(sites.rows))
         shares[exact : len(fixed.rows)] = 0
         weighted = fixed.rows * np.sqrt(fixed.precision)[:, None]
-        wide = len(sites.rows) < problem.size and held.prior.proper
+        wide = len(sites.rows) < problem.size and assumed.prior.proper
         if not wide:
             self.prior_precision[: problem.first] = 0
-        normal = held.prior.quadratic or not held.prior.proper
+        normal = assumed.prior.quadratic or not assumed.prior.proper
         rows, response = judged or (np.empty((0, problem.size)), np.empty(0))
         self.sites, self.judged = sites, (rows, response)
-        smooth_prior = exact_prior and not normal and held.prior.mixer is None
+        smooth_prior = exact_prior and not normal and assumed.prior.mixer is None
         self.all_exact = not (len(rows) or smooth_prior)
-        sweeps = self.all_exact and count > 0 and not held.prior.convex
+        sweeps = self.all_exact and count > 0 and not assumed.prior.convex
         reference = self.positions[:, : problem.size].mean(axis=0)
         tiles = _tiled(rows)
         self.target = Target(
@@ -111,16 +111,16 @@ class Chains:
             site_response=sites.response,
             site_exact=shares,
             fixed=len(fixed.rows),
-            anchored=int(anchor is not None),
-            observed=0 if held.likelihood.quadratic else len(fixed.rows),
+            has_intercept_prior=int(intercept_prior is not None),
+            observed=0 if assumed.likelihood.quadratic else len(fixed.rows),
             fixed_gram=np.empty((0, 0)) if wide else weighted.T @ weighted,
-            reweight=held.likelihood.mixer is None,
-            tilt=held.likelihood.tilt,
-            mixed_prior=held.prior.mixer is not None,
+            reweight=assumed.likelihood.mixer is None,
+            tilt=assumed.likelihood.tilt,
+            mixed_prior=assumed.prior.mixer is not None,
             smooth_prior=smooth_prior,
-            spike=held.prior.typical if sweeps else 0.0,
+            spike=assumed.prior.typical if sweeps else 0.0,
             site_columns=sites.rows[: sweeps * len(sites.rows)].T.copy(),
-            prior_shape=held.prior.shape,
+            prior_shape=assumed.prior.shape,
             forms=self.forms,
             lower=self.lower,
             upper=self.upper,
@@ -133,7 +133,7 @@ class Chains:
     def _state(self, position: Array) -> State:
         target, size = self.target, self.problem.size
         theta, scales = position[:size].copy(), position[size:].copy()
-        observed = slice(target.observed, len(target.site_rows) - target.anchored)
+        observed = slice(target.observed, len(target.site_rows) - target.has_intercept_prior)
         residual = np.append(
             self.judged[1] - self.judged[0] @ theta,
             target.site_response[observed] - target.site_rows[observed] @ theta,

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from linbayes.exceptions import ConvergenceWarning, warn
-from linbayes.inference.posterior import Posterior
+from linbayes.inference.results.posterior import Posterior
 from linbayes.inference.sampling.chains import Chains
+from linbayes.inference.sampling.kernels.state import SCALES
 from linbayes.inference.sampling.markov import MarkovSampler
 from linbayes.inference.sampling.resampling import POOR_ACCEPTANCE, ResamplingSampler
-from linbayes.inference.sampling.state import SCALES
+from linbayes.models.data.subsample import gather
 from linbayes.models.regression import Regression
-from linbayes.models.subsample import gather
 from linbayes.runtime import progress
 
 # With this many rows for each coefficient, a posterior may be near enough to Gaussian.

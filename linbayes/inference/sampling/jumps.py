@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import linalg, special
 
-from linbayes.inference.sampling.state import NU, SCALES, SIGMA, TAU
+from linbayes.inference.sampling.kernels.state import NU, SCALES, SIGMA, TAU
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
@@ -17,15 +17,19 @@ def log_posterior(
     problem: Problem, rows: Array, response: Array, shares: Array | float, points: Array
 ) -> Array:
     """Return the unnormalised log density of each point: θ, then log σ, log ν and log τ."""
-    held, theta, logs = problem.assumptions, points[:, : problem.size], points[:, problem.size :].T
+    assumed, theta, logs = (
+        problem.assumptions,
+        points[:, : problem.size],
+        points[:, problem.size :].T,
+    )
     z = (response[:, None] - rows @ theta.T) / np.exp(logs[SIGMA])
-    fit = held.likelihood.given(np.exp(logs[NU])).log_density(z) - logs[SIGMA]
-    weights = held.prior.log_density(theta[:, problem.first :].T / np.exp(logs[TAU])) - logs[TAU]
+    fit = assumed.likelihood.given(np.exp(logs[NU])).log_density(z) - logs[SIGMA]
+    weights = assumed.prior.log_density(theta[:, problem.first :].T / np.exp(logs[TAU])) - logs[TAU]
     total = (shares * fit.T).sum(axis=1) + weights.sum(axis=0)
-    for name, law in held.free.items():
+    for name, law in assumed.free.items():
         total += law.log_density_of_log(logs[SCALES.index(name)])
-    if problem.anchor is not None:
-        total -= (theta @ problem.anchor[0] - problem.anchor[1]) ** 2 / 2
+    if problem.intercept_prior is not None:
+        total -= (theta @ problem.intercept_prior[0] - problem.intercept_prior[1]) ** 2 / 2
     return np.asarray(total)
 
 

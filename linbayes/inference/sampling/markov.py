@@ -6,14 +6,14 @@ from numpy.typing import NDArray
 from linbayes.inference.sampling import sites
 from linbayes.inference.sampling.chains import Chains
 from linbayes.inference.sampling.jumps import Jumps, log_posterior
+from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU
 from linbayes.inference.sampling.sites import Cloud, Sites
-from linbayes.inference.sampling.state import NU, SIGMA, TAU
 from linbayes.inference.starts import is_elsewhere, resistant_starts
+from linbayes.models.data.subsample import leverage
 from linbayes.models.problem import Problem
 from linbayes.models.resistant import weighted_least_squares
-from linbayes.models.subsample import leverage
-from linbayes.models.triangles import triangle
 from linbayes.runtime import Array
+from linbayes.triangles import triangle
 
 _MOST_WINDOWS = 25
 _MOST_THINNING = 128
@@ -76,9 +76,9 @@ class MarkovSampler:
 
     def _start(self) -> None:
         """Scatter the chains about a fit that gross outliers do not move."""
-        chains, held, first, size = self.chains, self.held, self.problem.first, self.problem.size
+        chains, assumed, first, size = self.chains, self.held, self.problem.first, self.problem.size
         level, spread = 0.0, float(np.linalg.norm(self.response)) / np.sqrt(self.count)
-        if not held.likelihood.quadratic:
+        if not assumed.likelihood.quadratic:
             level = float(np.median(self.response / self.rows[:, 0])) if first else 0.0
             spread = float(np.median(np.abs(self.response - level * self.rows[:, 0]))) or spread
         bulk = self.problem.bulk
@@ -90,17 +90,17 @@ class MarkovSampler:
         if self.problem.outliers is not None:
             norms[first:] = np.minimum(norms[first:], np.quantile(np.abs(self.rows), 0.9))
         width = float(np.median(norms[norms > 0])) if norms.any() else 1.0
-        typical = held.prior.typical if held.prior.proper else 1.0
+        typical = assumed.prior.typical if assumed.prior.proper else 1.0
         scales = np.array([spread, 4.0, spread / width / typical])
-        for k, value in ((SIGMA, held.sigma), (TAU, held.tau)):
+        for k, value in ((SIGMA, assumed.sigma), (TAU, assumed.tau)):
             scales[k] = value if isinstance(value, float) else scales[k]
         scales = np.minimum(scales, np.exp(chains.upper - 0.5))
         for position, rng in zip(chains.positions, chains.rngs, strict=True):
             position[:first] = level
             position[size:] = np.log(scales) + chains.free * rng.uniform(-0.5, 0.5, 3)
         chains.prior_precision[:first] = (norms[0] / spread) ** 2
-        variance = 1.0 if held.prior.quadratic else 2 * typical**2
-        chains.prior_precision[first:] = held.prior.proper / variance
+        variance = 1.0 if assumed.prior.quadratic else 2 * typical**2
+        chains.prior_precision[first:] = assumed.prior.proper / variance
 
     def _density(self, points: Array, shares: Array | float = 1.0) -> Array:
         return log_posterior(self.problem, self.rows, self.response, shares, points)

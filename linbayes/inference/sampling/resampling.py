@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.inference.pointers import energy_pointer
-from linbayes.inference.sampling import native
 from linbayes.inference.sampling.chains import Chains
+from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU
 from linbayes.inference.sampling.markov import MarkovSampler, fit_prior_sites
-from linbayes.inference.sampling.state import NU, SIGMA, TAU
 from linbayes.inference.sampling.surrogate import Surrogate
+from linbayes.jit import linalg
+from linbayes.jit.pointers import energy_pointer
+from linbayes.models.data.rows import Batch, Rows
+from linbayes.models.data.subsample import leverage, subsample
 from linbayes.models.families.base import Energy, Likelihood
 from linbayes.models.problem import Problem
-from linbayes.models.rows import Block, Rows
-from linbayes.models.subsample import leverage, subsample
 from linbayes.runtime import Array, compiled
 
 _MOST_EXPANSIONS = 12
@@ -40,7 +40,7 @@ def _sum_energies(
         tile = rows[start : start + residuals.shape[1]]
         for first in range(0, len(proposals), len(residuals)):
             some = proposals[first : first + len(residuals)]
-            native.multiply(residuals, some, tile)
+            linalg.multiply(residuals, some, tile)
             for k in range(first, first + len(some)):
                 totals[k] += noise(residuals[k - first, : len(tile)], factors[k], shapes[k], slope)
     return totals
@@ -58,8 +58,8 @@ def _score(likelihood: Likelihood, points: Array, rows: Array, response: Array) 
     return _sum_energies(joined, np.ascontiguousarray(proposals), factors, shapes, noise)
 
 
-def _score_block(problem: Problem, points: Array, block: Block) -> Array:
-    return _score(problem.assumptions.likelihood, points, *problem.standardize(block))
+def _score_batch(problem: Problem, points: Array, batch: Batch) -> Array:
+    return _score(problem.assumptions.likelihood, points, *problem.standardize(batch))
 
 
 class ResamplingSampler:
@@ -78,8 +78,8 @@ class ResamplingSampler:
         problem, chains, size = self.problem, self.chains, self.problem.size
         seed = int(chains.rngs[0].integers(2**32))
         wanted, intercept = max(2000, 50 * size), problem.design.intercept
-        block, chance = subsample(self.rows, problem.summary, intercept, wanted, seed)
-        rows, response = problem.standardize(block)
+        batch, chance = subsample(self.rows, problem.summary, intercept, wanted, seed)
+        rows, response = problem.standardize(batch)
         trace = MarkovSampler(self.pilot, rows, response, len(rows)).settle(1 / chance)[0]
         own = leverage(rows, problem.reduced[0]) > max(_HIGH_LEVERAGE, 3 * size / problem.count)
         self.own = rows[own], response[own]
@@ -113,23 +113,23 @@ class ResamplingSampler:
 
     def _log_weights(self, points: Array) -> Array:
         """Return the log of the true posterior over the surrogate, up to a constant."""
-        problem, held, size = self.problem, self.problem.assumptions, self.problem.size
+        problem, assumed, size = self.problem, self.problem.assumptions, self.problem.size
         # Rows in memory are cheap to read again, so short passes keep Ctrl-C prompt.
         passes = 1 + self.rows.in_memory * (len(points) * problem.count // 2_000_000_000)
         energies: list[Any] = []
         self.chains.bar.total = self.chains.bar.n + len(points)
         for some in np.array_split(points, min(passes, len(points))):
             energies.append(
-                self.rows.reduce(partial(_score_block, problem, some), operator.add, "Scoring")
+                self.rows.reduce(partial(_score_batch, problem, some), operator.add, "Scoring")
             )
             self.chains.bar.update(len(some))
         log_weights = -np.concatenate(energies) - problem.count * points[:, size + SIGMA]
         for name, k in (("sigma", SIGMA), ("nu", NU)):
-            if name in held.free:
-                log_weights += held.free[name].log_density_of_log(points[:, size + k])
+            if name in assumed.free:
+                log_weights += assumed.free[name].log_density_of_log(points[:, size + k])
         held_scales = points.copy()
         held_scales[:, size : size + TAU] = self.surrogate.scales[:TAU]
-        log_weights += _score(held.likelihood, held_scales, *self.own)
+        log_weights += _score(assumed.likelihood, held_scales, *self.own)
         return np.asarray(log_weights + self.surrogate.energy(points))
 
     def draw(self, draws: int, thin: int) -> Array:

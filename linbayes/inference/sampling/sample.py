@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.arguments import choice, count, generator
 from linbayes.exceptions import ImproperPosteriorError
-from linbayes.inference.alerts import warn_if_unreliable
-from linbayes.inference.exact_fits import TiesError, refuse_perfect_fit, refuse_ties
-from linbayes.inference.posterior import Posterior
-from linbayes.inference.residuals import residual_quantiles
-from linbayes.inference.sandwich import to_sandwich
-from linbayes.models.arguments import choice, count, generator
+from linbayes.inference.analytic.exact_fits import TiesError, refuse_perfect_fit, refuse_ties
+from linbayes.inference.diagnostics.alerts import warn_if_unreliable
+from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.results.residuals import residual_quantiles
+from linbayes.inference.sampling.sandwich import to_sandwich
 from linbayes.models.clusters import read_clusters
-from linbayes.models.hyperpriors import Uniform
+from linbayes.models.families.hyperpriors import Uniform
 from linbayes.models.regression import Regression, check_model
 from linbayes.models.screening import FAR_LOSS
 from linbayes.runtime import freeze, single_threaded_blas
@@ -86,7 +86,7 @@ def sample(
             f"limit of {_MOST_VALUES:,} values. Ask for fewer draws."
         )
     if sampler == "nuts":
-        from linbayes.inference.nuts import sample_nuts
+        from linbayes.inference.sampling.nuts import sample_nuts
 
         refuse_ties(model)
         refuse_perfect_fit(model)
@@ -140,16 +140,18 @@ def _at_bound(
 
     The coefficients then cannot tell σ from the bound, and log σ is exponential below it.
     """
-    held, outliers = model.assumptions, model.screening.outliers
-    if outliers is None or not isinstance(held.sigma, Uniform) or np.isinf(outliers.limit):
+    assumed, outliers = model.assumptions, model.screening.outliers
+    if outliers is None or not isinstance(assumed.sigma, Uniform) or np.isinf(outliers.limit):
         return None
-    rate = outliers.total_loss / held.sigma.upper - model.problem.count
+    rate = outliers.total_loss / assumed.sigma.upper - model.problem.count
     if rate < FAR_LOSS:
         return None
-    fixed = Regression.assemble(model.data, replace(held, sigma=held.sigma.upper), model.screening)
+    fixed = Regression.assemble(
+        model.data, replace(assumed, sigma=assumed.sigma.upper), model.screening
+    )
     post = run(fixed)
     # Past 10¹², the draws would be rounded to one number.
     gaps = rng.standard_exponential(post.working.shape[:2]) / min(rate, 1e12)
-    sigma = held.sigma.upper * np.exp(-gaps)
+    sigma = assumed.sigma.upper * np.exp(-gaps)
     freeze(sigma)
     return replace(post, model=model, scales={"sigma": sigma} | post.scales)

@@ -9,11 +9,11 @@ from scipy import linalg, special
 
 from linbayes.inference.sampling import sites
 from linbayes.inference.sampling.chains import Chains
+from linbayes.inference.sampling.kernels.state import NU, SCALES, SIGMA, TAU
 from linbayes.inference.sampling.sites import Cloud, Sites
-from linbayes.inference.sampling.state import NU, SCALES, SIGMA, TAU
-from linbayes.models.hyperpriors import log_scale_kernel
+from linbayes.models.data.rows import Batch, Rows
+from linbayes.models.families.hyperpriors import log_scale_kernel
 from linbayes.models.problem import Problem
-from linbayes.models.rows import Block, Rows
 from linbayes.runtime import Array
 
 _STEP = 1e-3
@@ -52,10 +52,10 @@ def _expand(
     return np.vstack([np.column_stack([gradient, hessian, across[:, 1 : 1 + size].T]), across])
 
 
-def _expand_block(
-    problem: Problem, cloud: Cloud, scales: Array, axes: list[int], block: Block
+def _expand_batch(
+    problem: Problem, cloud: Cloud, scales: Array, axes: list[int], batch: Batch
 ) -> Array:
-    return _expand(problem, cloud, scales, axes, *problem.standardize(block))
+    return _expand(problem, cloud, scales, axes, *problem.standardize(batch))
 
 
 class Surrogate:
@@ -78,7 +78,7 @@ class Surrogate:
         if axes == [SIGMA] and np.isfinite(free["sigma"].upper):
             self.side, self.bound = -1, np.log(free["sigma"].upper)
         about = problem, self.cloud, self.scales, axes
-        table = rows.reduce(partial(_expand_block, *about), operator.add, "Expanding")
+        table = rows.reduce(partial(_expand_batch, *about), operator.add, "Expanding")
         table[:size, : 1 + size] -= _expand(*about, *own)[:size, : 1 + size]
         gradient, hessian = table[:, 0], table[:, 1:]
 

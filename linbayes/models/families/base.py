@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from linbayes.models.hyperpriors import Hyperprior, Parameter, parameter
+from linbayes.models.families.hyperpriors import Hyperprior, Parameter, parameter
 from linbayes.runtime import Array
 
 type Energy = Callable[[Array, float, Array, Array], float]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.arguments import positive
+from linbayes.arguments import positive
 from linbayes.models.families.base import Energy, Mixer, ShrinkagePrior, Size
 from linbayes.runtime import Array, compiled
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from linbayes.models.arguments import finite
+from linbayes.arguments import finite
 from linbayes.models.families.base import ShrinkagePrior, Size
 from linbayes.models.families.laplace import KinkedDensity
 from linbayes.runtime import Array

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.arguments import finite, positive
+from linbayes.arguments import finite, positive
 from linbayes.models.families.base import (
     Density,
     Energy,
@@ -16,7 +16,7 @@ from linbayes.models.families.base import (
     ShrinkagePrior,
     Size,
 )
-from linbayes.models.hyperpriors import parameter
+from linbayes.models.families.hyperpriors import parameter
 from linbayes.runtime import Array, compiled
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from linbayes.models.arguments import positive
+from linbayes.arguments import positive
 from linbayes.models.families.base import Energy, Likelihood, Size
 from linbayes.runtime import Array, compiled
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.arguments import probability
+from linbayes.arguments import probability
 from linbayes.models.families.base import Likelihood, Size
 from linbayes.models.families.laplace import KinkedDensity
 from linbayes.runtime import Array

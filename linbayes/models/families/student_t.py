@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from linbayes.models.families.base import Energy, Likelihood, Mixer, Size
-from linbayes.models.hyperpriors import GammaAboveOne, Hyperprior, parameter
+from linbayes.models.families.hyperpriors import GammaAboveOne, Hyperprior, parameter
 from linbayes.runtime import Array, compiled
 
 

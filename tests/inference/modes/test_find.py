@@ -13,7 +13,8 @@ from scipy import optimize
 from sklearn import linear_model
 
 import linbayes as lb
-from linbayes.inference.modes import find, interior
+from linbayes.inference.modes import find
+from linbayes.inference.modes.solvers import interior_point
 from linbayes.models.families.base import Likelihood
 from linbayes.runtime import compiled
 from tests.catalogue import diabetes, simulate, stackloss
@@ -238,7 +239,7 @@ def test_a_new_likelihood_meets_the_lassos_conditions(columns, scale):
 def test_an_unfinished_solve_warns_and_its_gap_bounds_its_error(monkeypatch):
     model = lb.Regression(*diabetes(), likelihood=lb.Laplace(scale=40), prior=lb.Lasso(scale=1))
     best = lb.find_map(model).objective
-    monkeypatch.setattr(interior, "_most_steps", lambda count: 4)
+    monkeypatch.setattr(interior_point, "_most_steps", lambda count: 4)
     with pytest.warns(lb.ConvergenceWarning, match="relative gap"):
         early = lb.find_map(model)
     assert find.TOLERANCE < 1 - best / early.objective <= early.gap < 1

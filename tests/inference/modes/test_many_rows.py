@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import linbayes as lb
-from linbayes.inference.modes import globbing, passes
+from linbayes.inference.modes.solvers import passes, portnoy_koenker
 from tests.catalogue import simulate
 
 ROWS = 24_000
@@ -51,7 +51,7 @@ def test_shortcuts_and_streams_equal_the_whole(
     calls.clear()
     # With these limits the rows are too many to hold, and so are the tied ones alone.
     monkeypatch.setattr(passes, "_CELLS_GATHERED", 25_000)
-    monkeypatch.setattr(globbing, "_STREAM_CELLS", 15_000)
+    monkeypatch.setattr(portnoy_koenker, "_STREAM_CELLS", 15_000)
     fits = [lb.find_map(model, penalty=penalty), lb.find_map(streamed, penalty=penalty)]
     assert len(calls) <= most_passes
     monkeypatch.setattr(passes.Passes, "large", False)
@@ -86,7 +86,7 @@ def test_tied_groups_reach_their_sample_quantiles(monkeypatch, kind, levels, q):
         return zip(np.split(X, 4), np.split(y, 4), strict=True)
 
     monkeypatch.setattr(passes, "_CELLS_GATHERED", 25_000)
-    monkeypatch.setattr(globbing, "_STREAM_CELLS", 15_000)
+    monkeypatch.setattr(portnoy_koenker, "_STREAM_CELLS", 15_000)
     stated = {"likelihood": lb.Quantile(q), "prior": lb.Flat()}
     for model in lb.Regression(X, y, **stated), lb.Regression.from_chunks(source, **stated):
         fit = lb.find_map(model)

@@ -6,7 +6,7 @@ from scipy import optimize, stats
 from statsmodels.api import RLM, add_constant
 
 import linbayes as lb
-from linbayes.inference.modes.residuals import Residuals
+from linbayes.inference.modes.scales.residuals import Residuals
 from tests.catalogue import LIKELIHOODS, PAIRS, diabetes, simulate, stackloss
 
 

@@ -87,7 +87,9 @@ def test_resampling_with_a_bounded_sigma_matches_integration(resampled, likeliho
 
 
 def test_a_planted_bug_in_the_bound_is_caught(monkeypatch):
-    monkeypatch.setattr(lb.models.hyperpriors.Uniform, "form", np.array([-6.0, 0, 0, 0, 0, 0]))
+    monkeypatch.setattr(
+        lb.models.families.hyperpriors.Uniform, "form", np.array([-6.0, 0, 0, 0, 0, 0])
+    )
     assert bounded_error(lb.Laplace(), 25) > LIMIT
 
 

@@ -1,0 +1,1 @@
+"""Whether to trust a fit: convergence, and the warnings about it."""

@@ -1,0 +1,62 @@
+"""Warnings about a robust fit, of any kind, that a few rows or one tied value have captured."""
+
+import numpy as np
+
+from linbayes.exceptions import DataWarning, warn
+from linbayes.inference.analytic.exact_fits import name_ties
+from linbayes.inference.results.residuals import residuals
+from linbayes.models.regression import Regression
+from linbayes.runtime import Array
+from linbayes.triangles import length
+
+_FEW_TIES = 10
+_REMOTE = 10.0
+"""A value is remote at this many of the other rows' standard deviations."""
+
+
+def warn_if_captured(model: Regression, working: Array) -> None:
+    """Warn if the fit with these coefficients lies on ties, or on rows with a wild x."""
+    _warn_of_ties(model, working)
+    _warn_of_remote_rows(model, working)
+
+
+def _warn_of_ties(model: Regression, working: Array) -> None:
+    """Warn if a loss with a kink has put the whole fit on one value that many rows share."""
+    ties = [tie for tie in model.screening.ties if _FEW_TIES <= tie[1] < model.problem.count]
+    if not ties or model.likelihood.kink == (0, 0):
+        return
+    moments = model.problem.bulk.plain
+    variation = length(moments.root[:, :-1] @ working[1:]) / np.sqrt(moments.weight)
+    off = np.hypot(np.transpose(ties)[0] - working[0] - moments.mean[:-1] @ working[1:], variation)
+    if off.min() <= 0.1 * moments.sd[-1]:
+        warn(
+            f"{name_ties(model, *ties[off.argmin()])}, and the fit lies on these ties, where a "
+            "quantile does not move with the inputs. Its weights and intervals then say little "
+            "about their effects. Use lb.Gaussian() for the mean, or a quantile off the ties.",
+            DataWarning,
+        )
+
+
+def _warn_of_remote_rows(model: Regression, working: Array) -> None:
+    """Warn if a robust fit passes through rows with a wild x, which outweigh all the others.
+
+    Robust noise discounts a row only where that is likelier than following it, and a convex loss
+    never does. The fit is then right for the model, but is not that of the bulk of the rows.
+    """
+    if (outliers := model.screening.outliers) is None or not model.problem.width:
+        return
+    followed = np.abs(residuals(working, outliers.remote)) < np.abs(outliers.remote_residuals) / 2
+    rows, bulk = outliers.remote.take(followed), outliers.bulk.weighted
+    squares = rows.precisions[:, None] * (rows.phi - bulk.mean[:-1]) ** 2
+    squares *= np.abs(rows.phi - bulk.mean[:-1]) > _REMOTE * bulk.sd[:-1]
+    scatter = bulk.weight * bulk.sd[:-1] ** 2
+    shares = np.divide(squares.sum(axis=0), scatter, np.zeros(len(scatter)), where=scatter > 0)
+    if shares[j := shares.argmax()] > 1:
+        warn(
+            f"{model.terms[j]!r} is {rows.phi[squares[:, j].argmax(), j]:.6g} in a row, while its "
+            f"mean is otherwise {bulk.mean[j]:.3g} and its sd {bulk.sd[j]:.3g}. The fit passes "
+            "through such remote rows, so they set its weight, and the other rows "
+            "hardly count. If the value is an error or a code for a gap, leave those rows out; if "
+            "not, transform the column, as by a log.",
+            DataWarning,
+        )

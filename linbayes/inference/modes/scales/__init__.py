@@ -1,0 +1,1 @@
+"""The rules that set σ, ν and τ for a mode."""

@@ -1,0 +1,113 @@
+"""The weights together with the noise's scales: where to start, and which fixed point to keep."""
+
+from dataclasses import replace
+from math import exp, log, sqrt
+
+import numpy as np
+
+from linbayes.inference.modes.scales.fixed_point import in_turn, together
+from linbayes.inference.modes.scales.noise import Rule, Settled
+from linbayes.inference.modes.scales.residuals import MAD, Residuals, cost_of_scales
+from linbayes.inference.modes.solvers.passes import Held
+from linbayes.inference.modes.solvers.solve import on_pilot, search, solve
+from linbayes.inference.starts import is_elsewhere, resistant_starts
+from linbayes.models.families.gaussian import Gaussian
+from linbayes.models.families.laplace import Laplace
+from linbayes.runtime import Array
+from linbayes.triangles import length
+
+_MOST_SEARCHES = 4
+# A starting σ is kept this far above the floor, so that it does not count as collapsed.
+_HEADROOM = 1e3
+
+
+def settle(rule: Rule, logs: Array, spread: float) -> Settled:
+    """Return the most likely fixed point. A free σ starts at `spread`, that of least squares.
+
+    Where the priors conflict with the data, a far larger σ that gives way to them may be a second
+    fixed point. Under normal noise and priors that takes a penalty of N/4; the test is stricter.
+    """
+    if not rule.free[0]:
+        return _from(rule, logs)
+    close = None
+    if spread > _HEADROOM * rule.floor:
+        close = _from(rule, np.array([log(spread), logs[1]]))
+        if rule.objective.penalty(close.solution.theta) < rule.rows.shape[0] / 20:
+            return close
+    far = _from(rule, np.array([log(_yielding_sigma(rule) or 1.0), logs[1]]))
+    return far if close is None else _likelier(rule, far, close)
+
+
+def _yielding_sigma(rule: Rule) -> float:
+    """Return the root mean square residual of the fit that the priors alone would choose."""
+    (Z, t), intercept_prior = rule.rows.root, rule.objective.intercept_prior
+    residual = (
+        t if intercept_prior is None else t - Z[:, 0] * (intercept_prior[1] / intercept_prior[0][0])
+    )
+    return length(residual) / sqrt(rule.rows.shape[0])
+
+
+def _likelier(rule: Rule, known: Settled, other: Settled) -> Settled:
+    """Return the better of two fixed points. One whose σ has collapsed is a last resort."""
+    loss, rows = rule.objective.loss, rule.rows.shape[0]
+    count = rows if loss.uniform else float(loss.weight.sum())
+
+    def cost(settled: Settled) -> tuple[bool, float]:
+        scales = cost_of_scales(rule.likelihood, count, settled.logs, rule.free)
+        return rule.collapsed(settled.logs), settled.solution.value + scales
+
+    return min(known, other, key=cost)
+
+
+def _from(rule: Rule, logs: Array, rough: bool = False) -> Settled:
+    """Return the fixed point that a first guess at the scales leads to."""
+    loss = rule.objective.loss
+    if loss.quadratic or not rule.rows.large:
+        theta = None
+        if not (loss.linear or loss.quadratic):
+            logs, theta = _start(rule, logs)
+        settled = in_turn(rule, logs, theta, rough)
+        return settled if rule.objective.convex else _best_mode(rule, settled, rough)
+    pilot, sampled = on_pilot(rule.rows, rule.objective)
+    # Passes in memory are cheaper than care over the pilot.
+    first = _from(replace(rule, rows=pilot, objective=sampled), logs, isinstance(rule.rows, Held))
+    logs, theta = first.logs.copy(), first.solution.theta
+    if rule.collapsed(logs):
+        logs[0] = log(_HEADROOM * rule.floor)
+    smooth = not loss.kinked and (sampled.prior is None or sampled.prior.density.convex)
+    return (smooth and together(rule, logs, theta)) or in_turn(rule, logs, theta, rough)
+
+
+def _start(rule: Rule, logs: Array) -> tuple[Array, Array]:
+    """Start from least squares, as R's rlm does, or from the median fit if tails are heavy."""
+    convex, rows = rule.likelihood.convex, rule.rows.held
+    kin = replace(rule.at(logs).loss, density=Gaussian() if convex else Laplace())
+    theta = solve(rows, replace(rule.objective, loss=kin), rough=True).theta
+    if not rule.free[0]:
+        return logs, theta
+    # The median fit passes through as many rows as it has coefficients.
+    sizes = np.sort(np.abs(rows.t - rows.Z @ theta))[0 if convex else len(theta) :]
+    guess = Residuals(sizes).median_size() / MAD or float(sizes.mean())
+    return np.array([log(max(guess, _HEADROOM * rule.floor)), logs[1]]), theta
+
+
+def _best_mode(rule: Rule, settled: Settled, rough: bool) -> Settled:
+    """Look for a better mode at the settled scales, and settle again from it."""
+    for _ in range(_MOST_SEARCHES):
+        if rule.collapsed(settled.logs):
+            return settled
+        other = search(rule.rows, rule.at(settled.logs), settled.solution)
+        if other is settled.solution:
+            break
+        settled = in_turn(rule, settled.logs, other.theta, rough)
+    return settled if rule.likelihood.convex else _or_resistant(rule, settled, rough)
+
+
+def _or_resistant(rule: Rule, known: Settled, rough: bool) -> Settled:
+    """Try the fits that ignore outlying x. Their modes show only at their own, smaller, σ."""
+    Z, t = rule.rows.held.Z, rule.rows.held.t
+    for theta, spread in () if rule.collapsed(known.logs) else resistant_starts(Z, t):
+        if is_elsewhere(Z, t, theta, known.solution.theta, min(spread, exp(known.logs[0]))):
+            logs = np.where(rule.free, np.log([spread, 1.5]), known.logs)
+            known = _likelier(rule, known, in_turn(rule, logs, theta, rough))
+    return known

@@ -1,0 +1,60 @@
+"""Posterior medians of the scales, for a mode that has no other rule to set them."""
+
+import numpy as np
+
+from linbayes.inference.sampling.sample import sample_fast
+from linbayes.models.regression import Regression
+from linbayes.runtime import Array
+
+
+def _rounded(values: Array) -> Array:
+    mantissa, exponent = np.frexp(values)
+    return np.asarray(np.ldexp(mantissa.astype(np.float32).astype(float), exponent))
+
+
+def _unitless(model: Regression) -> tuple[Regression, float] | None:
+    """Return the model on standardised data rounded to single precision, and the unit of y.
+
+    Chains amplify rounding error, so only the very same numbers give the very same medians. This
+    way, a model whose priors all follow the data's units gives them in any units.
+    """
+    assumed, rows = model.assumptions, model.data.rows
+    stated = (
+        assumed.likelihood.scale,
+        getattr(assumed.prior, "scale", 1),
+        model.problem.intercept_prior,
+    )
+    follows = all(value is None for value in stated) and assumed.standardized
+    if assumed.likelihood.quadratic or not (follows and rows.in_memory) or assumed.center.any():
+        return None
+    batch, outliers = rows.whole("Sampling"), model.screening.outliers
+    phi, y, weights = batch if outliers is None else outliers.clip(batch)
+    y = y - model.problem.first * np.median(y)
+    if not (unit := float(np.median(np.abs(y)))):
+        return None
+    copy = Regression(
+        _rounded(model.problem.features(phi)[0][:, model.problem.first :]),
+        _rounded(y / unit),
+        likelihood=assumed.likelihood,
+        prior=assumed.prior,
+        intercept=assumed.intercept,
+        standardize=False,
+        weights=weights,
+    )
+    return copy, unit
+
+
+def _medians(model: Regression) -> dict[str, float]:
+    draws = sample_fast(model, 250, 4, 0, True, None).scales
+    return {name: float(np.median(values)) for name, values in draws.items()}
+
+
+def median_scales(model: Regression) -> dict[str, float]:
+    """Return the posterior median of each free scale, from a short run with a fixed seed."""
+    if unitless := _unitless(model):
+        (copy, unit), summary = unitless, model.problem.summary
+        medians = _medians(copy)
+        # Noise this small would have felt the rounding.
+        if medians["sigma"] > 1e-4 * np.sqrt(summary.weighted.weight / summary.count):
+            return {name: value * (1 if name == "nu" else unit) for name, value in medians.items()}
+    return _medians(model)

@@ -1,0 +1,1 @@
+"""Minimisers of a loss plus a penalty, at given scales."""

@@ -1,0 +1,238 @@
+"""A primal-dual interior-point method for any convex loss and prior.
+
+Steps follow Mehrotra (1992), with a line search on the barrier function where a term is curved.
+"""
+
+from dataclasses import replace
+from itertools import product
+from math import isqrt
+
+import numpy as np
+
+from linbayes.inference.modes.solvers.barrier import Parabola, Split
+from linbayes.inference.modes.solvers.certificate import certify, rounding
+from linbayes.inference.modes.solvers.linear import NormalEquations
+from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, Solution
+from linbayes.inference.modes.solvers.passes import Held
+from linbayes.runtime import EPSILON, Array
+
+# The share of the objective below which the iterate is polished, and the gap that ends the search.
+_TOLERANCE = 1e-13
+_ENOUGH = 1e-11
+
+
+def _most_steps(count: int) -> int:
+    """Tens of steps are usual. Ties can bend the path, and the worst case grows as √N."""
+    return 150 + 4 * isqrt(count)
+
+
+class _Iterate:
+    """θ with the slopes and multipliers of its terms: the loss's, then any prior's."""
+
+    def __init__(self, rows: Held, objective: Objective, theta: Array, level: float) -> None:
+        self.rows, self.objective, self.theta = rows, objective, theta
+        terms = [term for term in (objective.loss, objective.prior) if term is not None]
+        self.sides = [
+            Parabola(term, z) if term.quadratic else Split(term, z, level)
+            for term, z in zip(terms, self._arguments(), strict=False)
+        ]
+        self.pairs = sum(side.pairs for side in self.sides)
+        # The anchor is one more row, under a parabola of its own.
+        intercept_prior = objective.intercept_prior
+        self.matrix = rows.Z if intercept_prior is None else np.vstack([rows.Z, intercept_prior[0]])
+
+    def _arguments(self) -> tuple[Array, Array]:
+        return self.rows.t - self.rows.Z @ self.theta, self.theta[self.objective.first :]
+
+    def linearise(self) -> tuple[float, float]:
+        """Factor Newton's system, and return the complementary slack and the strain."""
+        prior, first, intercept_prior = (
+            self.objective.prior,
+            self.objective.first,
+            self.objective.intercept_prior,
+        )
+        (count, size), (self.residuals, u) = self.rows.shape, self._arguments()
+        for side, z in zip(self.sides, (self.residuals, u), strict=False):
+            side.linearise(z)
+        weights, diagonal = self.sides[0].weights, np.zeros(size)
+        if prior is not None:
+            diagonal[first:] = self.sides[1].weights
+            if size > count:  # the wide system magnifies rounding by the inverse of this
+                diagonal[first:] += 1e-8 * prior.secant(u) * (u != 0)
+        if intercept_prior is not None:
+            weights, self.miss = (
+                np.append(weights, 1.0),
+                intercept_prior[1] - intercept_prior[0] @ self.theta,
+            )
+        self.system = NormalEquations(self.matrix, weights, diagonal, first)
+        return sum(side.slack() for side in self.sides), sum(side.strain() for side in self.sides)
+
+    def aim(self, target: float, correct: bool, refine: bool) -> tuple[float, float]:
+        """Find the direction to the barrier `target`; return the longest primal and dual steps."""
+        (count, size), first, (loss, *priors) = self.rows.shape, self.objective.first, self.sides
+        p, g = loss.offset(target, correct), np.zeros(size)
+        if self.objective.intercept_prior is not None:
+            p = np.append(p, self.miss)
+        for prior in priors:
+            g[first:] = -prior.offset(target, correct)
+        self.step, v = self.system(p, g, refine)
+        self.v, change = v[:count], self.step[first:]
+        reach = [loss.direct(self.v, -(self.rows.Z @ self.step))]
+        reach += [prior.direct(prior.weights * change - g[first:], change) for prior in priors]
+        return min(item[0] for item in reach), min(item[1] for item in reach)
+
+    def _barrier(self, length: float, target: float) -> float:
+        total = sum(side.barrier(length, target) for side in self.sides)
+        if (intercept_prior := self.objective.intercept_prior) is not None:
+            total += float(self.miss - length * (intercept_prior[0] @ self.step)) ** 2 / 2
+        return total
+
+    def _backtrack(
+        self, length: float, target: float, tries: int, noise: float
+    ) -> tuple[float, bool]:
+        """Halve a step until the barrier function falls, and say whether it does."""
+        here = self._barrier(0.0, target)
+        for halving in range(tries):
+            if self._barrier(length, target) <= here + 64 * EPSILON * abs(here) + 16 * noise:
+                return length, True
+            for side in self.sides if halving > 1 else ():
+                side.stiffen(length)
+            length /= 2
+        return length, False
+
+    def advance(self, target: float, slack: float, refine: bool, noise: float) -> None:
+        """Step towards the barrier `target`, with Mehrotra's corrector if that serves."""
+        curved = any(side.curved for side in self.sides)
+        tied = self.objective.intercept_prior is not None or not all(
+            side.pairs for side in self.sides
+        )
+        for correct in (True, False):
+            primal, dual = self.aim(target, correct, refine)
+            if correct and min(primal, dual) < 0.1:  # off centre, where the corrector misleads
+                target = max(target, 0.2 * slack / max(self.pairs, 1))
+                continue
+            keep = 0.9 + (0.09 if curved else 0.0995) * min(1.0, 1.25 * primal, 1.25 * dual)
+            primal, dual = min(1.0, keep * primal), min(1.0, keep * dual)
+            if tied:
+                primal = dual = min(primal, dual)
+            if not curved:
+                break
+            primal, descends = self._backtrack(primal, target, 2 if correct else 40, noise)
+            if descends:
+                break
+        self.theta = self.theta + primal * self.step
+        for side in self.sides:
+            side.move(primal, dual)
+
+
+def interior_point(
+    rows: Held, objective: Objective, start: Array | None = None, rough: bool = False
+) -> Solution:
+    """Minimise a convex objective, with exact zeros wherever a kink holds the minimum."""
+    if objective.prior is not None and np.isinf(objective.prior.weight).any():
+        return _without_zeros(rows, objective, start, rough)
+    count, size = rows.shape
+
+    def value(theta: Array) -> float:
+        return float(objective.loss.value(rows.t - rows.Z @ theta).sum()) + objective.penalty(theta)
+
+    if start is None and objective.loss.linear and count > 2 * size:
+        start = _shifted_fit(rows, objective)
+    if start is None or not value(start) < value(np.zeros(size)):
+        start = np.zeros(size)
+    if not (height := value(start)):
+        return Solution(start, 0.0, 0.0)
+    point, best = _Iterate(rows, objective, start, height / count), Solution(start, height, np.inf)
+    stalls, previous, noise = 0, np.inf, 0.0
+    duals: list[Array] = []
+    inner: list[Array] = []
+    iterations = _most_steps(count)
+    for iteration in range(iterations):
+        slack, strain = point.linearise()
+        if not np.isfinite(error := slack + strain):
+            break
+        late = slack < 1e-6 * height
+        primal, dual = (min(1.0, length) for length in point.aim(0.0, False, late))
+        last = iteration == iterations - 1 or not point.pairs
+        if late or rough or last:
+            # Gross outliers swell the objective, and must not loosen the fit of the other rows.
+            losses, penalty = objective.loss.value(point.residuals), objective.penalty(point.theta)
+            typical = np.minimum(losses, 100 * np.median(losses)).sum() + penalty
+            noise = rounding(rows, objective.loss, point.theta, float(np.linalg.norm(point.v))) / 4
+            if rough and error <= 3e-3 * typical + noise:
+                return Solution(point.theta, float(losses.sum()) + penalty, 1.0)
+            duals = [point.v, *duals[:3]]
+            # Where many rows tie, those overshoot their bounds. The iterate's own slopes do not,
+            # and are kept from before rounding can spoil them.
+            if not inner and error <= _ENOUGH * (losses.sum() + penalty):
+                inner = [point.sides[0].v]
+            stuck = error <= 1e-10 * typical + 100 * noise and slack > previous / 2
+            if error <= _TOLERANCE * typical + noise or stuck or last:
+                end = point.theta + primal * point.step
+                found = _polish(rows, objective, end, point.sides, duals + inner)
+                best = min(found, best, key=lambda solution: solution.gap)
+                stalls += 1
+                if best.gap <= _ENOUGH or stalls > (2 if best.gap <= CERTIFIED else 10):
+                    break
+        previous = slack
+        # The further the predictor could go, the lower the barrier is set.
+        ratio = sum(side.slack(primal, dual) for side in point.sides) / (slack or 1.0)
+        target = max(min(0.2, max(ratio**3, 1e-4)) * slack, min(slack, 0.1 * strain))
+        point.advance(target / max(point.pairs, 1), slack, late, noise)
+    return best if np.isfinite(best.gap) else Solution(point.theta, value(point.theta), 1.0)
+
+
+def _shifted_fit(rows: Held, objective: Objective) -> Array:
+    """Return least squares, moved to the quantile that a piecewise linear loss seeks."""
+    Z, t = rows.root
+    faint = 1e-8 * rows.units**2
+    theta = NormalEquations(Z, np.ones(len(t)), faint, 0)(t, 0 * faint)[0]
+    if objective.first and (rows.Z[:, 0] > 0).all():
+        low, high = objective.loss.density.kink
+        theta[0] += np.quantile((rows.t - rows.Z @ theta) / rows.Z[:, 0], high / (high - low))
+    return theta
+
+
+def _polish(
+    rows: Held, objective: Objective, theta: Array, sides: list[Parabola], duals: list[Array]
+) -> Solution:
+    """Put θ exactly on the kinks that it is converging to, unless that makes it worse."""
+    zero, exact = np.zeros(len(theta), bool), sides[0].pinned()
+    if len(sides) > 1:
+        zero[objective.first :] = sides[1].pinned()
+        zero &= np.abs(theta) * rows.norms[0] <= 1e-5 * rows.magnitude(theta)
+    snapped = np.where(zero, 0.0, theta)
+    candidates = [snapped, theta] if zero.any() else [theta]
+    if exact.any() and not zero.all():
+        unit = rows.units[~zero]
+        batch, vertex = rows.Z[exact], snapped.copy()
+        change = np.linalg.lstsq(batch[:, ~zero] / unit, rows.t[exact] - batch @ snapped, 1e-11)[0]
+        vertex[~zero] += change / unit
+        candidates.insert(0, vertex)
+    found = []
+    # The last slopes are the closest to the dual's optimum, but also the most rounded.
+    for candidate, dual in product(candidates, duals):
+        found.append(certify(rows, objective, candidate, dual))
+        if found[-1].gap <= _ENOUGH:
+            break
+    least = min(solution.gap for solution in found)
+    return next(solution for solution in found if solution.gap <= 2 * least + _ENOUGH)
+
+
+def _without_zeros(rows: Held, objective: Objective, start: Array | None, rough: bool) -> Solution:
+    """Solve without the columns whose weights an infinite penalty holds at zero."""
+    assert objective.prior is not None
+    moving = np.isfinite(objective.prior.weight)
+    kept = np.append(np.ones(objective.first, bool), moving)
+    theta, intercept_prior = np.zeros(len(kept)), objective.intercept_prior
+    if not kept.any():
+        return Solution(theta, float(objective.loss.value(rows.t).sum()), 0.0)
+    smaller = replace(
+        objective,
+        prior=objective.prior.take(moving) if moving.any() else None,
+        intercept_prior=intercept_prior and (intercept_prior[0][kept], intercept_prior[1]),
+    )
+    start = None if start is None else start[kept]
+    found = interior_point(Held(rows.Z[:, kept], rows.t), smaller, start, rough)
+    theta[kept] = found.theta
+    return found._replace(theta=theta)

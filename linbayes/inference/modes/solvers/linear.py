@@ -1,0 +1,109 @@
+"""The linear systems of the solvers, in a tall and a wide version."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import lapack
+
+from linbayes.inference.modes.solvers.passes import weighted_gram
+from linbayes.runtime import Array
+from linbayes.triangles import solve_upper, triangle
+
+type Solver = Callable[[Array], Array]
+
+# Below this pivot, on a unit diagonal, the Gram matrix has lost most of its digits.
+_PIVOT = 3e-6
+
+
+def cholesky(matrix: Array, jitter: float = 0.0, pivot: float = 0.0) -> Array | None:
+    """Return R with RᵀR = matrix + jitter·its diagonal, unless a relative pivot is too small."""
+    diagonal = matrix.diagonal()
+    if not (least := diagonal.min()) >= 0:
+        return None
+    unit = np.sqrt(diagonal if least else np.where(diagonal > 0, diagonal, 1.0))
+    scaled = matrix / unit / unit[:, None]
+    scaled.flat[:: len(unit) + 1] += jitter
+    root, failed = lapack.dpotrf(scaled)
+    return None if failed or not root.diagonal().min() > pivot else np.asarray(root * unit)
+
+
+def _normal_solver(rows: Array, weights: Array, diagonal: Array) -> Solver:
+    """Factor rowsᵀ diag(weights) rows + diag(diagonal), by QR if Cholesky is inaccurate."""
+    matrix = weighted_gram(rows, weights)
+    matrix.flat[:: len(diagonal) + 1] += diagonal
+    root = cholesky(matrix, pivot=_PIVOT)
+    if root is None:
+        floor = 1e-26 * matrix.diagonal() + (matrix.diagonal() == 0)
+        stack = np.vstack([rows * np.sqrt(weights)[:, None], np.diag(np.sqrt(diagonal + floor))])
+        root = np.asfortranarray(triangle(stack))
+    return lambda side: np.asarray(lapack.dpotrs(root, side)[0])
+
+
+class NormalEquations:
+    """Solves (ZᵀWZ + D)x = Zᵀp + g for diagonal W and D, and gives v = p − WZx with it.
+
+    D and g are zero on the `first` leading entries. With more columns than rows, and D
+    positive on the rest, the system solved is that of v, which is N × N.
+    """
+
+    def __init__(self, Z: Array, weights: Array, diagonal: Array, first: int) -> None:
+        self.Z, self.weights, self.diagonal, self.first = Z, weights, diagonal, first
+        self.wide = Z.shape[1] > len(Z) and bool((diagonal[first:] > 0).all())
+        if self.wide:
+            # v is orthogonal to the leading column, so any spread for it is exact. This is stable.
+            squares, spread = np.einsum("ij,ij->j", Z, Z), 1 / diagonal[first:]
+            spread = np.append((squares[first:] * spread).max() / squares[:first], spread)
+            self.solve = _normal_solver(Z.T, spread, 1 / weights)
+            self.border = self.solve(Z[:, :first]) if first else Z[:, :0]
+        else:
+            self.solve = _normal_solver(Z, weights, diagonal)
+
+    def _once(self, p: Array, g: Array) -> tuple[Array, Array]:
+        Z, first = self.Z, self.first
+        if not self.wide:
+            x = self.solve(p @ Z + g)
+            return x, p - self.weights * (Z @ x)
+        rest, spread = Z[:, first:], 1 / self.diagonal[first:]
+        v = self.solve(p / self.weights - rest @ (g[first:] * spread))
+        level = v @ Z[:, :first] / np.einsum("ij,ij->j", self.border, Z[:, :first])
+        v = v - self.border @ level
+        return np.concatenate([level, (v @ rest + g[first:]) * spread]), v
+
+    def __call__(self, p: Array, g: Array, refine: bool = False) -> tuple[Array, Array]:
+        x, v = self._once(p, g)
+        if not (refine or self.wide):
+            return x, v
+        for _ in range(1 + refine):
+            if self.wide:
+                more, extra = self._once(p - v - self.weights * (self.Z @ x), 0 * g)
+            else:
+                more, extra = self._once(0 * p, v @ self.Z + g - self.diagonal * x)
+            x, v = x + more, v + extra
+        return x, v
+
+
+def row_space(A: Array) -> tuple[Array, Array]:
+    """Return an orthonormal basis Q of a wide matrix's rows, and the square AQ."""
+    # Longest first, or the rounding error of long columns swamps the short ones.
+    order = np.argsort(-np.einsum("ij,ij->j", A, A))
+    basis, root = np.linalg.qr(A.T[order])
+    return basis[np.argsort(order)], root.T
+
+
+def ridge(A: Array, c: Array, precision: Array) -> Array:
+    """Minimise ‖c − Au‖² + Σ precision·u² by QR, at a cost of N²M if A is wide."""
+    count, size = A.shape
+    if size > count and precision.all():
+        spread = 1 / np.sqrt(precision)
+        basis, square = row_space(A * spread)
+        return np.asarray(basis @ ridge(square, c, np.ones(count)) * spread)
+    stack = np.zeros((count + size, size + 1))
+    stack[:count, :size], stack[:count, size] = A, c
+    if not precision.all():
+        floor = 1e-30 * np.einsum("ij,ij->j", A, A) + ~A.any(axis=0)
+        precision = np.where(precision > 0, precision, floor)
+    stack[count:].flat[:: size + 2] = np.sqrt(precision)
+    # Largest first, or the rounding error of heavy rows swamps the light ones.
+    order = (-np.abs(stack[:, :size]).max(axis=1)).argsort(kind="stable")
+    root = triangle(stack[order])
+    return solve_upper(root[:size, :size], root[:size, size])

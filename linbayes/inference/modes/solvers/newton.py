@@ -1,0 +1,80 @@
+"""Proximal Newton's method, for a smooth loss under any convex prior. A step is one pass."""
+
+import numpy as np
+
+from linbayes.inference.modes.solvers.certificate import certify
+from linbayes.inference.modes.solvers.linear import cholesky
+from linbayes.inference.modes.solvers.objective import Objective, Solution, Term
+from linbayes.inference.modes.solvers.passes import Held, Passes, add, weighted_gram
+from linbayes.inference.modes.solvers.squares import model_step
+from linbayes.runtime import EPSILON, Array
+from linbayes.triangles import length, solve_upper, triangle
+
+
+def _bend(loss: Term, r: Array, damping: float) -> Array:
+    """Return each row's curvature, held to at least a share of its reweighting weight."""
+    bend = loss.curvature(r)
+    return np.maximum(bend, damping * loss.secant(r)) if damping else bend
+
+
+def _expand(loss: Term, damping: float, Z: Array, r: Array) -> tuple[float, Array, Array]:
+    """Return the loss of a batch's residuals, its downhill gradient and its Hessian."""
+    return float(loss.value(r).sum()), loss.slope(r) @ Z, weighted_gram(Z, _bend(loss, r, damping))
+
+
+def square_model(pull: Array, hessian: Array) -> tuple[Array, Array] | None:
+    """Return a quadratic model as least-squares rows, unless it has no minimum."""
+    root = cholesky(hessian, jitter=1e-14 * len(pull))
+    if root is None:
+        return None
+    return root, solve_upper(root, pull, transposed=True)
+
+
+def _model(
+    rows: Passes, loss: Term, theta: Array, damping: float
+) -> tuple[float, tuple[Array, Array] | None]:
+    if isinstance(rows, Held) and rows.delicate:
+        r = rows.t - rows.Z @ theta
+        root = np.sqrt(_bend(loss, r, damping))
+        stack = np.column_stack([rows.Z * root[:, None], loss.slope(r) / root])
+        if len(stack) > len(theta):
+            stack = triangle(stack)[: len(theta)]
+        return float(loss.value(r).sum()), (stack[:, :-1], stack[:, -1])
+    value, pull, hessian = rows.reduce(lambda Z, t: _expand(loss, damping, Z, t - Z @ theta), add)
+    return value, square_model(pull, hessian)
+
+
+def newton(rows: Passes, objective: Objective, theta: Array, steps: int, rough: bool) -> Solution:
+    """Descend from θ to a minimum, local if the loss is not convex.
+
+    Where the Hessian's step fails, it is damped towards that of reweighted least squares.
+    """
+    loss, count = objective.loss, rows.shape[0]
+    least = 1e-4 if isinstance(rows, Held) and rows.delicate else 0.0
+    damping, previous = least, np.inf
+    fit, model = _model(rows, loss, theta, damping)
+    for _ in range(steps):
+        value = fit + objective.penalty(theta)
+        if model is not None:
+            proposal = model_step(objective, *model, theta)
+            distance = length(model[0] @ (proposal - theta)) ** 2
+            rounding = (8 * EPSILON * length(np.abs(model[0]) @ np.abs(theta))) ** 2
+            unit = min(value, count)
+            if rough and distance <= 1e-3 * unit:
+                return Solution(proposal, value, 1.0)
+            stuck = previous <= distance <= 1e-13 * unit
+            if distance <= (1e-20 if damping else 1e-16) * unit + rounding or stuck:
+                theta = proposal
+                break
+            previous = distance
+            eased = least if damping <= 1e-4 else damping / 10
+            new_fit, new_model = _model(rows, loss, proposal, eased)
+            slack = 32 * EPSILON * value + np.sqrt(rounding * unit)
+            if new_fit + objective.penalty(proposal) <= value + slack:
+                theta, fit, model, damping = proposal, new_fit, new_model, eased
+                continue
+        if damping > 1e6:
+            break
+        damping = max(1e-2, 10 * damping)
+        fit, model = _model(rows, loss, theta, damping)
+    return certify(rows, objective, theta)

@@ -1,0 +1,127 @@
+"""The function that every solver minimises, and what a solver returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linbayes.models.families.base import Density
+from linbayes.models.families.laplace import Laplace
+from linbayes.runtime import Array
+
+CERTIFIED = 1e-10
+"""The relative duality gap at which a solver's answer is accepted without trying another."""
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """The function weight·loss(x/scale) of each x. An infinite weight holds its x at zero."""
+
+    density: Density
+    scale: float = 1.0
+    weight: Any = 1.0
+
+    @classmethod
+    def held(cls, count: int) -> "Term":
+        """Return the term that holds every x at zero."""
+        return cls(Laplace(), 1.0, np.full(count, np.inf))
+
+    @property
+    def uniform(self) -> bool:
+        """Whether every x has the same weight."""
+        return not isinstance(self.weight, np.ndarray)
+
+    def _times(self, values: Any) -> Any:
+        if self.uniform:
+            return values if self.weight == 1 else values * self.weight
+        return np.where(values == 0, 0.0, self.weight) * values
+
+    def value(self, x: Array) -> Array:
+        """Return the term at each x."""
+        return np.asarray(self._times(self.density.loss(x / self.scale)))
+
+    def slope(self, x: Array) -> Array:
+        """Return its first derivative."""
+        return np.asarray(self._times(self.density.slope(x / self.scale) / self.scale))
+
+    def curvature(self, x: Array) -> Array:
+        """Return its second derivative, away from a kink."""
+        return np.asarray(self._times(self.density.curvature(x / self.scale) / self.scale**2))
+
+    def secant(self, x: Array) -> Array:
+        """Return slope/x: the curvature of the parabola about 0 that has the same slope at x."""
+        x = np.copysign(np.maximum(np.abs(x), 1e-8 * self.scale), x)
+        return self.slope(x) / x
+
+    def take(self, positions: Any) -> "Term":
+        """Return the term for some of the x."""
+        return self if self.uniform else Term(self.density, self.scale, self.weight[positions])
+
+    @cached_property
+    def kink(self) -> tuple[Any, Any]:
+        """The slopes just left and right of 0."""
+        low, high = self.density.kink
+        return self._times(low / self.scale), self._times(high / self.scale)
+
+    @cached_property
+    def tails(self) -> tuple[Any, Any]:
+        """The least and greatest slopes."""
+        low, high = self.density.tail_slopes
+        return low / self.scale * self.weight, high / self.scale * self.weight
+
+    @cached_property
+    def kinked(self) -> bool:
+        """Whether the slope jumps at 0."""
+        return self.density.kink[0] < self.density.kink[1]
+
+    @cached_property
+    def linear(self) -> bool:
+        """Whether the term is a straight line on either side of 0."""
+        return self.kinked and self.density.kink == self.density.tail_slopes
+
+    @cached_property
+    def elastic(self) -> tuple[Any, Any] | None:
+        """(a, c) if the term is a|x| + c·x²/2."""
+        if (parts := self.density.elastic) is None:
+            return None
+        return self._times(parts[0] / self.scale), self._times(parts[1] / self.scale**2)
+
+    @cached_property
+    def quadratic(self) -> bool:
+        """Whether the term is a parabola."""
+        return not self.kinked and self.density.elastic is not None
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """Σ loss(t − Zθ) + Σ prior(θ[first:]) + ½(a·θ − m)², where `anchor` is (a, m)."""
+
+    loss: Term
+    prior: Term | None
+    first: int
+    intercept_prior: tuple[Array, float] | None = None
+
+    def free(self, size: int) -> int:
+        """Return how many leading entries of θ the prior leaves alone."""
+        return size if self.prior is None else self.first
+
+    def penalty(self, theta: Array) -> float:
+        """Return all of the objective that does not depend on the rows."""
+        total = 0.0 if self.prior is None else float(self.prior.value(theta[self.first :]).sum())
+        if self.intercept_prior is not None:
+            total += float(self.intercept_prior[0] @ theta - self.intercept_prior[1]) ** 2 / 2
+        return total
+
+    @property
+    def convex(self) -> bool:
+        """Whether every local minimum is global."""
+        return self.loss.density.convex and (self.prior is None or self.prior.density.convex)
+
+
+class Solution(NamedTuple):
+    """A point, the objective there, and the relative gap that certifies it."""
+
+    theta: Array
+    value: float
+    gap: float

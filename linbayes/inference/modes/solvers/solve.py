@@ -1,0 +1,139 @@
+"""The choice of a solver from what the loss and the prior declare, and the search among modes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from linbayes.inference.modes.solvers.interior_point import interior_point
+from linbayes.inference.modes.solvers.newton import newton
+from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, Solution, Term
+from linbayes.inference.modes.solvers.passes import Held, Passes
+from linbayes.inference.modes.solvers.portnoy_koenker import glob, kept_rows
+from linbayes.inference.modes.solvers.squares import least_squares
+from linbayes.inference.starts import resistant_starts
+from linbayes.models.families.gaussian import Gaussian
+from linbayes.models.families.laplace import Laplace, Lasso
+from linbayes.runtime import Array
+
+
+def solve(
+    rows: Passes, objective: Objective, start: Array | None = None, rough: bool = False
+) -> Solution:
+    """Return the minimum, or the local one that `start` leads to. A `rough` one is only a start."""
+    loss, prior, (count, size) = objective.loss, objective.prior, rows.shape
+    if start is None and not objective.convex:
+        start = solve(rows, _convex_kin(objective), rough=True).theta
+    if prior is not None and not prior.density.convex:
+        assert start is not None
+        return _reweight(rows, objective, start, rough)
+    if loss.quadratic:
+        return least_squares(Held(*rows.root), objective, start)
+    if start is None and rows.large:
+        start = solve(*on_pilot(rows, objective), rough=isinstance(rows, Held)).theta
+    if loss.linear and rows.large and (count > 4 * kept_rows(rows) or not isinstance(rows, Held)):
+        assert start is not None
+        return glob(rows, objective, start)
+    awkward = count <= size or (prior is not None and not prior.elastic and not rows.large)
+    if loss.kinked or (awkward and loss.density.convex):
+        return interior_point(rows.held, objective, start, rough)
+
+    if start is None:
+        start = solve(rows, replace(objective, loss=replace(loss, density=Gaussian()))).theta
+    rescue = loss.density.convex and isinstance(rows, Held)
+    steps = 25 if rescue else 500 if isinstance(rows, Held) else 60
+    found = newton(rows, objective, start, steps, rough)
+    if rescue and found.gap > CERTIFIED and not rough:
+        other = interior_point(rows.held, objective, found.theta)
+        return min(found, other, key=lambda solution: solution.gap)
+    return found
+
+
+def on_pilot(rows: Passes, objective: Objective) -> tuple[Held, Objective]:
+    """Return a subsample, and the objective on it that estimates the whole."""
+    table, weights = rows.pilot
+    return table, replace(objective, loss=replace(objective.loss, weight=weights))
+
+
+def _convex_kin(objective: Objective) -> Objective:
+    """Put an absolute value in the place of each term that is not convex."""
+    loss, prior = objective.loss, objective.prior
+    if not loss.density.convex:
+        loss = replace(loss, density=Laplace())
+    if prior is not None and not prior.density.convex:
+        prior = replace(prior, density=Lasso())
+    return replace(objective, loss=loss, prior=prior)
+
+
+def _reweight(rows: Passes, objective: Objective, theta: Array, rough: bool) -> Solution:
+    """Descend under a concave penalty by weighted lassos that touch it (Zou and Li 2008)."""
+    prior, first = objective.prior, objective.first
+    assert prior is not None
+    change = np.inf
+    for _ in range(500):
+        u = theta[first:]
+        slopes = np.where(u == 0, prior.kink[1], np.abs(prior.slope(u)))
+        tangent = replace(objective, prior=Term(Lasso(), 1.0, slopes))
+        found = solve(rows, tangent, theta)
+        new = found.theta[first:]
+        value = found.value - tangent.penalty(found.theta) + objective.penalty(found.theta)
+        last, change = change, float(np.abs(new[u != 0] / u[u != 0] - 1).max(initial=0))
+        theta = found.theta
+        if change <= (0.02 if rough else 1e-10) or last <= change <= 1e-7:
+            break
+    return Solution(theta, value, max(found.gap, min(change, 1.0) ** 2))
+
+
+def _starts(rows: Passes, objective: Objective) -> Iterator[Array]:
+    kin, first = _convex_kin(objective), objective.first
+    if not objective.loss.density.convex:
+        yield solve(rows, replace(kin, loss=replace(kin.loss, density=Gaussian()))).theta
+        yield from (theta for theta, _ in resistant_starts(rows.held.Z, rows.held.t))
+        if objective.prior is not None:  # a strong prior may make outliers of the rows
+            yield solve(rows, replace(kin, prior=Term.held(rows.shape[1] - first))).theta
+    if objective.prior is not None and not objective.prior.density.convex:
+        # Zeros stay zero, so these start from ever more weights, priced as if ever larger.
+        largest = rows.norms[1] / rows.units[first:] + objective.prior.scale / 1e9
+        for share in (0.01, 0.1, 1.0, 100.0):
+            tangent = Term(Lasso(), 1.0, objective.prior.slope(share * largest))
+            yield solve(rows, replace(kin, prior=tangent)).theta
+        yield np.zeros(rows.shape[1])
+
+
+def search(rows: Passes, objective: Objective, known: Solution | None = None) -> Solution:
+    """Return the minimum, or the best local one from several starts: `known`, if none beats it."""
+    if objective.convex:
+        return known or solve(rows, objective)
+    if rows.large and not objective.loss.quadratic:
+        table, sampled = on_pilot(rows, objective)
+        near = known and solve(table, sampled, known.theta)
+        other = search(table, sampled, near)
+        if known and other is near:
+            return known
+        return _better(known, solve(rows, objective, other.theta))
+    best = _rival(rows, objective, known, None) if known else solve(rows, objective)
+    for start in _starts(rows, objective):
+        best = _rival(rows, objective, best, start)
+    if objective.prior is not None and not objective.prior.density.convex:
+        # A weight can rest in a local minimum of its own that zero beats.
+        sizes = (np.abs(best.theta) * rows.norms[0])[objective.first :]
+        for j in objective.first + np.argsort(sizes)[np.count_nonzero(sizes == 0) :][:8]:
+            if best.theta[j]:
+                start = np.where(np.arange(len(best.theta)) == j, 0.0, best.theta)
+                best = _rival(rows, objective, best, start)
+    return best
+
+
+def _rival(rows: Passes, objective: Objective, held: Solution, start: Array | None) -> Solution:
+    """Return the mode that `start` leads to, if it beats the one held."""
+    if objective.prior is not None and not objective.prior.density.convex:
+        # Reweighting settles slowly, and is finished only if it is going somewhere new.
+        start, value, _ = solve(rows, objective, start, rough=True)
+        alike = np.array_equal(np.sign(start), np.sign(held.theta))
+        if value > held.value * (1 - 1e-9 if alike else 1 + 1e-4):
+            return held
+    return _better(held, solve(rows, objective, start))
+
+
+def _better(held: Solution | None, other: Solution) -> Solution:
+    return other if held is None or other.value < held.value * (1 - 1e-9) else held

@@ -1,0 +1,115 @@
+"""Least squares under any convex prior: Gaussian noise, and the step of Newton's method."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import copysign, log2, sqrt
+
+import numpy as np
+
+from linbayes.inference.modes.solvers.certificate import certify
+from linbayes.inference.modes.solvers.interior_point import interior_point
+from linbayes.inference.modes.solvers.linear import ridge
+from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, Solution, Term
+from linbayes.inference.modes.solvers.passes import Held
+from linbayes.models.families.gaussian import Gaussian
+from linbayes.runtime import Array
+from linbayes.triangles import is_triangle, length, solve_upper
+
+SQUARES = Term(Gaussian())
+
+# Past this many non-zero weights, and twice the rows, the interior-point method is cheaper.
+_CAPACITY = 1500
+
+
+def profile(rows: Held, objective: Objective) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """Eliminate the intercept from a quadratic loss and the anchor.
+
+    Returns (A, c) such that they come to ½‖c − Au‖² at the best intercept, and the map from u to θ.
+    """
+    root = np.sqrt(objective.loss.curvature(rows.t))
+    A, c, intercept_prior = rows.Z, rows.t * root, objective.intercept_prior
+    if not objective.first:
+        return A * root[:, None], c, lambda u: u
+    if intercept_prior is not None:
+        A, c, root = (
+            np.vstack([A, intercept_prior[0]]),
+            np.append(c, intercept_prior[1]),
+            np.append(root, 1.0),
+        )
+    level, A = A[:, 0] * root, A[:, 1:] * root[:, None]
+    size = level[0]
+    if level[1:].any():
+        # A reflection gathers the intercept's column into the row where it is largest.
+        top, touched = int(np.abs(level).argmax()), level.nonzero()[0]
+        size = -copysign(length(level), level[top])
+        level[top] -= size
+        mirror = level[touched] / sqrt(-size * level[top])
+        A[touched] -= np.outer(mirror, mirror @ A[touched])
+        c[touched] -= mirror * (mirror @ c[touched])
+        A[[0, top]], c[[0, top]] = A[[top, 0]], c[[top, 0]]
+
+    def complete(u: Array) -> Array:
+        return np.concatenate([((c[0] - u @ A[0]) / size)[..., None], u], axis=-1)
+
+    return A[1:], c[1:], complete
+
+
+def sparse_path(
+    A: Array, c: Array, prior: Term, factors: Array, start: Array | None = None
+) -> Array:
+    """Return u for each multiple of a kinked elastic prior, as far as the active set can go."""
+    from linbayes.inference.modes.solvers.active_set import solve_path
+
+    assert prior.elastic is not None
+    count, size = A.shape
+    l1, l2 = (np.full(size, part, float) for part in prior.elastic)
+    capacity = min(size, max(2 * count, _CAPACITY) if l2.any() else count + 1)
+    start = np.zeros(size) if start is None else np.where(np.isinf(l1), 0.0, start)
+    columns = A.T.copy()
+    return solve_path(columns, c, l1, l2, factors, start, int(capacity))
+
+
+def unpenalised(A: Array, c: Array) -> Array:
+    """Minimise ‖c − Au‖²."""
+    size = A.shape[1]
+    return solve_upper(A[:size], c[:size]) if is_triangle(A) else ridge(A, c, np.zeros(size))
+
+
+def _unkinked(A: Array, c: Array, prior: Term | None) -> Array:
+    zeros = np.zeros(A.shape[1])
+    if not A.size:
+        return zeros
+    return unpenalised(A, c) if prior is None else ridge(A, c, prior.curvature(zeros))
+
+
+def least_squares(rows: Held, objective: Objective, start: Array | None = None) -> Solution:
+    """Minimise a convex objective whose loss is quadratic."""
+    prior, first = objective.prior, objective.first
+    if prior is not None and prior.elastic is None:
+        return interior_point(rows, objective, start)
+    A, c, complete = profile(rows, objective)
+    if prior is None or not prior.kinked or not A.size:
+        u = _unkinked(A, c, prior)[None]
+    else:
+        # From nothing, it is quicker to come down by way of larger penalties.
+        top = 1.0 if start is not None else max(1.0, float((np.abs(c @ A) / prior.kink[1]).max()))
+        stages = min(20, int(log2(top)))
+        factors = top ** (np.arange(stages, -1, -1) / max(stages, 1))
+        u = sparse_path(A, c, prior, factors, None if start is None else start[first:])
+        u = u[len(factors) - 1 :]
+    found = [certify(rows, objective, complete(each)) for each in u]
+    if not found or found[0].gap > CERTIFIED:
+        found.append(interior_point(rows, objective, start))
+    return min(found, key=lambda solution: solution.gap)
+
+
+def model_step(objective: Objective, root: Array, slope: Array, theta: Array) -> Array:
+    """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's prior and anchor."""
+    if objective.prior is None and objective.intercept_prior is None:
+        return theta + unpenalised(root, slope)
+    rows, prior = Held(root, root @ theta + slope), objective.prior
+    objective = replace(objective, loss=SQUARES)
+    if prior is not None and not prior.quadratic:
+        return least_squares(rows, objective, theta).theta
+    A, c, complete = profile(rows, objective)
+    return complete(_unkinked(A, c, prior))

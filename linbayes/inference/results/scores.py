@@ -1,0 +1,95 @@
+"""How well a posterior accounts for its own rows: LOO, outlier scores and R²."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.exceptions import DataWarning, warn
+from linbayes.inference.results import psis
+from linbayes.inference.results.predictive import even_noise
+from linbayes.inference.results.residuals import residuals
+from linbayes.models.data.rows import Batch
+from linbayes.models.resistant import NORMAL_MAD
+from linbayes.runtime import Array, progress
+
+if TYPE_CHECKING:
+    from linbayes.inference.results.posterior import Posterior
+
+_CELLS_PER_BLOCK = 250_000
+
+
+def mad(values: Array) -> float:
+    """Return the median absolute deviation from the median."""
+    return float(np.median(np.abs(values - np.median(values))))
+
+
+def log_likelihood(post: "Posterior", batch: Batch) -> Array:
+    """Return the log density of each row under each draw, rows × draws."""
+    sigma, density = post.noise()
+    values = density.log_density(residuals(post.flat, batch) / sigma) - np.log(sigma)
+    if batch.weights is not None:
+        values += np.log(batch.weights)[:, None] / 2
+    return np.asarray(values)
+
+
+def batches(post: "Posterior", rows: Batch) -> list[Batch]:
+    """Cut rows into batches whose rows × draws matrices are small."""
+    return list(rows.split(max(1, _CELLS_PER_BLOCK // len(post.flat))))
+
+
+def loo(post: "Posterior", progressbar: bool) -> Any:
+    """Return the result of `Posterior.loo`."""
+    import xarray as xr
+    from arviz_stats.base import array_stats
+    from arviz_stats.utils import ELPDDataLOO
+
+    rows, size = post.model.data.rows.whole("Leave-one-out cross-validation"), len(post.flat)
+    if size < 100:
+        raise ValueError(f"loo needs at least 100 draws in all, got {size}. Sample more.")
+    ess = array_stats.ess(np.moveaxis(post.stacked()[..., post.varying], 2, 0), method="mean")
+    efficiency = float(ess.mean()) / size if len(post.working) > 1 else 1.0
+    parts = []
+    with progress("Leaving one out", len(rows.y), "row", progressbar) as bar:
+        for batch in batches(post, rows):
+            parts.append(psis.leave_one_out(log_likelihood(post, batch), efficiency))
+            bar.update(len(batch.y))
+    elpd, within, k = np.hstack(parts)
+    good_k, coords = min(1 - 1 / np.log10(size), 0.7), {"obs": post.model.data.observations}
+    if bad := np.count_nonzero(k > good_k):
+        robust = "lb.StudentT() or " * post.model.likelihood.convex
+        warn(
+            f"Pareto k is above {good_k:.2f} for {bad} of {len(k):,} rows (the worst is row "
+            f"{coords['obs'][k.argmax()]}), so the LOO estimate is unreliable, and probably too "
+            f"high. Such rows sway the fit: see .pareto_k, and check them, or try {robust}"
+            "tighter priors.",
+            DataWarning,
+        )
+    return ELPDDataLOO(
+        elpd=float(elpd.sum()),
+        se=float(np.sqrt(len(elpd) * elpd.var(ddof=1))),
+        p=float((within - elpd).sum()),
+        n_samples=size,
+        n_data_points=len(elpd),
+        scale="log",
+        warning=bool(bad),
+        good_k=good_k,
+        elpd_i=xr.DataArray(elpd, coords, name="y"),
+        pareto_k=xr.DataArray(k, coords, name="y"),
+    )
+
+
+def standardized_residuals(post: "Posterior") -> "pd.Series[float]":
+    """Return the residuals less the noise's median, in units of the noise's MAD/0.6745."""
+    data, noise = post.model.data, even_noise(post)
+    values = residuals(post.flat.mean(axis=0), data.rows.whole("Scoring each row"))
+    return pd.Series((values - np.median(noise)) * (NORMAL_MAD / mad(noise)), data.index)
+
+
+def r2(post: "Posterior") -> "pd.Series[float]":
+    """Return the result of `Posterior.r2`, from the summary of the rows alone."""
+    root = post.model.data.summary.weighted.root
+    fitted = post.flat[:, 1:] @ root[:, :-1].T
+    explained, left = np.square(fitted).sum(axis=1), np.square(root[:, -1] - fitted).sum(axis=1)
+    total = explained + left
+    return pd.Series(explained / np.where(total > 0, total, 1), name="r2").rename_axis("draw")

@@ -1,0 +1,57 @@
+"""NUTS on the PyMC model."""
+
+from typing import Any
+
+import numpy as np
+
+from linbayes.inference.results.export import STATS
+from linbayes.inference.results.posterior import Posterior
+from linbayes.models.regression import Regression
+from linbayes.runtime import cores, single_threaded_blas
+
+_KEPT = ("diverging", "energy", "n_steps", "step_size", *STATS)
+
+
+def sample_nuts(
+    model: Regression,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: Any = None,
+    progressbar: bool = True,
+    threads: int | None = None,
+) -> Posterior:
+    """Sample `model.to_pymc()` through `pm.sample` with nutpie, and keep the sampler's statistics.
+
+    `seed` is anything that `np.random.default_rng` takes. The draws do not depend on `threads`.
+    """
+    import pymc as pm
+    import pytensor
+
+    from linbayes.models.pymc.generative import working_names
+
+    problem, free = model.problem, list(model.assumptions.free)
+    intercept, w = working_names(problem)
+    with pytensor.config.change_flags(floatX="float64"), single_threaded_blas():
+        trace = pm.sample(
+            draws,
+            tune=1000,
+            chains=chains,
+            cores=min(chains, threads or cores()),
+            random_seed=int(np.random.default_rng(seed).integers(2**31)),
+            # Local scales reach places that the whitening fits less well.
+            target_accept=0.97 if model.prior.has_local_scales else 0.9,
+            nuts_sampler="nutpie",
+            progressbar=progressbar,
+            quiet=not progressbar,
+            compute_convergence_checks=False,
+            model=model.to_pymc(),
+        )
+    found, stats = trace["posterior"], trace["sample_stats"]
+    working = np.zeros((chains, draws, 1 + len(model.terms)))
+    if problem.first:
+        working[..., 0] = found[intercept]
+    if problem.width:
+        working[..., 1:] = found[w]
+    scales = {name: found[name].to_numpy() for name in free}
+    kept = {STATS.get(name, name): stats[name].to_numpy() for name in _KEPT}
+    return Posterior.from_theta(model, problem.theta(working), scales, "nuts", kept)

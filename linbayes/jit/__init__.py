@@ -1,0 +1,1 @@
+"""All that relies on numba's internals, and the linear algebra of compiled code."""

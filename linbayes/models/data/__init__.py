@@ -1,0 +1,1 @@
+"""From tables to rows: reading, column checks, chunks, Dask, the summary and subsamples."""

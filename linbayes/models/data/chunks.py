@@ -1,0 +1,216 @@
+"""Rows that are read afresh, chunk by chunk, in every pass."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linbayes.models.data.records import Reader, Records, no_rows, report_rows
+from linbayes.models.data.rows import Batch, Rows
+from linbayes.models.data.summary import Summary
+from linbayes.models.data.tables import Table
+from linbayes.models.design.factors import Function
+from linbayes.models.design.matrix import Design
+from linbayes.models.design.plans import Plan, sample_of
+from linbayes.runtime import progress
+
+type Merge = Callable[[Any, Any], Any]
+
+_CELLS_EXPANDED = 8_000_000
+
+
+class Tally(NamedTuple):
+    """A pass's result so far (None without rows), and what identifies the rows it has met."""
+
+    value: Any = None
+    kept: int = 0
+    dropped: int = 0
+    checksum: int = 0
+
+
+def add_tallies(merge: Merge, first: Tally, second: Tally) -> Tally:
+    """Return the tally of two runs of chunks."""
+    both = first.kept and second.kept
+    value = merge(first.value, second.value) if both else (first if first.kept else second).value
+    checksum = (first.checksum + second.checksum) % 2**64
+    return Tally(value, first.kept + second.kept, first.dropped + second.dropped, checksum)
+
+
+def _checksum(records: Records) -> int:
+    """Add up the values' bits, which is exact and does not depend on the order of the rows."""
+    total = int(records.table.values.view(np.uint64).sum())
+    for vector in (records.y, records.weights):
+        if vector is not None:
+            bits = vector.view(np.uint64)
+            total += int((bits ^ (bits >> 31)).sum())
+    return total
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """The user's function that returns a fresh iterator of chunks. They are read in turn."""
+
+    function: Function
+    noun = "chunk"
+
+    def open(self) -> Iterator[Any]:
+        """Start to read the chunks here."""
+        chunks = self.function.call()
+        if not isinstance(chunks, Iterable) or hasattr(chunks, "shape"):
+            raise TypeError(
+                f"source must return an iterator of chunks, got a {type(chunks).__name__}. "
+                "Write it as a generator function that yields them."
+            )
+        return iter(chunks)
+
+    def reduce(
+        self, visit: Callable[[int, Any], Tally], add: Merge, label: str, opened: Any = None
+    ) -> Tally:
+        """Visit each chunk with its position, going on with an `opened` iterator if given."""
+        total = Tally()
+        with progress(label, None, " rows") as bar:
+            for tally in map(visit, count(), opened or self.open()):
+                total = add(total, tally)
+                bar.update(tally.kept + tally.dropped)
+        return total
+
+
+@contextmanager
+def _naming(noun: str, position: int) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"In {noun} {position} (counting from 0): {error}") from error
+
+
+def unpack(chunk: Any, formula: bool) -> tuple[Any, Any, Any] | None:
+    """Return a chunk's inputs, response and weights, or None if it is empty."""
+    parts = tuple(chunk) if isinstance(chunk, tuple | list) else (chunk, None)
+    if len(parts) not in (2, 3) or (parts[1] is None) != formula:
+        wanted = "a table, since there is a formula" if formula else "(X, y) or (X, y, weights)"
+        raise TypeError(f"Each chunk must be {wanted}; got a {type(chunk).__name__}.")
+    X, y, weights = (*parts, None)[:3]
+    empty = all(part is None or (hasattr(part, "__len__") and not len(part)) for part in (X, y))
+    return None if empty else (X, y, weights)
+
+
+def visit_chunk(
+    reader: Reader, function: Callable[[Records], Any], noun: str, position: int, chunk: Any
+) -> Tally:
+    """Apply a function to a chunk's complete rows. An error names the chunk."""
+    with _naming(noun, position):
+        if (parts := unpack(chunk, bool(reader.outputs))) is None:
+            return Tally()
+        records = reader.records(*parts, copy=False)
+        value = function(records) if len(records.table) else None
+    return Tally(value, len(records.table), records.dropped, _checksum(records))
+
+
+def _on_batches(design: Design, function: Any, merge: Merge, records: Records) -> Any:
+    """Apply a function to a chunk's rows, expanding only so many at a time."""
+    rows = len(records.table)
+    step = rows if design.products is None else max(1, _CELLS_EXPANDED // (design.width + 1))
+    batches = (design.batch(records.take(slice(i, i + step))) for i in range(0, rows, step))
+    return reduce(merge, (batch.reduce(function, merge) for batch in batches))
+
+
+def _confirm(tally: Tally, expected: Tally) -> None:
+    if tally[1:] != expected[1:]:
+        before, now = expected.kept + expected.dropped, tally.kept + tally.dropped
+        change = "different values" if now == before else f"{now:,} rows after {before:,}"
+        raise ValueError(
+            f"The source {f'gave {change}' if now else 'was exhausted'} on a later pass. Each "
+            "call must return a fresh iterator over the same data: create any generator or "
+            "seeded random stream inside the function, and leave the files unchanged."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class StreamedRows(Rows):
+    """Rows from chunks or Dask partitions. `expected` is the tally that each pass must match."""
+
+    source: Chunks
+    design: Design
+    expected: Tally
+
+    def reduce[T](
+        self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
+    ) -> T:
+        apply = partial(_on_batches, self.design, function, merge)
+        visit = partial(visit_chunk, self.design.reader, apply, self.source.noun)
+        tally = self.source.reduce(visit, partial(add_tallies, merge), label)
+        _confirm(tally, self.expected)
+        return tally.value  # type: ignore[no-any-return]
+
+    def whole(self, purpose: str) -> Batch:
+        raise ValueError(
+            f"{purpose} needs all the rows in memory, but this model "
+            "reads them in chunks. Declare it on data in memory, such as a sample of the rows."
+        )
+
+
+class _FirstReading:
+    """The passes that declare a model. The first goes on from the look at the first rows."""
+
+    def __init__(self, source: Chunks) -> None:
+        self.source = source
+        self.opened: Iterator[Any] | None = None
+        self.expected: Tally | None = None
+
+    def look(self, planner: Callable[[Any, Any], Plan], formula: bool) -> tuple[Plan, Table]:
+        """Return the plan, and a few complete rows."""
+        chunks, dropped = self.source.open(), 0
+        held: list[Any] = []
+        for position, chunk in enumerate(chunks):
+            with _naming(self.source.noun, position):
+                if (parts := unpack(chunk, formula)) is None:
+                    held.append(chunk)
+                    continue
+                plan = planner(*parts[:2])
+                records = plan.reader.records(*parts, copy=False)
+            if len(records.table):
+                self.opened = None if dropped else _resume([*held, chunk], chunks)
+                return plan, sample_of(records.table)
+            dropped += records.dropped
+        raise no_rows(dropped)
+
+    def run(self, reader: Reader, function: Any, merge: Merge, label: str) -> Any:
+        """Make a pass."""
+        opened, self.opened = self.opened, None
+        visit = partial(visit_chunk, reader, function, self.source.noun)
+        tally = self.source.reduce(visit, partial(add_tallies, merge), label, opened)
+        if self.expected is None:
+            report_rows(tally.kept, tally.dropped)
+            self.expected = tally._replace(value=None)
+        _confirm(tally, self.expected)
+        return tally.value
+
+
+def _resume(held: list[Any], rest: Iterator[Any]) -> Iterator[Any]:
+    """Yield the chunks that were looked at, without holding on to them, and then the rest."""
+    while held:
+        yield held.pop(0)
+    yield from rest
+
+
+def stream(
+    source: Chunks, planner: Callable[[Any, Any], Plan], formula: bool
+) -> tuple[Design, Rows, Summary]:
+    """Fit a design to all of a source's rows, and summarise them."""
+    reading = _FirstReading(source)
+    plan, sample = reading.look(planner, formula)
+    reader = replace(plan.reader, kinds=sample.kinds)
+
+    def scan(survey: Callable[[Table], Any], merge: Merge) -> Any:
+        return reading.run(reader, lambda records: survey(records.table), merge, "Surveying")
+
+    design = plan.fit(sample, scan)
+    summarise = partial(_on_batches, design, Summary.of, Summary.merge)
+    summary = reading.run(reader, summarise, Summary.merge, "Summarising")
+    assert reading.expected is not None
+    return design, StreamedRows(source, design, reading.expected), summary

@@ -1,0 +1,196 @@
+"""Inputs, response and weights read together: of one length, aligned, complete and finite."""
+
+from dataclasses import dataclass, replace
+from math import isfinite
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linbayes.exceptions import DataWarning, warn
+from linbayes.models.data.column_checks import conform, refuse_whole_dates, telling
+from linbayes.models.data.tables import (
+    Sheet,
+    Table,
+    as_sheet,
+    is_date,
+    is_named,
+    listed,
+    names_of,
+    read_table,
+)
+from linbayes.runtime import Array
+
+
+class Records(NamedTuple):
+    """Complete rows, and how many were dropped. `y` is None where a formula computes it."""
+
+    table: Table
+    y: Array | None = None
+    weights: Array | None = None
+    dropped: int = 0
+
+    def take(self, rows: Any) -> "Records":
+        """Return the rows that a slice, a mask or positions select."""
+        y, weights = (None if part is None else part[rows] for part in (self.y, self.weights))
+        return Records(self.table.take(rows), y, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """How one model reads tables: which columns, of which kinds, and what to do about gaps.
+
+    `outputs` are the columns of a formula's response and `weights` is the column of weights.
+    `named` says whether the user named the inputs. `kinds` is None until rows have been seen.
+    """
+
+    inputs: tuple[str, ...]
+    named: bool
+    missing: str
+    outputs: tuple[str, ...] = ()
+    weights: str | None = None
+    kinds: dict[str, str] | None = None
+
+    def new_rows(self, new: Any) -> Table:
+        """Read the inputs of rows to predict, which must be complete."""
+        table = self._table(self._sheet(new, "The new data"), self.inputs, copy=False)
+        _incomplete(table, {}, "Fill them in, or leave those rows out.")
+        return table
+
+    def records(self, X: Any, y: Any, weights: Any, copy: bool = True) -> Records:
+        """Read rows to fit. Without `y`, the table holds the response's columns."""
+        sheet = self._sheet(X, "X")
+        if y is None and not self.outputs:
+            raise TypeError("y must be an array or a column, got None.")
+        if weights is None and (y is None or self.weights in names_of(sheet)):
+            weights = self.weights
+        if isinstance(weights, str):
+            column = read_table(sheet, [weights], copy=False)
+            weights = pd.Series(column.column(weights), column.index, name=weights)
+        wanted = self.inputs if y is not None else tuple(dict.fromkeys(self.inputs + self.outputs))
+        table = self._table(sheet, wanted, copy)
+        labelled = isinstance(X, pd.DataFrame | pd.Series)
+        if not labelled and isinstance(y, pd.Series) and len(y) == len(table):
+            table, labelled = replace(table, index=y.index.copy()), True
+        given = {"y": y, "weights": weights}
+        vectors = {
+            name: read_vector(name, values, table.index, labelled, copy)
+            for name, values in given.items()
+            if values is not None
+        }
+        remedy = 'Fill them in, or pass missing="drop" to leave those rows out.'
+        gaps = _incomplete(table, vectors, None if self.missing == "drop" else remedy)
+        if gaps is not None:
+            table = table.take(~gaps)
+            vectors = {name: values[~gaps] for name, values in vectors.items()}
+        if "weights" in vectors and (bad := vectors["weights"] <= 0).any():
+            raise ValueError(
+                f"weights must be positive, but are not in the rows {listed(table.index[bad])}. "
+                "To give a row no weight, leave it out."
+            )
+        dropped = 0 if gaps is None else int(gaps.sum())
+        return Records(table, vectors.get("y"), vectors.get("weights"), dropped)
+
+    def _sheet(self, data: Any, what: str) -> Sheet:
+        """Read the data, taking a vector that can only be one row as that."""
+        several = len(self.inputs) > 1
+        if isinstance(data, pd.Series) and self.inputs and data.name not in self.inputs:
+            labels = data.index
+            if labels.dtype.kind == "O" and all(name in labels for name in self.inputs):
+                return data.to_frame().T.infer_objects()
+        sheet = as_sheet(data, what)
+        if several and sheet.shape == (len(self.inputs), 1) and np.ndim(data) == 1:
+            return sheet.T
+        return sheet
+
+    def _table(self, sheet: Sheet, wanted: tuple[str, ...], copy: bool) -> Table:
+        """Match columns by name where both sides have names, and by position otherwise."""
+        by_name = is_named(sheet) and (self.named or set(wanted) <= set(names_of(sheet)))
+        by_name = by_name or bool(self.outputs and len(wanted) != 1) or not wanted
+        if by_name:
+            table = read_table(sheet, wanted, copy)
+        elif sheet.shape[1] == len(wanted):
+            if isinstance(sheet, pd.DataFrame) and names_of(sheet) != wanted:
+                sheet = sheet.set_axis(list(wanted), axis=1)
+            table = read_table(sheet, None, copy)
+            table = table if table.names == wanted else replace(table, names=wanted)
+        else:
+            raise ValueError(
+                f"The data has {sheet.shape[1]} columns, but the model has {len(wanted)} inputs: "
+                f"{listed(wanted)}. Give one column for each."
+            )
+        if self.kinds and (dates := [name for name in wanted if is_date(self.kinds.get(name))]):
+            refuse_whole_dates(sheet, names_of(sheet) if by_name else wanted, dates)
+        return table if self.kinds is None else conform(table, self.kinds)
+
+
+def read_vector(name: str, values: Any, index: pd.Index, labelled: bool, copy: bool) -> Array:
+    """Read one number for each row of `index`, aligned by label if both sides have labels."""
+    plain = isinstance(values, pd.Series) and values.dtype == np.float64
+    sheet = as_sheet(values.to_numpy() if plain and index.equals(values.index) else values, name)
+    if sheet.shape[1] != 1:
+        raise ValueError(f"{name} must be one column, got the shape {sheet.shape}.")
+    if len(sheet) != len(index):
+        raise ValueError(
+            f"The lengths differ: X has {len(index):,} rows and {name} has {len(sheet):,}. "
+            "Give one value for each row."
+        )
+    if isinstance(sheet, np.ndarray):
+        return np.array(sheet[:, 0], dtype=float, order="C", copy=copy or None)
+    if labelled and isinstance(values, pd.Series | pd.DataFrame) and not index.equals(sheet.index):
+        unique = index.is_unique and sheet.index.is_unique
+        if not unique or (order := sheet.index.get_indexer(index)).min() < 0:
+            raise ValueError(
+                f"The index of {name} differs from that of X, so their rows cannot be aligned. "
+                f"Give both the same index, or pass {name}.to_numpy() to pair rows by position."
+            )
+        sheet = sheet.iloc[order]
+    table = read_table(sheet, None, copy)
+    if text := [item for levels in table.levels.values() for item in levels if type(item) is str]:
+        label = f" ({table.names[0]!r})" * is_named(sheet)
+        raise ValueError(
+            f"{name}{label} must be numeric, but holds text such as {telling(text)}. Convert it."
+        )
+    return np.asarray(table.column(table.names[0]), dtype=float)
+
+
+def all_finite(values: Array) -> bool:
+    """Return whether every value is finite, without making an array of flags if so."""
+    return isfinite(np.vdot(values, values)) or bool(np.isfinite(values).all())
+
+
+def _incomplete(table: Table, vectors: dict[str, Array], remedy: str | None) -> Any:
+    """Refuse infinities, and gaps too if there is a `remedy` to name. Else flag rows with gaps."""
+    if all(map(all_finite, [table.values, *vectors.values()])):
+        return None
+    names, parts = [*table.names, *vectors], [table.values, *vectors.values()]
+    gaps = np.column_stack([np.isnan(part) for part in parts])
+    incomplete = gaps.any(axis=1)
+    infinite = np.column_stack([np.isinf(part) for part in parts]) & ~incomplete[:, None]
+    for flags, fault, advice in (
+        (gaps, "missing values (NaN)", remedy),
+        (infinite, "infinite values", "Correct them, or leave those rows out."),
+    ):
+        if advice and flags.any():
+            counts = flags.sum(axis=0)
+            shown = [f"{counts[j]:,} in {names[j]!r}" for j in np.flatnonzero(counts)]
+            more = f" and some in {len(shown) - 20:,} more columns" * (len(shown) > 20)
+            rows = listed(table.index[flags.any(axis=1)])
+            raise ValueError(
+                f"There are {fault}: {', '.join(shown[:20])}{more} (rows {rows}). {advice}"
+            )
+    return incomplete
+
+
+def no_rows(dropped: int) -> ValueError:
+    """Return the error for data without a complete row."""
+    cause = f": all {dropped:,} have missing values" if dropped else ""
+    return ValueError(f"The data has no rows{cause}. Give at least one complete row.")
+
+
+def report_rows(kept: int, dropped: int) -> None:
+    """Refuse data without rows, and warn of rows that were dropped."""
+    if not kept:
+        raise no_rows(dropped)
+    if dropped:
+        warn(f"Dropped {dropped:,} of {kept + dropped:,} rows for missing values.", DataWarning)

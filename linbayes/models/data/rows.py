@@ -1,0 +1,89 @@
+"""The rows of a regression, wherever they are kept, behind one kind of pass."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linbayes.runtime import Array, thread_map
+
+_CELLS_PER_TASK = 500_000
+# BLAS does not use its threads on so few cells, so it need not be held to one.
+_TOO_FEW_FOR_THREADS = 2_000
+
+
+class Batch(NamedTuple):
+    """Some rows: the design's working columns (no intercept), the response and the weights."""
+
+    phi: Array
+    y: Array
+    weights: Array | None = None
+
+    @property
+    def precisions(self) -> Array:
+        """The weights, or ones."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Return the batches' rows end to end."""
+        phi, y, weights = zip(*batches, strict=True)
+        weighted = any(part is not None for part in weights)
+        precisions = np.concatenate([batch.precisions for batch in batches]) if weighted else None
+        return cls(np.concatenate(phi), np.concatenate(y), precisions)
+
+    def take(self, rows: Any) -> "Batch":
+        """Return the rows that a slice, a mask or positions select."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Batch(self.phi[rows], self.y[rows], weights)
+
+    def split(self, size: int) -> Iterator["Batch"]:
+        """Yield views of at most `size` consecutive rows."""
+        return (self.take(slice(start, start + size)) for start in range(0, len(self.y), size))
+
+    def reduce[T](self, function: Callable[["Batch"], T], merge: Callable[[T, T], T]) -> T:
+        """Apply a function to parts of the batch in threads; the parts depend on its shape only."""
+        rows, columns = self.phi.shape
+        if rows * (columns + 1) <= _TOO_FEW_FOR_THREADS:
+            return function(self)
+        # Merging two parts can cost the cube of the columns, so each part has many rows for each.
+        parts = max(1, min(rows * (columns + 1) // _CELLS_PER_TASK, rows // (64 * columns + 1)))
+        return reduce(merge, thread_map(function, self.split(-(-rows // parts))))
+
+
+class Rows(ABC):
+    """A source of rows that can be read any number of times."""
+
+    in_memory = False
+
+    @abstractmethod
+    def reduce[T](
+        self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
+    ) -> T:
+        """Make one pass: apply `function` to non-empty batches and merge its results in row order.
+
+        Both functions must be pure and picklable by cloudpickle. `label` names the progress bar.
+        """
+
+    @abstractmethod
+    def whole(self, purpose: str) -> Batch:
+        """Return all the rows, or raise an error that says that `purpose` needs them in memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryRows(Rows):
+    """Rows held in read-only, C-ordered float64 arrays."""
+
+    batch: Batch
+    in_memory = True
+
+    def reduce[T](
+        self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
+    ) -> T:
+        return self.batch.reduce(function, merge)
+
+    def whole(self, purpose: str) -> Batch:
+        return self.batch

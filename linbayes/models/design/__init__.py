@@ -1,0 +1,1 @@
+"""From rows to columns: formulas, factors, bases and their training state."""

@@ -1,0 +1,134 @@
+"""Formulas, parsed by formulaic and checked for what it would let pass."""
+
+import keyword
+import re
+from typing import Any
+
+from linbayes.models.data.records import Reader
+from linbayes.models.design.expressions import Binder, Expression, find_column, spellings
+from linbayes.models.design.factors import Factor
+from linbayes.models.design.plans import Part, Plan
+
+_QUOTED = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'""")
+_ALIAS = re.compile(r"_quoted\d+_")
+
+
+def plan_formula(
+    formula: str, names: tuple[str, ...], *, intercept: bool, weights: Any, missing: str
+) -> Plan:
+    """Plan a model by a formula on the named columns, of which `weights` may name one."""
+    if not isinstance(formula, str):
+        raise TypeError(f'formula must be text such as "y ~ x + z", got {formula!r:.80}.')
+    columns, aliases = spellings(names), dict[str, str]()
+
+    # Any name may stand in backticks, so each gets an alias that Python can parse.
+    def alias(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        name = find_column(match[1], columns)
+        if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
+            return name
+        return aliases.setdefault(name, f"_quoted{len(aliases)}_")
+
+    text = _QUOTED.sub(alias, formula)
+    quoted = {short: name for name, short in aliases.items()}
+    columns |= quoted
+    parts: dict[str, Part] = {}
+
+    def part(factor: Any) -> Part:
+        code, method = factor.expr, factor.eval_method.value
+        if method == "literal":
+            raise ValueError(f"The formula has the bare number {code}. Write I({code} * x).")
+        if method == "lookup":
+            return find_column(code, columns)
+        if code not in parts:
+            name = _ALIAS.sub(lambda match: f"`{quoted[match[0]]}`", code)
+            parts[code] = Factor(name, Binder(columns).bind(code))
+        return parts[code]
+
+    left, right, dotted = _parse(formula, text, columns, [])
+    if len(left) != 1 or len(left[0].factors) != 1:
+        raise ValueError(
+            f"The formula {formula!r} must have one response. For arithmetic, write I(a - b) ~ x."
+        )
+    outcome = part(left[0].factors[0])
+    outputs, column = _inputs([outcome]), weights if isinstance(weights, str) else None
+    if not outputs:
+        raise ValueError(f"The response of {formula!r} must use a column of the table.")
+    if dotted:
+        rest = [aliases.get(name, name) for name in names if name not in (*outputs, column)]
+        right = _parse(formula, text, columns, rest)[1]
+    ordered = sorted((term for term in right if term != "1"), key=lambda term: term.degree)
+    terms = [[part(factor) for factor in term.factors] for term in ordered]
+    if [outcome] in terms:
+        raise ValueError(f"The formula {formula!r} has its response on both sides. Remove one.")
+    inputs = _inputs([item for term in terms for item in term])
+    response = outcome if isinstance(outcome, str) else outcome.name
+    reader = Reader(inputs, True, missing, outputs, column)
+    return Plan(reader, response, intercept and len(terms) < len(right), terms, outcome, formula)
+
+
+def _inputs(parts: list[Part]) -> tuple[str, ...]:
+    names: list[str] = []
+    for part in parts:
+        if isinstance(part, str):
+            names.append(part)
+        elif isinstance(part.source, Expression):
+            names += part.source.inputs
+    return tuple(dict.fromkeys(names))
+
+
+def _parse(
+    formula: str, text: str, columns: dict[str, str], rest: list[str]
+) -> tuple[list[Any], list[Any], bool]:
+    """Return the terms of both sides, with "." standing for `rest`, and whether there is one."""
+    from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser
+
+    parser = DefaultFormulaParser(feature_flags={"twosided"})
+    context = {"__formulaic_variables_available__": rest}
+    try:
+        tree = parser.get_ast(text, context=context)
+        if _symbol(tree) != "~" or len(tree.args) != 2:
+            raise ValueError(f'The formula {formula!r} has no response. Write it as "y ~ x".')
+        dotted = _check(tree, columns)
+        sides = parser.get_terms(text, context=context)
+    except (FormulaicError, SyntaxError) as error:
+        reason = str(error).partition("\n")[0]
+        if isinstance(error, SyntaxError):
+            reason = "It holds invalid Python. Put a name such as `class` in backticks."
+        elif reason.startswith("Numeric literals"):
+            reason = "It has a bare number. Put arithmetic inside I(), as in I(2 * x)."
+        elif reason.startswith("Operator `|`"):
+            reason = "Group-level terms such as (1|g) are not supported. Use C(g), or extend "
+            reason += "the model that to_pymc() returns."
+        raise ValueError(f"Cannot read the formula {formula!r}. {reason}") from error
+    return list(sides.lhs), list(sides.rhs), dotted
+
+
+def _symbol(node: Any) -> str | None:
+    return node.operator.symbol if hasattr(node, "operator") else None
+
+
+def _check(tree: Any, columns: dict[str, str]) -> bool:
+    """Refuse unknown names, and powers that formulas read as x itself. Say if there is a "."."""
+    nodes, dotted = [tree], False
+    while nodes:
+        node = nodes.pop()
+        if (symbol := _symbol(node)) is None:
+            if node.kind.value == "name":
+                find_column(node.token, columns)
+            continue
+        operands = [item.token for item in node.args if _symbol(item) is None]
+        power = symbol in ("^", "**") and _symbol(node.args[0]) in (None, ":")
+        if power or (symbol in ("*", ":") and len(operands) == 2 and len(set(operands)) == 1):
+            name = "x" if _symbol(node.args[0]) else operands[0]
+            name = _ALIAS.sub(lambda match: f"`{columns[match[0]]}`", name)
+            exponent = operands[-1] if power and operands else 2
+            raise ValueError(
+                f"In a formula, {symbol} crosses terms, and {name} crossed with itself is just "
+                f"{name}. For the power, write I({name}**{exponent})."
+            )
+        dotted |= symbol == "."
+        nodes += node.args
+    return dotted

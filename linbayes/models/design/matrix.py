@@ -1,0 +1,217 @@
+"""The fitted map from a user's rows to the columns of Φ."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property, reduce
+from itertools import compress, product
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.models.data.records import Reader, Records, all_finite
+from linbayes.models.data.rows import Batch
+from linbayes.models.data.tables import Level, Table, is_date, listed
+from linbayes.models.design import powers
+from linbayes.models.design.bases import Polynomial, check_size
+from linbayes.models.design.factors import Expanded, Factor, Scan, fit_factors
+from linbayes.runtime import Array, freeze
+
+type Product = tuple[tuple[int, bool], ...]
+"""Factors multiplied together: the position of each, and whether its coding is reduced."""
+
+_CELLS_PER_STEP = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Turns rows into working columns, which are Φ's except that a polynomial may be centred.
+
+    Without `products`, the columns are the inputs themselves. `outcome` computes a formula's
+    response, and `levels` lists those of each categorical input.
+    """
+
+    reader: Reader
+    response: str
+    intercept: bool
+    levels: dict[str, tuple[Level, ...]]
+    factors: tuple[Factor, ...] = ()
+    products: tuple[Product, ...] | None = None
+    outcome: Factor | None = None
+    formula: str | None = None
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the raw columns that Φ is made from."""
+        return self.reader.inputs
+
+    @property
+    def dates(self) -> tuple[str, ...]:
+        """The inputs that were dates. They count days from 1970, as matplotlib does."""
+        kinds = self.reader.kinds or {}
+        return tuple(name for name in self.inputs if is_date(kinds.get(name)))
+
+    def _labels(self, item: Product) -> list[tuple[str, ...]]:
+        chosen = [(self.factors[i], reduced) for i, reduced in item]
+        return [(factor.reduced if reduced else factor.labels) or () for factor, reduced in chosen]
+
+    @cached_property
+    def width(self) -> int:
+        """The number of columns, M, found without naming them."""
+        if self.products is None:
+            return len(self.inputs)
+        return sum(prod(map(len, self._labels(item))) for item in self.products)
+
+    @cached_property
+    def terms(self) -> tuple[str, ...]:
+        """The names of the columns."""
+        if self.products is None:
+            return self.inputs
+        check_size(1, self.width)
+        terms = [":".join(row) for item in self.products for row in _crossed(self._labels(item))]
+        if repeated := [term for term, times in Counter(terms).items() if times > 1]:
+            raise ValueError(f"Several terms are named {listed(repeated)}. Rename their columns.")
+        return tuple(terms)
+
+    def labels(self, reserved: Sequence[str] = ()) -> list[str]:
+        """Return a distinct name for each coefficient, the intercept first.
+
+        A term named "intercept", or one of `reserved`, appears as "w[name]".
+        """
+        clashing = {"intercept", *reserved}
+        taken, labels = {*clashing, *self.terms}, ["intercept"] * self.intercept
+        for term in self.terms:
+            if term in clashing:
+                while term in taken:
+                    term = f"w[{term}]"
+            labels.append(term)
+        return labels
+
+    @cached_property
+    def groups(self) -> Any:
+        """A label from 0 for each term; the terms of one label share a standardising factor."""
+        if self.products is None:
+            return np.arange(self.width)
+        labels: dict[Any, int] = {}
+        groups = []
+        for item in self.products:
+            sizes = map(len, self._labels(item))
+            parts = [self.factors[i].groups[-n:] for (i, _), n in zip(item, sizes, strict=True)]
+            groups += [labels.setdefault((item, row), len(labels)) for row in _crossed(parts)]
+        return np.array(groups, dtype=np.intp)
+
+    @cached_property
+    def _polynomial(self) -> tuple[Expanded, Array, powers.Monomials] | None:
+        """The polynomial basis, whose columns come first, with its origin and its monomials."""
+        source = self.factors[0].source if self.factors else None
+        if not (isinstance(source, Expanded) and isinstance(source.basis, Polynomial)):
+            return None
+        inputs = len(source.inputs)
+        origin = self.factors[0].state[0].mean if source.centred else np.zeros(inputs)
+        return source, origin, source.basis.monomials(inputs)
+
+    def _expansion(self, number: type) -> Any:
+        if self._polynomial is None or not self._polynomial[0].centred:
+            return None
+        matrix = np.full((self.width + 1,) * 2, number(0))
+        np.fill_diagonal(matrix, number(1))
+        for position, coefficient in powers.multiply_out(*self._polynomial[1:]).items():
+            matrix[position] = coefficient
+        freeze(matrix)
+        return matrix
+
+    @cached_property
+    def expansion(self) -> Array | None:
+        """The matrix from [intercept, weights] on working columns to those on Φ, if they differ."""
+        try:
+            return self._expansion(float)  # type: ignore[no-any-return]
+        except OverflowError:
+            raise ValueError("The raw powers overflow. Rescale X, or lower the degree.") from None
+
+    @cached_property
+    def exact_expansion(self) -> Any:
+        """`expansion` as an array of Fractions, or None."""
+        return self._expansion(Fraction)
+
+    def power_errors(self, inputs: Any) -> Array | None:
+        """Return what rounding took from a polynomial's working columns, or None without one."""
+        if self._polynomial is None:
+            return None
+        source, origin, monomials = self._polynomial
+        x = self.reader.new_rows(inputs).select(source.inputs).values
+        errors = np.zeros((len(x), self.width))
+        errors[:, : len(monomials)] = powers.power_errors(x, origin, monomials)
+        return errors
+
+    def matrix(self, new: Any) -> tuple[Array, pd.Index]:
+        """Return the working columns of new rows, which may be a view of them, and their index."""
+        table = self.reader.new_rows(new)
+        return self.columns(table), table.index
+
+    def columns(self, table: Table) -> Array:
+        """Return the working columns of rows that have been read."""
+        if self.products is None:
+            return table.values
+        check_size(len(table), self.width)
+        phi = np.empty((len(table), self.width))
+        step = max(256, _CELLS_PER_STEP // max(self.width, 1))
+        for start in range(0, len(table), step):
+            rows = slice(start, start + step)
+            self._fill(table.take(rows) if step < len(table) else table, phi[rows])
+        _refuse_non_finite(phi, self.terms, table.index)
+        return phi
+
+    def _fill(self, table: Table, out: Array) -> None:
+        products = self.products or ()
+        used = dict.fromkeys(key for item in products for key in item)
+        coded = {(i, reduced): self.factors[i].columns(table, reduced) for i, reduced in used}
+        # Columns are made as rows, where they are contiguous, and turned in one go.
+        parts = [reduce(_interact, (coded[key].T for key in item)) for item in products]
+        if parts:
+            out[:] = (parts[0] if len(parts) == 1 else np.concatenate(parts)).T
+
+    def batch(self, records: Records) -> Batch:
+        """Return the columns, response and weights of rows that have been read."""
+        table, y = records.table, records.y
+        if y is None:
+            assert self.outcome is not None
+            values = self.outcome.columns(table, reduced=False)
+            _refuse_non_finite(values, [self.response], table.index)
+            y = values[:, 0].copy()
+        return Batch(self.columns(table), y, records.weights)
+
+    def refit(self, sample: Table, scan: Scan) -> "Design":
+        """Return the design with the state of other rows. Levels are kept, and so are the terms.
+
+        Rows that were left out are expected to fall outside the new ranges, so that is no warning.
+        """
+        factors = [
+            Factor(item.name, item.source, warns=False)
+            if item.state and item.levels is None
+            else item
+            for item in self.factors
+        ]
+        return replace(self, factors=fit_factors(factors, sample, scan))
+
+
+def _crossed[T](parts: Sequence[Sequence[T]]) -> Iterator[tuple[T, ...]]:
+    """Yield one item from each part, the first part varying fastest."""
+    return (row[::-1] for row in product(*reversed(parts)))
+
+
+def _interact(first: Array, second: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return (second[:, None] * np.ascontiguousarray(first)).reshape(-1, first.shape[1])
+
+
+def _refuse_non_finite(values: Array, names: Sequence[str], index: pd.Index) -> None:
+    if not all_finite(values):
+        bad = ~np.isfinite(values)
+        terms, rows = compress(names, bad.any(axis=0)), index[bad.any(axis=1)]
+        raise ValueError(
+            f"The term {listed(terms)} is infinite or NaN in {len(rows):,} of {len(index):,} rows: "
+            f"{listed(rows)}. Change the term, or leave those rows out."
+        )

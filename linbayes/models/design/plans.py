@@ -1,0 +1,233 @@
+"""From a declaration to a fitted design, by the same steps wherever the rows are kept."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.data.column_checks import refuse_mistyped, refuse_twins, telling
+from linbayes.models.data.records import Reader
+from linbayes.models.data.tables import (
+    Level,
+    Table,
+    as_sheet,
+    is_date,
+    is_named,
+    names_of,
+)
+from linbayes.models.design.bases import Basis, Polynomial
+from linbayes.models.design.expressions import Expression, dependence_on_rows
+from linbayes.models.design.factors import (
+    Column,
+    Expanded,
+    Factor,
+    Function,
+    Mapped,
+    Scan,
+    fit_factors,
+)
+from linbayes.models.design.matrix import Design, Product
+from linbayes.models.design.surveys import Levels
+
+type Part = str | Factor
+"""A factor of a term: the name of a column, or something computed."""
+
+_INPUTS_PROBED = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A design before it has seen the rows. Without `terms`, each input is one, or is expanded."""
+
+    reader: Reader
+    response: str
+    intercept: bool
+    terms: Sequence[Sequence[Part]] | None = None
+    outcome: Part | None = None
+    formula: str | None = None
+    basis: Basis | Mapped | None = None
+    centre: bool = False
+
+    def fit(self, first: Table, scan: Scan) -> Design:
+        """Fit the design, given some of the rows and a way to pass over all of them."""
+        reader = replace(self.reader, kinds=dict(first.kinds))
+        if self.terms is None and self.basis is None and not first.levels:
+            return Design(reader, self.response, self.intercept, {})
+        terms = self._own_terms(first) if self.terms is None else self.terms
+        categorical = [name for name in reader.inputs if name in first.levels]
+        outcome = [] if self.outcome is None else [self.outcome]
+        parts = [*dict.fromkeys([*(part for term in terms for part in term), *categorical])]
+        declared = cache(partial(_declared_levels, scan))
+        unfitted = [_as_factor(part, first, declared) for part in parts + outcome]
+        raw = [name for name in _taken_as_they_are(terms, outcome) if name in first.levels]
+        try:
+            fitted = fit_factors(unfitted, sample_of(first), scan)
+        except ValueError:
+            # Text is the likely cause where arithmetic fails, and says more than the failure.
+            for name in (name for name in raw if first.kinds[name] == "text"):
+                refuse_mistyped(name, first.levels[name])
+            raise
+        factors, response = fitted[: len(parts)], fitted[-1] if outcome else None
+        if response and (response.levels is not None or len(response.groups) != 1):
+            raise ValueError(
+                f"The response {self.response!r} must be one numeric column, but it gives "
+                f"{telling(response.levels or response.labels or ())}. Convert it to numbers."
+            )
+        position = {part: i for i, part in enumerate(parts)}
+        numbered = [[position[part] for part in term] for term in terms]
+        levels = {name: factors[position[name]].levels or () for name in categorical}
+        for name in raw:
+            found = levels.get(name, first.levels[name])
+            if text := first.kinds[name] == "text":
+                refuse_mistyped(name, found)
+            refuse_twins(name, found, case=text)
+        for factor in factors:
+            if factor.levels and isinstance(factor.source, Expression):
+                refuse_twins(factor.name, factor.levels, case=False)
+        levels |= {x: item.levels or () for item in factors if (x := _marks_category(item))}
+        products = _full_rank(numbered, factors, self.intercept)
+        design = Design(
+            reader, self.response, self.intercept, levels, factors, products, response, self.formula
+        )
+        for factor in fitted:
+            if isinstance(factor.source, Expression | Mapped) and not _marks_category(factor):
+                _refuse_dependence_on_rows(factor, first, factor.source.inputs)
+        return design
+
+    def _own_terms(self, first: Table) -> list[list[Part]]:
+        """Expand the numeric inputs by the basis, and take the others as they are."""
+        inputs, basis = self.reader.inputs, self.basis
+        if basis is None:
+            return [[name] for name in inputs]
+        if isinstance(basis, Mapped):
+            return [[Factor("basis", basis)]]
+        others = [name for name in inputs if not is_date(first.kinds.get(name, "date"))]
+        if not (numeric := tuple(name for name in inputs if name not in others)):
+            raise ValueError(f"basis={basis!r} needs a numeric column in X, and there is none.")
+        centred = self.centre and self.intercept and isinstance(basis, Polynomial)
+        expanded = Factor(f"{type(basis).__name__} basis", Expanded(basis, numeric, centred))
+        parts: list[Part] = [expanded, *others]
+        return [[part] for part in parts]
+
+
+def plan_arrays(
+    X: Any, y: Any, *, basis: Any, intercept: bool, weights: Any, missing: str, centre: bool
+) -> Plan:
+    """Plan a model of y on the columns of X, of which `weights` may name one."""
+    sheet = as_sheet(X, "X")
+    column = weights if isinstance(weights, str) else None
+    inputs = tuple(name for name in names_of(sheet) if name != column)
+    reader = Reader(inputs, is_named(sheet), missing, weights=column)
+    if isinstance(basis, type) or not (callable(basis) or isinstance(basis, Basis | None)):
+        raise TypeError(
+            f"basis must be one such as lb.Polynomial(3), or a function from X to its columns; "
+            f"got {basis!r}."
+        )
+    if callable(basis):
+        form = "vector" if np.ndim(X) == 1 else "matrix" if type(sheet) is np.ndarray else "frame"
+        basis = Mapped(Function(basis), inputs, form)
+    labels = list(y.columns) if hasattr(type(y), "columns") else [getattr(y, "name", None)]
+    response = labels[0] if labels and isinstance(labels[0], str) and labels[0] else "y"
+    return Plan(reader, response, intercept, basis=basis, centre=centre)
+
+
+def _taken_as_they_are(terms: Sequence[Sequence[Part]], outcome: Sequence[Part]) -> list[str]:
+    """Return the columns that some term uses without a chance to clean or convert them."""
+    parts = [part for term in terms for part in term]
+    names = [part for part in parts if isinstance(part, str)]
+    for source in (part.source for part in (*parts, *outcome) if isinstance(part, Factor)):
+        if isinstance(source, Expression) and not source.converts:
+            names += source.inputs
+    return list(dict.fromkeys(names))
+
+
+def _declared_levels(scan: Scan, name: str) -> tuple[Level, ...]:
+    """Return a column's levels in all the training rows, the unused ones included."""
+    found: Levels = scan(
+        lambda table: Levels(table.levels.get(name, ()), frozenset()), Levels.merge
+    )
+    return found.declared
+
+
+def _as_factor(part: Part, first: Table, levels: Callable[[str], tuple[Level, ...]]) -> Factor:
+    if isinstance(part, str):
+        return Factor(part, Column(part, part in first.levels))
+    if isinstance(part.source, Expression | Mapped):
+        return replace(part, source=part.source.adapted(first, levels))
+    return part
+
+
+def _marks_category(factor: Factor) -> str | None:
+    """Return x, if the factor is C(x) with or without contrasts."""
+    source = factor.source
+    if isinstance(source, Expression) and source.code.startswith(("C(_0)", "C(_0,")):
+        return source.inputs[0]
+    return None
+
+
+def _spread(table: Table) -> Any:
+    return np.linspace(0, len(table) - 1, min(len(table), 8)).astype(np.intp)
+
+
+def sample_of(table: Table) -> Table:
+    """Return a copy of a few rows, from all over the table."""
+    return table.take(_spread(table))
+
+
+def _extremes(column: Any) -> tuple[int, int, int]:
+    """Return a row with the least value, one with the greatest, and one with the next greatest."""
+    least, greatest = column.argmin(), column.argmax()
+    return least, greatest, np.where(column < column[greatest], column, column[least]).argmax()
+
+
+def _refuse_dependence_on_rows(factor: Factor, table: Table, inputs: Sequence[str]) -> None:
+    """Refuse a factor such as x − x.mean(), which would mean something else for new rows.
+
+    Rows are evaluated together and apart. The inputs' extremes are among them, since capping, or
+    scaling a column that is mostly zero, shows nowhere else.
+    """
+    columns = [table.values[:, table.names.index(name)] for name in inputs[:_INPUTS_PROBED]]
+    extremes = sorted({row for column in columns for row in _extremes(column)})
+    sample = table.take(np.array([*extremes, *_spread(table)]))
+    last = len(sample) - 1
+    alone = [[row, row] for row in (*range(len(extremes)), last)]
+    together = factor.evaluate(sample)[0].values
+    numeric = factor.levels is None
+    tolerance = 1e-5 * np.abs(np.nan_to_num(together, posinf=0, neginf=0)).max(0) if numeric else 0
+    for rows in (*alone, list(range(last, last // 2 - 1, -1))):
+        apart = factor.evaluate(sample.take(rows))[0].values
+        before, after = np.asarray(together)[rows], np.asarray(apart)
+        if before.shape != after.shape or not np.all(
+            np.isclose(before, after, 0, tolerance, equal_nan=True) if numeric else before == after
+        ):
+            raise dependence_on_rows(factor.name)
+
+
+def _full_rank(
+    terms: Sequence[Sequence[int]], factors: Sequence[Factor], intercept: bool
+) -> tuple[Product, ...]:
+    """Code each term so that it adds just what earlier ones do not span, by patsy's rule.
+
+    A factor's full coding spans its reduced coding and a constant. So a term is cut into pieces
+    with each such factor reduced or absent, and the new pieces are joined up again.
+    """
+    spanned: set[frozenset[tuple[int, bool]]] = {frozenset()} if intercept else set()
+    products = []
+    for term in terms:
+        choices = [[(i, True), None] if factors[i].reduced else [(i, False)] for i in term]
+        pieces = [frozenset(filter(None, choice)) for choice in product(*choices)]
+        joined: list[frozenset[tuple[int, bool]]] = []
+        for piece in sorted((piece for piece in pieces if piece not in spanned), key=len):
+            while found := [
+                (other, i) for other in joined for i in term if other | {(i, True)} == piece
+            ]:
+                other, i = found[0]
+                joined.remove(other)
+                piece = other | {(i, False)}
+            joined.append(piece)
+        spanned.update(pieces)
+        products += [tuple(sorted(piece, key=lambda key: term.index(key[0]))) for piece in joined]
+    return tuple(products)

@@ -1,0 +1,132 @@
+"""Training state, gathered from any number of tables by findings that merge.
+
+A basis or transform asks `recall` for each thing that it must know of all the rows. In training the
+first unknown one stops the evaluation, is merged over the tables, and is known from then on.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from linbayes.models.data.tables import Level
+from linbayes.runtime import Array
+
+# The grid is even, with finer steps at both ends: skew or an outlier crowds the rows there.
+_ENDS = np.geomspace(1e-12, 2**-7, 2048)
+_GRID = np.union1d(np.linspace(0, 1, 2**14 + 1), np.r_[_ENDS, 1 - _ENDS])
+_EDGES = np.r_[-np.inf, (_GRID[:-1] + _GRID[1:]) / 2, np.inf]
+
+
+class Finding(Protocol):
+    """Something learned from some of the rows."""
+
+    def merge(self, other: Self) -> Self:
+        """Return what both sets of rows show together."""
+
+    def state(self) -> Any:
+        """Return what is kept of it, as plain values and arrays."""
+
+
+class Unknown(Exception):
+    """Stops an evaluation that needs more state, with what its own rows show of that."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+class Recall:
+    """Hands one evaluation the training state, in the order in which it was first asked for."""
+
+    def __init__(self, state: Iterable[Any], warns: bool) -> None:
+        self._state, self.warns = iter(state), warns
+
+    def __call__(self, survey: Callable[..., Finding], *arguments: Any) -> Any:
+        for item in self._state:
+            return item
+        raise Unknown(survey(*arguments))
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The range, mean and sum of squared deviations of each column."""
+
+    count: int
+    low: Array
+    high: Array
+    mean: Array
+    scatter: Array
+
+    @classmethod
+    def of(cls, x: Array) -> "Extent":
+        """Survey some rows."""
+        x = np.asfortranarray(x)
+        if not np.isfinite(x).all():
+            raise ValueError("its argument is NaN or infinite in some rows")
+        mean = x[0] + (x - x[0]).mean(axis=0)
+        return cls(len(x), x.min(axis=0), x.max(axis=0), mean, ((x - mean) ** 2).sum(axis=0))
+
+    def merge(self, other: "Extent") -> "Extent":
+        count, gap = self.count + other.count, other.mean - self.mean
+        scatter = self.scatter + other.scatter + gap**2 * (self.count * other.count / count)
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Extent(count, low, high, self.mean + gap * (other.count / count), scatter)
+
+    def state(self) -> "Extent":
+        return self
+
+    @property
+    def span(self) -> Array:
+        """The length of each range, or 1 for a constant column."""
+        return np.where(self.high > self.low, self.high - self.low, 1.0)
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """Evenly spaced quantiles of columns in [0, 1], on a fine grid so that they merge exactly."""
+
+    number: int
+    counts: Any
+
+    @classmethod
+    def of(cls, unit: Array, number: int) -> "Quantiles":
+        """Survey some rows."""
+        return cls(number, np.array([np.histogram(column, _EDGES)[0] for column in unit.T]))
+
+    def merge(self, other: "Quantiles") -> "Quantiles":
+        return Quantiles(self.number, self.counts + other.counts)
+
+    def state(self) -> Array:
+        return np.array([self._points(counts) for counts in self.counts])
+
+    def _points(self, counts: Any) -> Any:
+        """Return distinct inner points: quantiles of the distinct values, if ties call for it."""
+        shares, total = np.linspace(0, 1, self.number + 2)[1:-1], np.cumsum(counts)
+        points = _GRID[np.searchsorted(total, shares * total[-1])]
+        if np.all(np.diff(points, prepend=0, append=1) > 0):
+            return points
+        return np.quantile(np.union1d(_GRID[counts > 0], [1]), shares)
+
+
+def _ordered(levels: Iterable[Level]) -> tuple[Level, ...]:
+    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The categories that occur, in their declared order."""
+
+    declared: tuple[Level, ...]
+    seen: frozenset[Level]
+
+    def merge(self, other: "Levels") -> "Levels":
+        declared = self.declared
+        if declared != other.declared:
+            both = dict.fromkeys(declared + other.declared)
+            in_order = all(part == _ordered(part) for part in (declared, other.declared))
+            declared = _ordered(both) if in_order else tuple(both)
+        return Levels(declared, self.seen | other.seen)
+
+    def state(self) -> tuple[Level, ...]:
+        return tuple(level for level in self.declared if level in self.seen)

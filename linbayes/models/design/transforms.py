@@ -1,0 +1,147 @@
+"""The functions that a formula may call. Those with training state take `recall` first."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.exceptions import DataWarning, warn
+from linbayes.models.design import bases
+from linbayes.models.design.factors import Categories, Numbers
+from linbayes.models.design.surveys import Extent, Recall
+
+_BASES = ("Polynomial", "GaussianBasis", "SigmoidBasis", "TanhBasis", "Spline", "Fourier")
+
+
+def _scale(recall: Recall, x: Any, center: Any = True, scale: Any = True, ddof: float = 1) -> Any:
+    """Subtract the training mean and divide by the training sd, or by numbers that are given."""
+    values = np.asarray(x, dtype=float)
+    extent = recall(Extent.of, values.reshape(len(values), -1))
+    origin = extent.mean if center is True else float(center)
+    if scale is True:
+        squares = extent.scatter + extent.count * (extent.mean - origin) ** 2
+        scale = np.sqrt(squares / (extent.count - ddof))
+    scaled = (values - origin) / (1 if scale is False else scale)
+    return pd.Series(scaled) if scaled.ndim == 1 else scaled
+
+
+def _standardize(
+    recall: Recall, x: Any, center: Any = True, rescale: Any = True, ddof: float = 0
+) -> Any:
+    return _scale(recall, x, center, rescale, ddof)
+
+
+def _basis(kind: type[bases.Basis], recall: Recall, *arguments: Any, **options: Any) -> Any:
+    """Apply a basis written as `Spline(x, z, df=5)`, or return one for `Spline(5)(x, z)`."""
+    inputs = [item for item in arguments if isinstance(item, pd.Series)]
+    basis = kind(*arguments[len(inputs) :], **options)
+
+    def apply(*columns: Any) -> Numbers:
+        x = np.column_stack(columns).astype(float, copy=False)
+        bases.check_size(1, size := basis.size(x.shape[1]))
+
+        def describe(name: str) -> Any:
+            names = [str(column.name) for column in columns]
+            # A computed input has no name, and a lone one is in the term's name already.
+            distinct = 1 < len(set(names) - {"None"}) == len(columns)
+            fields = basis.labels(names) if distinct else range(1, size + 1)
+            return [f"{name}[{field}]" for field in fields], basis.groups(x.shape[1])
+
+        return Numbers(basis.columns(x, recall), describe)
+
+    return apply(*inputs) if inputs else apply
+
+
+@dataclass(frozen=True)
+class _Learned:
+    """The state of one of formulaic's transforms, which merges only if the rows do not shape it."""
+
+    name: str
+    held: dict[str, Any]
+    low: float
+    high: float
+
+    def merge(self, other: "_Learned") -> "_Learned":
+        if not all(np.array_equal(value, other.held[key]) for key, value in self.held.items()):
+            raise ValueError(
+                f"{self.name}() needs all the rows at once to place its columns. For data in "
+                "chunks use Spline(x, df) or Polynomial(x, degree), or give knots and both bounds."
+            )
+        return _Learned(self.name, self.held, min(self.low, other.low), max(self.high, other.high))
+
+    def state(self) -> tuple[dict[str, Any], float, float]:
+        return self.held, self.low, self.high
+
+
+def _borrowed(name: str, recall: Recall, x: Any, *arguments: Any, **options: Any) -> Numbers:
+    """Call one of formulaic's splines or its orthogonal polynomials."""
+    from formulaic.transforms import TRANSFORMS
+
+    x, stated = np.asarray(x, dtype=float), {"extrapolation", "raw"} & set(options)
+    if name == "bs":
+        options.setdefault("extrapolation", "extend")
+    transform = partial(TRANSFORMS[name], x, *arguments, **options)
+
+    def learn() -> _Learned:
+        extent, state = Extent.of(x[:, None]), dict[str, Any]()
+        transform(_state=state)
+        return _Learned(name, state, float(extent.low[0]), float(extent.high[0]))
+
+    state, low, high = recall(learn)
+    if recall.warns and not stated and name != "cc" and (x.min() < low or x.max() > high):
+        warn(f"{name}() extrapolates beyond its training range, {low:g} to {high:g}.", DataWarning)
+    result = transform(_state=dict(state))
+    if isinstance(result, dict):
+        fields, values = list(result), np.column_stack(list(result.values()))
+    else:
+        values = np.asarray(result)
+        fields = list(range(1, values.shape[1] + 1))
+    spline = name != "poly"
+    groups = [0] * len(fields) if spline else range(len(fields))
+    spans = spline and len(fields) > 1 and np.allclose(values.sum(axis=1), 1)
+    spans &= name != "bs" or 0 in fields
+    return Numbers(values, lambda term: ([f"{term}[{field}]" for field in fields], groups), spans)
+
+
+def _categorical(values: Any, contrasts: Any = None, levels: Any = None) -> Categories:
+    from formulaic.transforms.contrasts import Contrasts, CustomContrasts
+
+    if isinstance(contrasts, type):
+        contrasts = contrasts()
+    if not isinstance(contrasts, Contrasts | None):
+        contrasts = CustomContrasts(contrasts)
+    return Categories(values, contrasts, levels)
+
+
+STATEFUL: dict[str, Callable[..., Any]] = {
+    "scale": _scale,
+    "center": partial(_scale, scale=False),
+    "standardize": _standardize,
+    **{name: partial(_borrowed, name) for name in ("bs", "cr", "cs", "cc", "poly")},
+    **{name: partial(_basis, getattr(bases, name)) for name in _BASES},
+}
+CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
+CODINGS = ("treatment", "sum", "helmert", "diff", "poly", "SAS", "custom")
+
+
+@cache
+def stateless() -> dict[str, Any]:
+    """Return the other names that a formula may use."""
+    from formulaic.transforms import TRANSFORMS
+
+    return {
+        "np": np,
+        "pd": pd,
+        "contr": SimpleNamespace(**{name: getattr(TRANSFORMS["contr"], name) for name in CODINGS}),
+        "I": lambda values: values,
+        "C": _categorical,
+        "exp10": partial(np.power, 10.0),
+        **{name: TRANSFORMS[name] for name in CONTRASTS},
+        **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "exp2")},
+        **{name: getattr(np, name) for name in ("sqrt", "abs", "sin", "cos")},
+        **{kind.__name__: kind for kind in (int, float, bool, str)},
+    }

@@ -1,0 +1,1 @@
+"""The generative PyMC model, and the coordinates that it is sampled in."""

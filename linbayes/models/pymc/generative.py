@@ -1,0 +1,157 @@
+"""A regression as a generative PyMC model."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from linbayes.models.dataset import Dataset
+from linbayes.models.families.hyperpriors import Normal
+from linbayes.models.problem import Problem
+from linbayes.models.pymc.initial_points import start_at
+from linbayes.models.pymc.pilot import fit_pilot
+from linbayes.models.pymc.whitening import Carry, InterceptWhitening, WeightWhitening
+
+# With this many rows to spare, σ is known too well to make a funnel.
+_SPARE_ROWS = 50
+
+
+class _Model(pm.Model):  # type: ignore[misc]
+    """A model that drops the training rows' labels for other rows, where PyMC would demand more."""
+
+    def set_data(self, name: str, values: Any, coords: Any = None) -> None:
+        labels = self.coords["obs"]
+        by_row = "obs" in self.named_vars_to_dims.get(name, ())[:1]
+        other_rows = labels and by_row and (name == "X" or len(values) != len(labels))
+        if other_rows and "obs" not in (coords or {}):
+            self.coords["obs"] = None
+        super().set_data(name, values, coords)
+
+
+def working_names(problem: Problem) -> tuple[str, str]:
+    """Return the names of the intercept and the weights that go with the working columns."""
+    if problem.design.expansion is None:
+        return "intercept", "w"
+    return "intercept_centered", "w_centered"
+
+
+def build(data: Dataset, problem: Problem) -> Any:
+    """Return the `pm.Model` of y = intercept + Xw + σ·noise/√weights.
+
+    Its data are `X`, `y_observed` and, if there are any, `weights`. The regression function is
+    named `mu`, and is not stored with the draws.
+    """
+    if pytensor.config.floatX != "float64":
+        raise ValueError(
+            f"to_pymc needs double precision, but PyTensor's floatX is {pytensor.config.floatX!r}. "
+            'Build and use the model inside `with pytensor.config.change_flags(floatX="float64")`.'
+        )
+    batch = data.rows.whole("to_pymc")
+    assumed, design = problem.assumptions, problem.design
+    pilot = fit_pilot(problem, batch)
+    intercept_name, w_name = working_names(problem)
+    with _Model(coords={"term": design.terms}) as model:
+        X = pm.Data("X", batch.phi, dims=("obs", "term"))
+        if not np.array_equal(labels := data.observations, np.arange(len(batch.y))):
+            model.set_data("X", batch.phi, {"obs": labels.tolist()})
+        observed = pm.Data("y_observed", batch.y, dims="obs")
+        free = {name: prior.to_pymc(name) for name, prior in assumed.free.items()}
+        for name, variable in free.items():
+            start_at(variable, lambda *_, name=name: _constant(getattr(pilot, name)))
+        sigma = free["sigma"] if "sigma" in free else _constant(assumed.sigma)
+        tau = free["tau"] if "tau" in free else _constant(assumed.tau or 1.0)
+        known = problem.count - problem.size >= max(_SPARE_ROWS, problem.size)
+        guide = _constant(pilot.sigma) if known else sigma
+
+        w = intercept = None
+        if problem.width:
+            center = Carry()(assumed.center[assumed.kept], guide, tau)
+            joint = WeightWhitening(problem, pilot)
+            name, dim = ("w_identified", "identified_term") if assumed.aliased else (w_name, "term")
+            model.add_coord(dim, np.array(design.terms)[assumed.kept].tolist())
+            w = _weights(name, dim, problem, center, tau, joint)
+            start_at(w, joint.start)
+        if assumed.aliased:
+            zeros = _constant(np.zeros(design.width))
+            w = pm.Deterministic(
+                w_name, zeros if w is None else zeros[assumed.kept].set(w), dims="term"
+            )
+        if design.intercept:
+            whitening = InterceptWhitening(problem, pilot)
+            intercept = _intercept(intercept_name, problem, w, guide, whitening)
+            start_at(intercept, whitening.start)
+        if (expansion := design.expansion) is not None:
+            pm.Deterministic("w", pt.dot(expansion[1:, 1:], w), dims="term")
+            if design.intercept:
+                pm.Deterministic("intercept", intercept + pt.dot(expansion[0, 1:], w))
+
+        mu = pt.zeros(X.shape[:1]) if w is None else pt.dot(X, w)
+        mu = mu if intercept is None else intercept + mu
+        # A pm.Deterministic would add N numbers to every stored draw.
+        mu.name = "mu"
+        model.add_named_variable(mu, dims=("obs",))
+        if batch.weights is not None:
+            sigma = sigma / pt.sqrt(pm.Data("weights", batch.weights, dims="obs"))
+        noise = assumed.likelihood.given(free.get("nu"))
+        noise.to_pymc("y", mu, sigma, observed=observed, shape=X.shape[0], dims="obs")
+    return model
+
+
+def _constant(value: Any) -> Any:
+    """Return a float64 constant; PyTensor would take a round Python float as a float32."""
+    return pt.constant(np.asarray(value, float))
+
+
+def _weights(name: str, dim: str, problem: Problem, center: Any, tau: Any, whitening: Any) -> Any:
+    """Add w, such that each entry of scaling·(w − center)/τ has the prior's density."""
+    prior, scaling = problem.assumptions.prior, problem.assumptions.scaling
+    size = len(scaling)
+    options = {"shape": size, "dims": dim, "default_transform": whitening}
+    if not prior.proper:
+        return prior.to_pymc(name, center, _constant(1), **options)
+    if scaling.ndim == 1:
+        return prior.to_pymc(name, center, tau / scaling, **options)
+
+    # Only a normal is the same on any orthogonal columns. pm.MvNormal would form the covariance,
+    # which squares a condition number that raw columns can make very large.
+    def dist(center: Any, tau: Any, _: Any) -> Any:
+        return center + pt.dot(problem.unscaling, pm.Normal.dist(0, tau, shape=size))
+
+    def logp(w: Any, center: Any, tau: Any) -> Any:
+        white = pm.logp(pm.Normal.dist(0, tau), pt.dot(scaling, w - center))
+        return pt.sum(white + np.log(scaling.diagonal()))
+
+    return pm.CustomDist(
+        name,
+        center,
+        tau,
+        dist=dist,
+        logp=logp,
+        signature="(m),()->(m)",
+        class_name=type(prior).__name__,
+        **options,
+    )
+
+
+def _intercept(name: str, problem: Problem, w: Any, sigma: Any, whitening: Any) -> Any:
+    """Add the intercept. A flat one is drawn from Normal(mean y, sd y) at the columns' means."""
+    prior, expansion = problem.assumptions.intercept, problem.design.expansion
+    w = _constant([]) if w is None else w
+    if isinstance(prior, Normal):
+        mean = _constant(prior.mean)
+        mean = mean if expansion is None else mean - pt.dot(expansion[0, 1:], w)
+        center = Carry()(mean, sigma, w)
+        return pm.Normal(name, center, _constant(prior.scale), default_transform=whitening)
+    moments = problem.bulk.weighted
+    level = _constant(moments.mean[-1]) - pt.sum(moments.mean[:-1] * w)
+    return pm.CustomDist(
+        name,
+        Carry()(level, sigma, w),
+        _constant(moments.sd[-1] or abs(moments.mean[-1]) or 1),
+        dist=lambda level, sd, size: pm.Normal.dist(level, sd, size=size),
+        logp=lambda value, level, sd: pt.zeros_like(value),
+        class_name="FlatIntercept",
+        default_transform=whitening,
+    )
