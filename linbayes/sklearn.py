@@ -1,7 +1,6 @@
 """scikit-learn estimators. They need the extra: `pip install linbayes[sklearn]`."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +11,9 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 from linbayes.exceptions import DataWarning, ImproperPosteriorError, warn
 from linbayes.inference.analytic.exact_fits import TiesError
 from linbayes.inference.modes.find import find_map
-from linbayes.inference.results.prediction import over_rows, regression
+from linbayes.inference.results.prediction import regression
 from linbayes.inference.results.predictive import moments
+from linbayes.inference.results.result import Result
 from linbayes.inference.sampling.sample import sample
 from linbayes.models.families.base import Likelihood, Prior
 from linbayes.models.families.hyperpriors import Normal
@@ -45,11 +45,12 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         _refuse_text(X)
         return validate_data(self, X, reset=False)
 
-    def _regression(self, model: Regression, working: Array, rows: Any) -> Array:
+    def _estimate(self, fit: Result, rows: Any) -> Array:
         """Return the regression function at checked rows, which may be Φ already."""
+        model = fit.model
         if model.data.design.products is None and rows.dtype == np.float64 and not model.aliased:
-            return regression(working, rows)
-        return np.array(over_rows(model.problem, rows, partial(regression, working)))
+            return regression(fit.point, rows)
+        return np.array(fit.estimate(rows))
 
 
 def _refuse_text(X: Any) -> None:
@@ -142,8 +143,7 @@ class BayesianRegressor(_Regressor):
         except ImproperPosteriorError:
             # scikit-learn expects a regressor to fit data without noise.
             self.posterior_ = sample(_without_noise(model), *options, intervals="model")
-        self._working = self.posterior_.flat.mean(axis=0)
-        mean = model.problem.reported(self._working)
+        mean = model.problem.reported(self.posterior_.point)
         self.intercept_, self.coef_ = float(mean[0]), mean[1:]
         return self
 
@@ -153,7 +153,7 @@ class BayesianRegressor(_Regressor):
         if return_std:
             mean, sd = moments(self.posterior_, rows).to_numpy().T.copy()
             return mean, sd
-        return self._regression(self.posterior_.model, self._working, rows)
+        return self._estimate(self.posterior_, rows)
 
 
 class MAPRegressor(_Regressor):
@@ -208,4 +208,4 @@ class MAPRegressor(_Regressor):
     def predict(self, X: Any) -> Array:
         """Return the regression function at the mode."""
         rows = self._rows(X)
-        return self._regression(self.estimate_.model, self.estimate_.working, rows)
+        return self._estimate(self.estimate_, rows)

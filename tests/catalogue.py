@@ -4,7 +4,14 @@ import numpy as np
 
 import linbayes as lb
 
-LIKELIHOODS = [lb.Gaussian(), lb.Laplace(), lb.StudentT(), lb.Huber(), lb.Quantile(0.7)]
+LIKELIHOODS = [
+    lb.Gaussian(),
+    lb.Laplace(),
+    lb.StudentT(),
+    lb.Huber(),
+    lb.Quantile(0.7),
+    lb.Logistic(),
+]
 PRIORS = [
     lb.Flat(),
     lb.WeaklyInformative(),

@@ -14,12 +14,13 @@ from linbayes.comparisons.closed_form import ClosedForm, QuadratureError
 from linbayes.comparisons.moments import Differences, choose_pairs, differences
 from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
+from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.results.posterior import Posterior
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 
-_LEAST_ESS = 100
-_MOST_R_HAT = 1.05
+# Standard errors stay usable well short of the convergence that `sample` asks for.
+_LEAST_ESS, _MOST_R_HAT = LEAST_ESS / 4, 1 + 5 * (R_HAT_LIMIT - 1)
 _MOST_DIVERGENT = 0.01
 _EXACT_LIMIT = 1e-4
 _PLOTTED_POINTS = 120

@@ -44,7 +44,9 @@ def _last_digits(columns: Any, batch: Batch) -> Array:
             ends_here = np.abs(scaled - np.round(scaled)) <= 1e-15 * scaled
             last = np.where(ends_here, np.maximum(binary, 1 / scaled), last)
         last = np.where(values < _TINY, binary, last)
-        rounded = (values % 1 > 0) & ((last < _COARSEST) | (values < _TINY))
+        # Whole numbers, halves and cents are exact, however large.
+        fine = (last * values < 0.005) & (values % 1 > 0)
+        rounded = fine & ((last < _COARSEST) | (values < _TINY))
     logs = np.log(last, out=np.zeros_like(values), where=rounded)
     return np.stack([logs, rounded, double, values > 2**25]).sum(axis=1)
 

@@ -98,9 +98,9 @@ class Sample:
     def convex_fit(self, noise: Likelihood, theta: Array) -> Array:
         """Return nearly the minimum of a convex loss, which a row with an outlying x can drag."""
         residuals = self.residuals(theta)
+        scale = self.scale(residuals)
         for _ in range(_MOST_ROUNDS):
-            scale, before = self.scale(residuals), residuals
-            size = np.hypot(residuals / scale, 0.1)
+            size, before = np.hypot(residuals / scale, 0.1), residuals
             weights = (noise.slope(size) - noise.tilt) / size
             response = self.response + scale * noise.tilt / weights
             theta = weighted_least_squares(self.rows, response, weights * self.shares)

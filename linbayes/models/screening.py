@@ -108,10 +108,10 @@ class _Pilot:
 def _ties(y: Array, shares: Array) -> tuple[Array, Array]:
     """Return the values that many rows have, the commonest first, and their shares of the rows."""
     values, places, counts = np.unique(y, return_inverse=True, return_counts=True)
-    held = np.bincount(places, shares) / shares.sum()
-    tied = np.flatnonzero((held >= _TIED) & (counts >= 3))
-    tied = tied[np.argsort(-held[tied], kind="stable")]
-    return values[tied], held[tied]
+    shares = np.bincount(places, shares) / shares.sum()
+    tied = np.flatnonzero((shares >= _TIED) & (counts >= 3))
+    tied = tied[np.argsort(-shares[tied], kind="stable")]
+    return values[tied], shares[tied]
 
 
 def _threshold(noise: Likelihood, sample: Sample, residuals: Array) -> float:
@@ -128,6 +128,12 @@ def _threshold(noise: Likelihood, sample: Sample, residuals: Array) -> float:
     return _GROSS * scale * (1 + 5 / max(count - size, 1))
 
 
+def _rounding(batch: Batch, centred: Array) -> float:
+    """Return the size of a residual that rounding could leave, in storing y or in fitting it."""
+    stored = np.abs(batch.y) * np.sqrt(batch.precisions)
+    return float(1e-15 * np.median(stored) + 1e-12 * np.median(np.abs(centred))) or 1e-100
+
+
 def _pilot(noise: Likelihood, batch: Batch, shares: Array, columns: Any, intercept: bool) -> _Pilot:
     values, root = np.column_stack([batch.phi[:, columns], batch.y]), np.sqrt(batch.precisions)
     distances, origin = column_distances(values), np.zeros(batch.phi.shape[1] + 1)
@@ -136,12 +142,14 @@ def _pilot(noise: Likelihood, batch: Batch, shares: Array, columns: Any, interce
         values = values - middle
     rows = np.column_stack([np.ones((len(root), int(intercept))), values[:, :-1]]) * root[:, None]
     response = values[:, -1] * root
-    least = 1e-12 * float(np.median(np.abs(batch.y) * root)) or 1e-100
-    tied, held = _ties(batch.y, shares)
-    if held.size and held[0] >= 2.5 * _TIED and (others := batch.y != tied[0]).any():
-        # A fit through the ties has a MAD of zero, so the other rows say what is ordinary.
+    least = _rounding(batch, response)
+    tied, tied_shares = _ties(batch.y, shares)
+    if tied.size and tied_shares[0] >= 2.5 * _TIED and (others := batch.y != tied[0]).any():
+        # A fit through the ties has a MAD of zero, so the other rows say what is ordinary. But the
+        # ties may themselves be the outliers, as a code for missing values is.
         gaps = (np.abs(batch.y - tied[0]) * root)[others]
-        least = 2 * float(np.quantile(gaps, 0.75, method="lower"))
+        if distances[~others, -1][0] <= _GROSS:
+            least = 2 * float(np.quantile(gaps, 0.75, method="lower"))
     sample = Sample(rows, response, shares, least)
     theta = sample.redescending_fit(central_weights(distances))
     residuals = sample.residuals(theta)
@@ -220,7 +228,7 @@ def _own_fit(noise: Likelihood, pilot: _Pilot, centre: float) -> tuple[_Fit, flo
     fit = replace(pilot.fit, theta=theta, threshold=_threshold(noise, sample, residuals))
     sigma = sample.likeliest_scale(noise, residuals, np.abs(residuals) <= fit.threshold)
     lost = follows and sample.scale(residuals) > 3 * scale
-    exact = sigma <= 1e-6 * scale or scale <= 1e-11 * np.abs(batch.y * root)[ordinary].max()
+    exact = sigma <= 1e-6 * scale or scale <= 10 * _rounding(batch, sample.response)
     return fit, None if lost or exact else sigma, follows
 
 

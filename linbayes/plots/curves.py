@@ -8,12 +8,11 @@ from matplotlib.axes import Axes
 
 from linbayes.arguments import count
 from linbayes.inference.analytic.posterior import GaussianPosterior
-from linbayes.inference.results.posterior import Posterior
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.regression import Regression
 from linbayes.plots.bands import draw_bands
 from linbayes.plots.canvas import axes, dates, label, legend
-from linbayes.plots.fits import has_intervals, need_fit, predicted
+from linbayes.plots.fits import need_fit, predicted
 from linbayes.runtime import Array
 
 _LEGEND_ENTRIES = 5
@@ -110,14 +109,11 @@ def fit(
     model = result.model
     x, rows = _rows(model, grid)
     table = predicted(result, rows, prob)
-    sampled = count("curves", curves, 0) and has_intervals(result)
+    sampled = count("curves", curves, 0) and result.has_intervals
     ax = axes(ax)
     entries = draw_bands(ax, x, table, prob, color)
     if sampled:
-        if isinstance(result, Posterior):
-            drawn = result.predictive_draws(rows, curves, noise=False, seed=seed)
-        else:
-            drawn = result.curves(rows, curves, seed)
+        drawn = result.curves(rows, curves, seed)
         entries["sampled curves"] = ax.plot(x, drawn, color=color, alpha=0.6, linewidth=0.6)[0]
     if model.data.rows.in_memory:
         y = model.data.rows.whole("Plotting the rows").y

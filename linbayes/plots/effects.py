@@ -8,14 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from linbayes.arguments import positive, probability
-from linbayes.inference.results import scores
-from linbayes.inference.results.posterior import Posterior
-from linbayes.inference.results.prediction import regression
 from linbayes.models.data.tables import listed
-from linbayes.models.resistant import NORMAL_MAD
 from linbayes.plots import canvas
 from linbayes.plots.bands import draw_bands, draw_intervals
-from linbayes.plots.fits import estimated, need_fit, predicted
+from linbayes.plots.fits import need_fit, predicted
 
 _MOST_POINTS = 2_000
 _MOST_GROUPS = 10
@@ -127,7 +123,7 @@ def effect(
     ax, dots = canvas.axes(ax), []
     levels = pd.Index(known[x]) if x in known else None
     shown = _thinned(len(inputs))[: None if points else 0]
-    residual = batch.y[shown] - estimated(fit, inputs.iloc[shown])
+    residual = batch.y[shown] - fit.estimate(inputs.iloc[shown]).to_numpy()
     for i, value in enumerate(values):
         held, color = {} if by is None else {by: value}, f"C{i}"
         own = codes[shown] == i
@@ -146,7 +142,9 @@ def effect(
             jitter = np.random.default_rng(i).uniform(-0.15, 0.15, len(column)) / len(values)
             place = spots[levels.get_indexer(pd.Index(column))] + jitter
         if own.any():
-            dots.append((place, estimated(fit, along(column, held)) + residual[own], color))
+            dots.append(
+                (place, fit.estimate(along(column, held)).to_numpy() + residual[own], color)
+            )
         name = _group_name(value, by in design.dates)
         entries |= artists if by is None else {name: artists["estimate"]}
     _scatter(ax, dots)
@@ -197,14 +195,8 @@ def residuals(fit: Any, *, threshold: float = 3.0, ax: Axes | None = None) -> Ax
     """
     need_fit("fit", fit)
     data, threshold = fit.model.data, positive("threshold", threshold)
-    batch = data.rows.whole("A residual plot")
-    if isinstance(fit, Posterior):
-        fitted = regression(fit.flat.mean(axis=0), batch.phi)
-        z = scores.standardized_residuals(fit).to_numpy()
-    else:
-        fitted = predicted(fit)["estimate"].to_numpy()
-        z = (batch.y - fitted) * (1 if batch.weights is None else np.sqrt(batch.weights))
-        z = (z - np.median(z)) / (scores.mad(z) / NORMAL_MAD or np.abs(z).mean() or 1)
+    data.rows.whole("A residual plot")
+    fitted, z = fit.estimate().to_numpy(), fit.standardized_residuals().to_numpy()
     far = np.abs(z) > threshold
     near = np.flatnonzero(~far)[_thinned(int(np.sum(~far)))]
 

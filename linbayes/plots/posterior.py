@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from linbayes.arguments import choice, count, probability
 from linbayes.inference.results.posterior import Posterior
 from linbayes.plots import canvas
-from linbayes.plots.fits import chosen, column_sds, has_intervals, need_fit
+from linbayes.plots.fits import chosen, column_sds, need_fit
 
 _MOST_TERMS = 40
 _MOST_TRACES = 12
@@ -28,10 +28,10 @@ def _need_draws(fit: object, plot: str) -> None:
 
 def _intervals(fit: Any, prob: float, per_sd: bool) -> pd.DataFrame:
     """Return each term's estimate, and the bounds of its wide and narrow interval."""
-    need_fit("fits", fit, ", or a dict of fits by name")
+    point = need_fit("fits", fit, ", or a dict of fits by name")
     design, first = fit.model.data.design, fit.model.problem.first
-    if not has_intervals(fit):
-        values = np.tile(fit.coef.to_numpy()[:, None], 5)
+    if not fit.has_intervals:
+        values = np.tile(fit.model.problem.reported(point)[1:, None], 5)
     else:
         # The thick line stays inside the thin one, however low `prob` is.
         wide, narrow = (fit.summary(p) for p in (prob, min(0.5, prob / 1.9)))
@@ -127,7 +127,7 @@ def coefficients(
     ax.set_ylim(0.4 - len(shown), 0.6)
     responses = ", ".join(dict.fromkeys(fit.model.data.design.response for fit in named.values()))
     unit = "sd" if per_sd else "unit"
-    spans = any(map(has_intervals, named.values()))
+    spans = any(fit.has_intervals for fit in named.values())
     note = f", with {100 * prob:g}% credible interval" * spans
     canvas.label(ax, f"Change in {responses} per {unit}{note}", title=title)
     if isinstance(fits, Mapping):

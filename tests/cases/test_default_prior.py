@@ -95,7 +95,14 @@ def test_a_column_that_is_constant_up_to_rounding_gets_no_weight(kind, prior):
 
 
 @pytest.mark.parametrize(
-    "column", [1e12 + X[:, 0], 1e-20 * X[:, 0], 20200101.0 + (X[:, 0] > 0), X[:, 0] > 1]
+    "column",
+    [
+        1e12 + X[:, 0],
+        1e-20 * X[:, 0],
+        20200101.0 + (X[:, 0] > 0),
+        2459000.5 + (X[:, 0] > 0),
+        X[:, 0] > 1,
+    ],
 )
 def test_a_small_spread_is_not_rounding(column):
     assert not lb.Regression(column, Y).aliased
@@ -153,7 +160,7 @@ REDUNDANT = TABLE.assign(d=TABLE.a - 2 * TABLE.b + 1)
 FORMULA = "y ~ a + b + d + c"
 
 
-@pytest.mark.parametrize("noise", [*LIKELIHOODS, lb.Logistic()], ids=repr)
+@pytest.mark.parametrize("noise", LIKELIHOODS, ids=repr)
 def test_every_source_and_result_aliases_alike(noise, tmp_path):
     plain = lb.find_map(lb.Regression.from_formula("y ~ a + b + c", TABLE, likelihood=noise)).coef
     chunks = partial(lb.Regression.from_chunks, lambda: (REDUNDANT[:7], REDUNDANT[7:]))

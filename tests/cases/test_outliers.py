@@ -145,6 +145,40 @@ def test_a_quantile_among_the_large_values_is_not_shrunk():
     assert row.ci_lower < 1000 * 5 / 3 < row.ci_upper
 
 
+@pytest.mark.parametrize("noise", EXPONENTIAL[:4], ids=repr)
+def test_a_code_in_a_third_of_the_rows_is_still_an_outlier(noise):
+    x, y = np.random.default_rng(0).standard_normal((2, 300))
+    row = sample(lb.Regression(x, np.r_[[9999] * 100, (x + y)[100:]], likelihood=noise)).summary()
+    assert 0 < row.ci_lower["x0"] < row.ci_upper["x0"] < 2
+
+
+def test_the_origin_of_y_does_not_hide_an_outlier():
+    x, y = simulate(200, 2)
+    y[0] += 1e5
+    near, far = (lb.Regression(x, y + origin, likelihood=lb.Huber()) for origin in (0, 1.7e12))
+    assert_allclose(lb.find_map(far).coef, lb.find_map(near).coef, atol=1e-3)
+    assert far.assumptions.sigma.upper == pytest.approx(near.assumptions.sigma.upper, rel=1e-3)
+
+
+def test_a_noisy_group_is_told_from_outliers():
+    noise, group = np.random.default_rng(0).standard_normal(200), np.arange(200) < 40
+    model = lb.Regression(group, 50 * group + (1 + 29 * group) * noise, likelihood=lb.Laplace())
+    with pytest.warns(lb.DataWarning, match='noise is far larger there.*intervals="robust"'):
+        sample(model)
+    # The median of 40 normal values has 1.25 times the standard error of their mean.
+    spread = sample(model, intervals="robust").summary().sd["x0"]
+    assert spread == pytest.approx(1.25 * 30 / 40**0.5, rel=0.5)
+
+
+def test_robust_intervals_leave_two_modes_where_they_are():
+    x, y = np.random.default_rng(0).standard_normal((2, 200))
+    y[0] += 30
+    model = lb.Regression(np.c_[x, np.arange(200) < 2], x + y, likelihood=lb.StudentT())
+    post = sample(model, intervals="robust")
+    bounds = [fit.summary().loc["x1", ["ci_lower", "ci_upper"]] for fit in (post, post.unadjusted)]
+    assert_allclose(*bounds, atol=1)
+
+
 def test_a_response_too_large_to_square_is_named():
     x, y = simulate(50, 1)
     for noise in (lb.Gaussian(), lb.StudentT()):

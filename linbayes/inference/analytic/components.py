@@ -1,15 +1,13 @@
 """Principal components regression: ridge's shrinkage, made all or nothing."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linbayes.arguments import count
 from linbayes.inference.analytic.spectrum import Spectrum, decompose
-from linbayes.inference.results.prediction import over_rows, regression
+from linbayes.inference.results.result import Result
 from linbayes.models.defaults import resolve
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.regression import Regression, check_model
@@ -17,10 +15,9 @@ from linbayes.runtime import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PrincipalComponents:
+class PrincipalComponents(Result):
     """Least squares on the first `components` principal directions of `model`'s columns."""
 
-    model: Regression
     components: int
 
     @property
@@ -28,7 +25,7 @@ class PrincipalComponents:
         return decompose(self.model.problem)
 
     @property
-    def _working(self) -> Array:
+    def point(self) -> Array:
         spectrum, kept = self._spectrum, slice(self._spectrum.first + self.components)
         theta = (spectrum.targets / spectrum.values)[kept] @ spectrum.axes[kept]
         return self.model.problem.working(theta)
@@ -36,13 +33,13 @@ class PrincipalComponents:
     @property
     def coef(self) -> pd.Series:
         """The weights by term, in the data's units."""
-        weights = self.model.problem.reported(self._working)[1:]
+        weights = self.model.problem.reported(self.point)[1:]
         return pd.Series(weights, pd.Index(self.model.terms, name="term"), name="coef")
 
     @property
     def intercept(self) -> float:
         """The intercept, which is 0 in a model without one."""
-        return float(self.model.problem.reported(self._working)[0])
+        return float(self.model.problem.reported(self.point)[0])
 
     @property
     def singular_values(self) -> pd.Series:
@@ -62,12 +59,6 @@ class PrincipalComponents:
         """1 for each direction that is kept, and 0 for the rest."""
         index = self.singular_values.index
         return pd.Series(index <= self.components, index, dtype=float, name="shrinkage")
-
-    def predict(self, new: Any = None) -> Any:
-        """Return the regression function at new rows, by default the training rows, as a Series."""
-        data = self.model.data
-        rows = data if new is None else new
-        return over_rows(self.model.problem, rows, partial(regression, self._working))
 
     def __repr__(self) -> str:
         share = self.explained.iloc[: self.components].sum()

@@ -9,6 +9,7 @@ import pandas as pd
 from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.analytic.marginal import Marginal
 from linbayes.inference.analytic.spectrum import decompose
+from linbayes.inference.diagnostics.capture import name_ties
 from linbayes.models.data.tables import listed
 from linbayes.models.families.hyperpriors import Hyperprior
 from linbayes.models.regression import Regression
@@ -50,12 +51,6 @@ def refuse_perfect_fit(model: Regression) -> None:
             f"{perfect_fit(model)}, so the posterior of sigma is improper: it piles up at 0. "
             f"{remedy} Or fix the noise, as in lb.{type(model.likelihood).__name__}(scale=0.1)."
         )
-
-
-def name_ties(model: Regression, value: float, count: int) -> str:
-    """Say how many rows share a value of the response."""
-    response = model.data.design.response
-    return f"{count:,} of {model.problem.count:,} rows are tied at {response} = {value:.10g}"
 
 
 class TiesError(ImproperPosteriorError):

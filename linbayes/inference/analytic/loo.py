@@ -23,11 +23,11 @@ _DOMINANT, _MOST_REFITS = 0.1, 5
 class LeaveOneOut:
     """Each row as predicted from all the others. The totals are named as in ArviZ.
 
-    With the residual rᵢ and the leverage hᵢ of the full fit, row i's prediction misses by
+    With the residual rᵢ and the leverage hᵢ of the full fit, row i's prediction errs by
     rᵢ/(1 − hᵢ). If σ was given, the prediction is normal with the variance σ²/(weightᵢ(1 − hᵢ)).
 
     If σ was estimated, the row is left out of σ too, with λ = σ²/τ² held. Let n be the penalised
-    sum of squares over σ², which under `Flat()` is N − coefficients, and zᵢ the miss over the
+    sum of squares over σ², which under a weak prior is N − coefficients, and zᵢ the error over the
     normal's sd. The prediction is then Student's t with n − 1 degrees of freedom, and
     σ²(n − zᵢ²)/(n − 1) in the place of σ².
 
@@ -83,10 +83,17 @@ def _log_density(error: Array, sd: Array, dof: float) -> Array:
     return np.asarray(-(dof + 1) / 2 * np.log1p(squares / dof) - normaliser)
 
 
+def _weak(normal: Conditional) -> bool:
+    """Return whether the coefficients' priors are too weak to say anything of σ."""
+    problem = normal.problem
+    weak = problem.assumptions.scaling.ndim > 1 and normal.spectrum.spare > 1
+    return (weak or normal.tau is None) and problem.intercept_prior is None
+
+
 def _sigma_dof(normal: Conditional) -> float:
     """Return n: the penalised sum of squares over σ², which is how many rows σ rests on."""
     problem, theta = normal.problem, normal.mean
-    if normal.tau is None and problem.intercept_prior is None:
+    if _weak(normal):
         return float(normal.spectrum.spare)
     rows, target = problem.reduced
     residual, u = target - rows @ theta, theta[problem.first :]
@@ -125,8 +132,10 @@ def leave_one_out(normal: Conditional, model: Regression) -> LeaveOneOut:
             DataWarning,
         )
     root = np.ones(len(slack)) if batch.weights is None else np.sqrt(batch.weights)
-    noise = normal.sigma / root
-    n = _sigma_dof(normal) if "sigma" in model.assumptions.free else np.inf
+    sigma, n = normal.sigma, _sigma_dof(normal) if "sigma" in model.assumptions.free else np.inf
+    if np.isfinite(n) and _weak(normal):
+        sigma = float(np.sqrt(scaled @ scaled / n))
+    noise = sigma / root
     dof = np.full(len(slack), n - 1)
     refits: list[int] = []
 

@@ -45,6 +45,7 @@ class GaussianPosterior(Result):
     sigma: float
     tau: float | None
     dof: float
+    has_intervals = True
 
     @cached_property
     def _normal(self) -> Conditional:
@@ -58,6 +59,10 @@ class GaussianPosterior(Result):
     def _reported(self, theta: Array) -> Array:
         problem = self.model.problem
         return problem.reported(problem.working(theta))[..., 1 - problem.first :]
+
+    @property
+    def point(self) -> Array:
+        return self.model.problem.working(self._normal.mean)
 
     @property
     def mean(self) -> pd.Series:

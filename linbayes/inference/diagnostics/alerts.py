@@ -1,29 +1,29 @@
-"""Warnings about a posterior that should not be taken as it is."""
+"""Warnings about a `Posterior`: chains that have not converged, and a σ inflated by outliers."""
+
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from linbayes.exceptions import ConvergenceWarning, DataWarning, warn
 from linbayes.inference.diagnostics.capture import warn_if_captured
-from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
 from linbayes.runtime import Array
 
-_R_HAT = 1.01
-_ESS = 400
 _FALSE_ALARMS = 0.01
 _INFLATION = 2.0
 
 
-def warn_if_unreliable(post: Posterior) -> None:
+def warn_if_unreliable(post: Any) -> None:
     """Warn of poor convergence, and of a fit that ties or outliers decide."""
     if message := convergence_faults(post):
         warn(message, ConvergenceWarning)
-    warn_if_captured(post.model, post.flat.mean(axis=0))
+    warn_if_captured(post.model, post.point)
     if message := _inflated_sigma(post):
         warn(message, DataWarning)
 
 
-def _r_hat_limit(post: Posterior) -> Array:
+def _r_hat_limit(post: Any) -> Array:
     """Return 1.01, or what chance gives the largest of so many parameters in a healthy run.
 
     Among m split chains that agree, ESS·(R̂² − 1)·(m − 1)/m is about χ² on m − 1 degrees of
@@ -32,10 +32,10 @@ def _r_hat_limit(post: Posterior) -> Array:
     ess = np.minimum(post.diagnostics.ess_bulk, post.diagnostics.ess_tail)
     halves = 2 * len(post.working)
     chance = special.chdtri(halves - 1, _FALSE_ALARMS / (2 * len(ess))) * halves / (halves - 1)
-    return np.asarray(np.maximum(_R_HAT, np.sqrt(1 + chance / np.maximum(ess, _ESS))))
+    return np.asarray(np.maximum(R_HAT_LIMIT, np.sqrt(1 + chance / np.maximum(ess, LEAST_ESS))))
 
 
-def convergence_faults(post: Posterior) -> str:
+def convergence_faults(post: Any) -> str:
     """Say what is wrong with the chains and what to do about it; nothing if they are healthy."""
     bulk, tail, r_hat = post.diagnostics
     ess, labels, length = np.minimum(bulk, tail), post.labels, post.working.shape[1]
@@ -49,14 +49,16 @@ def convergence_faults(post: Posterior) -> str:
     faults, remedies = [], []
     if (apart := r_hat > _r_hat_limit(post)).any():
         worst = np.where(apart, r_hat, 0).argmax()
-        faults.append(f"R-hat is {r_hat[worst]:.3f} for {labels[worst]} (it should be below 1.01)")
-    if ess.min() < _ESS:
+        faults.append(
+            f"R-hat is {r_hat[worst]:.3f} for {labels[worst]} (it should be below {R_HAT_LIMIT})"
+        )
+    if ess.min() < LEAST_ESS:
         faults.append(
             f"the effective sample size (ESS) is {ess.min():.0f} for {labels[ess.argmin()]} "
-            f"(it should be above {_ESS})"
+            f"(it should be above {LEAST_ESS})"
         )
     if faults:
-        needed = 1000 * np.ceil(length * np.clip(1.5 * _ESS / ess.min(), 2, 20) / 1000)
+        needed = 1000 * np.ceil(length * np.clip(1.5 * LEAST_ESS / ess.min(), 2, 20) / 1000)
         remedies.append(
             f"Sample again with draws={needed:.0f}. If the chains still disagree, the posterior "
             "may have several modes: look at lb.plots.traces, and fix a scale or tighten its prior."
@@ -72,7 +74,7 @@ def convergence_faults(post: Posterior) -> str:
     )
 
 
-def _inflated_sigma(post: Posterior) -> str:
+def _inflated_sigma(post: Any) -> str:
     """Say so if gross outliers have stretched a σ that has no default bound against them."""
     outliers, model = post.model.screening.outliers, post.model
     if outliers is None or outliers.bulk_sigma is None or "sigma" not in post.scales:

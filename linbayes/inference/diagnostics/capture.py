@@ -1,17 +1,22 @@
-"""Warnings about a robust fit, of any kind, that a few rows or one tied value have captured."""
+"""Warnings about a robust fit that a few rows, or one tied value, have taken over."""
 
 import numpy as np
 
 from linbayes.exceptions import DataWarning, warn
-from linbayes.inference.analytic.exact_fits import name_ties
-from linbayes.inference.results.residuals import residuals
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 from linbayes.triangles import length
 
 _FEW_TIES = 10
+_FEW_OUTLIERS = 5
 _REMOTE = 10.0
 """A value is remote at this many of the other rows' standard deviations."""
+
+
+def name_ties(model: Regression, value: float, count: int) -> str:
+    """Say how many rows share a value of the response."""
+    response = model.data.design.response
+    return f"{count:,} of {model.problem.count:,} rows are tied at {response} = {value:.10g}"
 
 
 def warn_if_captured(model: Regression, working: Array) -> None:
@@ -45,8 +50,9 @@ def _warn_of_remote_rows(model: Regression, working: Array) -> None:
     """
     if (outliers := model.screening.outliers) is None or not model.problem.width:
         return
-    followed = np.abs(residuals(working, outliers.remote)) < np.abs(outliers.remote_residuals) / 2
-    rows, bulk = outliers.remote.take(followed), outliers.bulk.weighted
+    rows, bulk = outliers.remote, outliers.bulk.weighted
+    residuals = (rows.y - working[0] - rows.phi @ working[1:]) * np.sqrt(rows.precisions)
+    rows = rows.take(np.abs(residuals) < np.abs(outliers.remote_residuals) / 2)
     squares = rows.precisions[:, None] * (rows.phi - bulk.mean[:-1]) ** 2
     squares *= np.abs(rows.phi - bulk.mean[:-1]) > _REMOTE * bulk.sd[:-1]
     scatter = bulk.weight * bulk.sd[:-1] ** 2
@@ -58,5 +64,22 @@ def _warn_of_remote_rows(model: Regression, working: Array) -> None:
             "through such remote rows, so they set its weight, and the other rows "
             "hardly count. If the value is an error or a code for a gap, leave those rows out; if "
             "not, transform the column, as by a log.",
+            DataWarning,
+        )
+
+
+def warn_of_uneven_noise(model: Regression) -> None:
+    """Warn if the outliers gather where one column varies, so that σ says little about its rows."""
+    outliers = model.screening.outliers
+    if outliers is None or outliers.count < _FEW_OUTLIERS or len(outliers.remote.y):
+        return
+    parts = outliers.bulk.weighted, outliers.summary.weighted
+    bulk, whole = (part.weight * part.sd[:-1] ** 2 for part in parts)
+    shares = 1 - np.divide(bulk, whole, np.ones(len(whole)), where=whole > 0)
+    if shares.max(initial=0) > 0.3 + outliers.count / model.problem.count:
+        warn(
+            f"The {outliers.count:,} gross outliers hold {shares.max():.0%} of the variation in "
+            f"{model.terms[shares.argmax()]!r}, so the noise is far larger there, and the model's "
+            'intervals are too narrow. Use intervals="robust", weights, or a transformed response.',
             DataWarning,
         )

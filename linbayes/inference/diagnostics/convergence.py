@@ -8,6 +8,9 @@ from scipy import special
 
 from linbayes.runtime import Array, compiled, thread_map
 
+R_HAT_LIMIT = 1.01
+LEAST_ESS = 400
+
 _CELLS_PER_TASK = 65_536
 
 

@@ -1,12 +1,9 @@
 """The result of `find_map`."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import pandas as pd
 
-from linbayes.inference.results.prediction import over_rows, regression
 from linbayes.inference.results.result import Result
 from linbayes.models.data.tables import listed
 from linbayes.runtime import Array
@@ -54,10 +51,9 @@ class Estimate(Result):
     history: Array | None
     working: Array
 
-    def predict(self, new: Any = None) -> Any:
-        """Return the regression function at new rows, or the training rows, as a Series."""
-        new = self.model.data if new is None else new
-        return over_rows(self.model.problem, new, partial(regression, self.working))
+    @property
+    def point(self) -> Array:
+        return self.working
 
     def __repr__(self) -> str:
         named = {"sigma": self.sigma, "tau": self.tau, "nu": self.nu, "penalty": self.penalty}

@@ -1,6 +1,7 @@
 """The mode as a function of the penalty, and the choice of a penalty by cross-validation."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from linbayes.inference.modes.validation import (
     held_out_error,
     leave_one_out,
 )
+from linbayes.inference.results.prediction import over_rows, regression
 from linbayes.inference.results.result import Result, term_index
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, freeze
@@ -59,6 +61,21 @@ class RegularizationPath(Result):
     def intercepts(self) -> Array:
         """The intercept for each penalty."""
         return self.coefficients[:, 0]
+
+    @property
+    def point(self) -> Array:
+        raise TypeError(
+            "This needs a single fit, and a RegularizationPath has one for each penalty. Choose "
+            "one by lb.find_map(path.model, penalty=...), or draw them all by lb.plots.path(path)."
+        )
+
+    def predict(self, new: Any = None) -> Any:
+        """Return the regression function at new rows, with a column for each penalty."""
+        model, working = self.model, self.coefficients
+        if (expansion := model.data.design.expansion) is not None:
+            working = np.linalg.solve(expansion, working.T).T
+        rows, columns = model.data if new is None else new, self.penalties.tolist()
+        return over_rows(model.problem, rows, partial(regression, working), columns=columns)
 
     @property
     def best(self) -> float | None:

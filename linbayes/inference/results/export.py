@@ -1,20 +1,18 @@
 """A posterior in ArviZ's layout."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from linbayes.inference.results import scores
-from linbayes.inference.results.predictive import check_matrix
-
-if TYPE_CHECKING:
-    from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.results.draws import Draws
+from linbayes.inference.results.predictive import check_matrix, simulate
 
 STATS = {"depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth", "logp": "lp"}
 """ArviZ's names for those of nutpie's statistics that it names otherwise."""
 
 
-def to_arviz(post: "Posterior", log_likelihood: bool, predictive: bool, seed: Any) -> Any:
+def to_arviz(post: Draws, log_likelihood: bool, predictive: bool, seed: Any) -> Any:
     """Return the result of `Posterior.to_arviz`."""
     import xarray as xr
 
@@ -50,6 +48,6 @@ def to_arviz(post: "Posterior", log_likelihood: bool, predictive: bool, seed: An
         ]
         groups["log_likelihood"] = group({"y": np.vstack(parts).T.reshape(*shape, -1)}, obs=obs)
     if predictive:
-        simulated = post.predictive_draws(seed=seed).to_numpy(copy=True)
+        simulated = simulate(post, data, len(post.flat), True, None, seed).to_numpy(copy=True)
         groups["posterior_predictive"] = group({"y": simulated.T.reshape(*shape, -1)}, obs=obs)
     return xr.DataTree.from_dict(groups)

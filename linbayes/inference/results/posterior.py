@@ -1,140 +1,28 @@
-"""Draws from a model's posterior, and what follows from them."""
+"""What a user can ask of a posterior's draws."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from html import escape
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linbayes.arguments import count, probability
-from linbayes.inference.diagnostics.convergence import Diagnostics, diagnose
 from linbayes.inference.results import export, predictive, scores
+from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.quantiles import sorted_bounds
-from linbayes.inference.results.result import Result, mark_aliased
-from linbayes.models.families.base import Likelihood
-from linbayes.models.regression import Regression
-from linbayes.runtime import Array
-
-
-def _frozen(values: Any) -> Any:
-    view = np.asarray(values).view()
-    view.flags.writeable = False
-    return view
+from linbayes.inference.results.result import mark_aliased, robust_sd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Result):
+class Posterior(Draws):
     """Draws from the posterior of `model`, as `linbayes.sample` returns them.
 
-    Attributes
-    ----------
-    working : array, chain × draw × (1 + M)
-        The intercept and weights on the design's working columns. `draws` has them on Φ.
-    scales : dict
-        The draws, chain × draw, of each of sigma, nu and tau that is a variable.
-    sampler : str
-        The method that made the draws.
-    stats : dict
-        What the sampler recorded, such as `diverging`.
-    model_working : array or None
-        The model's own draws, where `working` has been mapped to the sandwich covariance.
-    clusters : int or None
-        The number of clusters that the sandwich allows for.
-    residual_quantiles : array or None
-        The source of predictive noise, where the likelihood does not describe the noise.
+    `draws` has each variable's, in the data's units. `sampler` names the method that made them, and
+    `intervals` says whether they have the model's covariance or the robust one.
     """
 
-    working: Array
-    scales: dict[str, Array]
-    sampler: str
-    stats: dict[str, Any]
-    model_working: Array | None = None
-    clusters: int | None = None
-    residual_quantiles: Array | None = None
-
-    @classmethod
-    def from_theta(
-        cls,
-        model: Regression,
-        theta: Array,
-        scales: dict[str, Array],
-        sampler: str,
-        stats: dict[str, Any] | None = None,
-    ) -> Self:
-        """Build from draws of θ, chain × draw × size. Entries for fixed scales are left out."""
-        working = _frozen(model.problem.working(theta))
-        free = {name: _frozen(np.array(scales[name], float)) for name in model.assumptions.free}
-        held = {
-            name: _frozen(value) if isinstance(value, np.ndarray) else value
-            for name, value in (stats or {}).items()
-        }
-        return cls(model, working, free, sampler, held)
-
-    @property
-    def intervals(self) -> str:
-        """Which covariance the draws have: the "model"'s own, or the "robust" sandwich."""
-        return "model" if self.model_working is None else "robust"
-
-    @property
-    def unadjusted(self) -> Self:
-        """The model's own posterior, which `intervals="model"` gives."""
-        if self.model_working is None:
-            return self
-        return replace(self, working=self.model_working, model_working=None, clusters=None)
-
-    @cached_property
-    def _reported(self) -> Array:
-        return np.asarray(_frozen(self.model.problem.reported(self.working)))
-
-    @property
-    def draws(self) -> dict[str, Array]:
-        """Each variable's draws in the data's units: chain × draw, and × term for `w`."""
-        design = self.model.data.design
-        intercept = {"intercept": self._reported[..., 0]} if design.intercept else {}
-        weights = {"w": self._reported[..., 1:]} if design.terms else {}
-        return intercept | weights | self.scales
-
-    @cached_property
-    def labels(self) -> tuple[str, ...]:
-        """A distinct name for the intercept, each term and each free scale, in that order.
-
-        A term named like a variable, such as "sigma", appears as "w[sigma]".
-        """
-        return (*self.model.data.design.labels(("sigma", "nu", "tau")), *self.scales)
-
-    def stacked(self) -> Array:
-        """Return all the variables as one array, chain × draw × label."""
-        return np.concatenate([np.atleast_3d(part) for part in self.draws.values()], axis=2)
-
-    @property
-    def varying(self) -> Any:
-        """Whether each of `labels` is a variable, as against an aliased term."""
-        positions = np.arange(len(self.labels)) - self.model.problem.first
-        return ~np.isin(positions, self.model.assumptions.aliased)
-
-    @cached_property
-    def diagnostics(self) -> Diagnostics:
-        """The bulk ESS, tail ESS and R̂ of each of `labels`. An aliased term's are perfect."""
-        found = diagnose(self.stacked())
-        if self.model.assumptions.aliased:
-            for values, perfect in zip(found, (len(self.flat), len(self.flat), 1), strict=True):
-                values[~self.varying] = perfect
-        return Diagnostics(*map(_frozen, found))
-
-    @property
-    def flat(self) -> Array:
-        """`working` with the chains end to end: draws × (1 + M)."""
-        return self.working.reshape(-1, self.working.shape[2])
-
-    def noise(self, chosen: Any = slice(None)) -> tuple[Array, Likelihood]:
-        """Return σ for each of the chosen rows of `flat`, and the likelihood at their ν."""
-        sigma: Any = self.scales.get("sigma", self.model.assumptions.sigma)
-        density = self.model.likelihood
-        if "nu" in self.scales:
-            density = density.given(self.scales["nu"].ravel()[chosen])
-        return np.broadcast_to(sigma, self.working.shape[:2]).ravel()[chosen], density
+    has_intervals = True
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Return a table with a row for the intercept, each term and each free scale.
@@ -200,6 +88,14 @@ class Posterior(Result):
         size = len(self.flat) if draws is None else count("draws", draws)
         return predictive.simulate(self, rows, size, noise, weights, seed)
 
+    def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
+        return self.predictive_draws(new, n, noise=False, seed=seed)
+
+    def standardized_residuals(self) -> "pd.Series[float]":
+        """Return the residuals less the fitted noise's median, over its MAD/0.6745."""
+        noise = predictive.even_noise(self)
+        return (self._residuals() - np.median(noise)) / robust_sd(noise)
+
     def loo(self, *, progressbar: bool = True) -> Any:
         """Estimate the leave-one-out log density by PSIS (Vehtari et al. 2017), as `az.loo` does.
 
@@ -219,7 +115,7 @@ class Posterior(Result):
         MAD of the fitted noise. Under normal noise 3 in 1,000 rows score above 3. Use a robust
         likelihood: outliers inflate a Gaussian fit's σ, and so hide each other.
         """
-        return scores.standardized_residuals(self).abs().rename("outlier_score")
+        return self.standardized_residuals().abs().rename("outlier_score")
 
     def r2(self) -> "pd.Series[float]":
         """Return the draws of the Bayesian R² = var(μ)/(var(μ) + var(y − μ)) (Gelman et al. 2019).

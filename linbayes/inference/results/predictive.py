@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,20 +10,18 @@ import pandas as pd
 
 from linbayes.arguments import refuse_if_large
 from linbayes.exceptions import ConvergenceWarning, warn
+from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.prediction import INTERVAL_COLUMNS, over_rows, regression
 from linbayes.inference.results.quantiles import selected_bounds, sorted_bounds
 from linbayes.inference.results.residuals import draw_residuals
 from linbayes.models.data.tables import is_lazy
 from linbayes.runtime import Array
 
-if TYPE_CHECKING:
-    from linbayes.inference.results.posterior import Posterior
-
 _POOL = 256_000
 _IN_TAIL = 50
 
 # Making the noise takes longer than predicting hundreds of rows, so each posterior's last is kept.
-_noises: WeakKeyDictionary["Posterior", Array] = WeakKeyDictionary()
+_noises: WeakKeyDictionary[Draws, Array] = WeakKeyDictionary()
 
 
 def check_matrix(what: str, rows: int, draws: int, remedy: str) -> None:
@@ -36,7 +34,7 @@ def _generator(seed: Any) -> np.random.Generator:
     return np.random.default_rng(np.random.default_rng(seed).integers(2**63, size=2))
 
 
-def _draw_noise(post: "Posterior", chosen: Any, rows: int, rng: np.random.Generator) -> Array:
+def _draw_noise(post: Draws, chosen: Any, rows: int, rng: np.random.Generator) -> Array:
     """Return the noise of some rows of weight 1, with a column for each of the chosen draws."""
     sigma, density = post.noise(chosen)
     if post.residual_quantiles is not None:
@@ -46,7 +44,7 @@ def _draw_noise(post: "Posterior", chosen: Any, rows: int, rng: np.random.Genera
     return values
 
 
-def even_noise(post: "Posterior", copies: int = 1) -> Array:
+def even_noise(post: Draws, copies: int = 1) -> Array:
     """Return fixed values of σ·z, copies × draws, that follow their distribution very closely.
 
     One random set keeps its order, and so its dependence on each draw's σ and ν, but its values
@@ -73,9 +71,8 @@ class _Curves:
     deviations: Array
 
     @classmethod
-    def of(cls, post: "Posterior") -> "_Curves":
-        mean = post.flat.mean(axis=0)
-        return cls(mean, np.ascontiguousarray((post.flat - mean).T))
+    def of(cls, post: Draws) -> "_Curves":
+        return cls(post.point, np.ascontiguousarray((post.flat - post.point).T))
 
     def at(self, phi: Array) -> tuple[Array, Array]:
         rows = np.column_stack([np.ones(len(phi)), phi])
@@ -110,7 +107,7 @@ def _bands(
     return np.column_stack([estimate, credible, predictive])
 
 
-def intervals(post: "Posterior", new: Any, prob: float, weights: Any) -> Any:
+def intervals(post: Draws, new: Any, prob: float, weights: Any) -> Any:
     """Return the table of `Posterior.predict`."""
     in_tail = len(post.flat) * (1 - prob) / 2
     if in_tail < 1:
@@ -136,7 +133,7 @@ def _moments(mean: Array, root: Array, noise: float, phi: Array, weights: Array 
     )
 
 
-def moments(post: "Posterior", new: Any) -> Any:
+def moments(post: Draws, new: Any) -> Any:
     """Return the mean of the regression function, and the sd of a new observation, by row."""
     curves = _Curves.of(post)
     root = np.linalg.qr(curves.deviations.T, mode="r") / np.sqrt(len(post.flat))
@@ -146,7 +143,7 @@ def moments(post: "Posterior", new: Any) -> Any:
 
 
 def simulate(
-    post: "Posterior", new: Any, draws: int, noise: bool, weights: Any, seed: Any
+    post: Draws, new: Any, draws: int, noise: bool, weights: Any, seed: Any
 ) -> pd.DataFrame:
     """Return the table of `Posterior.predictive_draws`."""
     if is_lazy(new):

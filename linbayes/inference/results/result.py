@@ -1,17 +1,20 @@
-"""What every fitted result shares."""
+"""The protocol of every kind of result: all that plots, prediction and storage may ask of one."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from functools import lru_cache
+from functools import lru_cache, partial
 from html import escape
 from os import PathLike
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from linbayes.inference.results.prediction import over_rows, regression
+from linbayes.inference.results.residuals import residuals
 from linbayes.models.regression import Regression
-from linbayes.runtime import freeze
+from linbayes.models.resistant import NORMAL_MAD
+from linbayes.runtime import Array, freeze
 
 
 @lru_cache(maxsize=8)
@@ -31,11 +34,49 @@ def mark_aliased(table: pd.DataFrame, model: Regression) -> pd.DataFrame:
     return table
 
 
+def robust_sd(values: Any) -> float:
+    """Return the MAD/0.6745 or, if most values tie, their mean distance from the median."""
+    gaps = np.abs(values - np.median(values))
+    return float(np.median(gaps) / NORMAL_MAD or np.mean(gaps) or 1)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """An immutable fit of `model`. Its dataclass fields are all that is saved or pickled."""
+    """An immutable fit of `model`. Its dataclass fields are all that is saved or pickled.
+
+    Every kind has `point`, and the rest follows from it. A kind that `has_intervals` also has
+    `summary`, takes `prob` and `weights` in `predict`, and draws `curves`.
+    """
 
     model: Regression
+    has_intervals: ClassVar[bool] = False
+
+    @property
+    def point(self) -> Array:
+        """The one best fit: the intercept, then the weights on the design's working columns."""
+        raise NotImplementedError
+
+    def estimate(self, new: Any = None) -> Any:
+        """Return the regression function of `point` at new rows, or the training rows."""
+        rows = self.model.data if new is None else new
+        return over_rows(self.model.problem, rows, partial(regression, self.point))
+
+    def predict(self, new: Any = None) -> Any:
+        """Return the regression function at new rows, or the training rows, as a Series."""
+        return self.estimate(new)
+
+    def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
+        """Return n draws of the regression function at new rows, one to a column."""
+        raise TypeError(f"A {type(self).__name__} has no posterior to draw curves from.")
+
+    def _residuals(self) -> "pd.Series[float]":
+        data = self.model.data
+        return pd.Series(residuals(self.point, data.rows.whole("Scoring each row")), data.index)
+
+    def standardized_residuals(self) -> "pd.Series[float]":
+        """Return the training rows' √weight × residual, less its median, in robust sds."""
+        values = self._residuals()
+        return (values - values.median()) / robust_sd(values)
 
     def save(self, path: str | PathLike[str], *, rows: bool = True) -> None:
         """Write the fit to one NetCDF file, atomically. `linbayes.load` reads it back.

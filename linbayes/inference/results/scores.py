@@ -1,30 +1,21 @@
-"""How well a posterior accounts for its own rows: LOO, outlier scores and R²."""
+"""How well a posterior accounts for its own rows: LOO and R²."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.results import psis
-from linbayes.inference.results.predictive import even_noise
+from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.residuals import residuals
 from linbayes.models.data.rows import Batch
-from linbayes.models.resistant import NORMAL_MAD
 from linbayes.runtime import Array, progress
-
-if TYPE_CHECKING:
-    from linbayes.inference.results.posterior import Posterior
 
 _CELLS_PER_BLOCK = 250_000
 
 
-def mad(values: Array) -> float:
-    """Return the median absolute deviation from the median."""
-    return float(np.median(np.abs(values - np.median(values))))
-
-
-def log_likelihood(post: "Posterior", batch: Batch) -> Array:
+def log_likelihood(post: Draws, batch: Batch) -> Array:
     """Return the log density of each row under each draw, rows × draws."""
     sigma, density = post.noise()
     values = density.log_density(residuals(post.flat, batch) / sigma) - np.log(sigma)
@@ -33,12 +24,12 @@ def log_likelihood(post: "Posterior", batch: Batch) -> Array:
     return np.asarray(values)
 
 
-def batches(post: "Posterior", rows: Batch) -> list[Batch]:
+def batches(post: Draws, rows: Batch) -> list[Batch]:
     """Cut rows into batches whose rows × draws matrices are small."""
     return list(rows.split(max(1, _CELLS_PER_BLOCK // len(post.flat))))
 
 
-def loo(post: "Posterior", progressbar: bool) -> Any:
+def loo(post: Draws, progressbar: bool) -> Any:
     """Return the result of `Posterior.loo`."""
     import xarray as xr
     from arviz_stats.base import array_stats
@@ -79,14 +70,7 @@ def loo(post: "Posterior", progressbar: bool) -> Any:
     )
 
 
-def standardized_residuals(post: "Posterior") -> "pd.Series[float]":
-    """Return the residuals less the noise's median, in units of the noise's MAD/0.6745."""
-    data, noise = post.model.data, even_noise(post)
-    values = residuals(post.flat.mean(axis=0), data.rows.whole("Scoring each row"))
-    return pd.Series((values - np.median(noise)) * (NORMAL_MAD / mad(noise)), data.index)
-
-
-def r2(post: "Posterior") -> "pd.Series[float]":
+def r2(post: Draws) -> "pd.Series[float]":
     """Return the result of `Posterior.r2`, from the summary of the rows alone."""
     root = post.model.data.summary.weighted.root
     fitted = post.flat[:, 1:] @ root[:, :-1].T

@@ -11,6 +11,7 @@ from linbayes.arguments import choice, count, generator
 from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.analytic.exact_fits import TiesError, refuse_perfect_fit, refuse_ties
 from linbayes.inference.diagnostics.alerts import warn_if_unreliable
+from linbayes.inference.diagnostics.capture import warn_of_uneven_noise
 from linbayes.inference.results.posterior import Posterior
 from linbayes.inference.results.residuals import residual_quantiles
 from linbayes.inference.sampling.sandwich import to_sandwich
@@ -95,12 +96,13 @@ def sample(
         posterior = sample_fast(model, draws, chains, seed, progressbar, threads)
     warn_if_unreliable(posterior)
     if not model.likelihood.describes_noise:
-        quantiles = residual_quantiles(posterior.flat.mean(axis=0), model.data.rows, model.problem)
+        quantiles = residual_quantiles(posterior.point, model.data.rows, model.problem)
         posterior = replace(posterior, residual_quantiles=quantiles)
     by_default = clusters is not None or not model.likelihood.describes_noise
     if intervals == "robust" or (intervals is None and by_default):
         with single_threaded_blas():
             return to_sandwich(posterior, clusters)
+    warn_of_uneven_noise(model)
     return posterior
 
 

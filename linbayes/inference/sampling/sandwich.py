@@ -8,6 +8,7 @@ Wang and He 2016). Where the model is right S = H, and the draws stay as they ar
 import operator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,11 @@ def _whitener(precision: Array) -> Array:
     """Return W with WWᵀ = precision⁻¹, however unequal the diagonal is."""
     units = np.sqrt(np.abs(precision.diagonal())) + 1e-150
     return np.asarray(_power(precision / units / units[:, None], -0.5) / units[:, None])
+
+
+def _spread(steps: Array) -> Array:
+    """Return L with LLᵀ the covariance of draws that have the mean 0."""
+    return np.asarray(np.linalg.qr(steps / np.sqrt(len(steps) - 1), mode="r").T)
 
 
 def _prior_precisions(post: Posterior, theta: Array) -> Array:
@@ -89,13 +95,18 @@ class _Fit:
     sigma: float
     mean: Array
     precisions: Array
+    steps: Array | None = None
+    """The draws less their mean, if they tell the rows' leverages better than the prior does."""
 
     @classmethod
     def of(cls, post: Posterior, theta: Array) -> "_Fit":
         nu = float(np.median(post.scales["nu"])) if "nu" in post.scales else None
         sigma = float(np.sqrt(np.mean(post.noise()[0] ** 2)))
         noise, precisions = post.model.likelihood.given(nu), _prior_precisions(post, theta)
-        return cls(post.model.problem, noise, sigma, theta.mean(axis=0), precisions)
+        problem, mean = post.model.problem, theta.mean(axis=0)
+        # A prior with a spike and heavy tails has no one precision.
+        spiked = not post.model.prior.convex and len(theta) > 10 * min(problem.size, problem.count)
+        return cls(problem, noise, sigma, mean, precisions, theta - mean if spiked else None)
 
     @cached_property
     def span(self) -> Array | None:
@@ -150,6 +161,8 @@ class _Fit:
 
     @cached_property
     def whitener(self) -> Array:
+        if self.steps is not None:
+            return _spread(self.coordinates(self.steps)) * sqrt(self.information)
         return _whitener(self.gram + self.prior / self.information)
 
     def leverage(self, rows: Array) -> Array:
@@ -252,12 +265,18 @@ def to_sandwich(post: Posterior, clusters: Clusters | None) -> Posterior:
     # from normal that their own covariance serves better than the curvature.
     source = _whitener(parts.model_curvature + fit.prior)
     if fit.kinked and problem.assumptions.scaling.ndim > 1 and len(steps) > 10 * len(source):
-        source = np.linalg.qr(steps / np.sqrt(len(steps) - 1), mode="r").T
+        source = _spread(steps)
     root, inverse = _whitener(parts.curvature + fit.prior), np.linalg.inv(source)
     bread = inverse @ root @ root.T
     # The symmetric root moves the draws least, and does not depend on the choice of coordinates.
-    change = source @ _power(bread @ (scores + fit.prior) @ bread.T, 0.5) @ inverse
-    moves = steps @ change.T - steps
+    change = _power(bread @ (scores + fit.prior) @ bread.T, 0.5) - np.eye(len(bread))
+    white = steps @ inverse.T
+    if not fit.noise.convex and len(steps) > 10 * len(source):
+        # Between two modes the curvature says nothing of the spread, so there the draws stay.
+        variances, axes = np.linalg.eigh(white.T @ white / len(white))
+        axes = axes[:, np.abs(np.log(variances)) < np.log(4)]
+        change = axes @ axes.T @ change @ axes @ axes.T
+    moves = white @ change @ source.T
     theta += moves if fit.span is None else moves @ fit.span
     working = problem.working(theta).reshape(post.working.shape)
     freeze(working)

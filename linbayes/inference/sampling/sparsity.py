@@ -26,12 +26,15 @@ def _clipped(values: Array) -> Array:
 def _relative_scales(features: Array, residuals: Array, leverage: Array) -> Array:
     """Regress the residuals' sizes on the features. Rows of high leverage lean on the others."""
     scales, doubt = np.ones(len(residuals)), 2 * leverage / (1 + 2 * leverage)
-    for _ in range(3 if len(features) > 4 * features.shape[1] else 0):
+    for _ in range(10 if len(features) > 4 * features.shape[1] else 0):
         sizes = np.abs(_clipped(residuals / scales))
         sizes += doubt * (sizes.mean() - sizes)
         fitted = features @ normal_equations((features.T / scales) @ features, sizes @ features)
-        if (middle := np.median(fitted)) > 0:
-            scales = np.maximum(fitted / middle, _LEAST_SCALE)
+        if (middle := np.median(fitted)) <= 0:
+            break
+        scales, before = np.maximum(fitted / middle, _LEAST_SCALE), scales
+        if np.abs(scales / before - 1).max() < 0.15:
+            break
     return scales
 
 
