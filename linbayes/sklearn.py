@@ -73,8 +73,8 @@ def _without_noise(model: Regression) -> Regression:
         DataWarning,
     )
     likelihood = replace(model.likelihood, scale=sigma)
-    held = replace(model.assumptions, likelihood=likelihood, sigma=sigma)
-    return Regression.assemble(model.data, held, model.screening)
+    assumed = replace(model.assumptions, likelihood=likelihood, sigma=sigma)
+    return Regression.assemble(model.data, assumed, model.screening)
 
 
 class BayesianRegressor(_Regressor):

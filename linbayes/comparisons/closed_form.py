@@ -23,10 +23,10 @@ class ClosedForm:
 
     Along a singular direction with the value d and the projected target c, a coefficient has the
     precision d²/σ² + 1/τ², and the mean dc/σ² over that. A normal prior on the intercept is one
-    further observation. `held` fixes scales by name.
+    further observation. `fixed` gives scales by name.
     """
 
-    def __init__(self, model: Regression, stated: Restated, held: dict[str, float]) -> None:
+    def __init__(self, model: Regression, stated: Restated, fixed: dict[str, float]) -> None:
         rows, target, first = stated.rows, stated.target, stated.first
         size, assumed = rows.shape[1], model.assumptions
         if size > _MOST_COEFFICIENTS:
@@ -35,8 +35,8 @@ class ClosedForm:
                 f"has {size:,}. Check a model with fewer columns."
             )
         self.stated, self.count = stated, len(rows)
-        self.free = {name: prior for name, prior in assumed.free.items() if name not in held}
-        self.fixed: dict[str, Any] = {"sigma": assumed.sigma, "tau": assumed.tau or 1.0} | held
+        self.free = {name: prior for name, prior in assumed.free.items() if name not in fixed}
+        self.fixed: dict[str, Any] = {"sigma": assumed.sigma, "tau": assumed.tau or 1.0} | fixed
 
         left, values, right = np.linalg.svd(rows[:, first:], full_matrices=size > len(rows))
         left, level = left[:, : len(values)], np.linalg.norm(rows[:, :first], axis=0)
@@ -50,16 +50,17 @@ class ClosedForm:
         directions = np.eye(size)
         directions[first:, first:] = right
         self.loadings = stated.change(directions)[:, stated.varying]
-        intercept_prior, mean = stated.intercept_prior
-        self.intercept_prior, self.anchor_mean = (
-            (intercept_prior @ directions.T).sum(axis=0),
+        prior_row, mean = stated.intercept_prior
+        self.prior_row, self.prior_mean = (
+            (prior_row @ directions.T).sum(axis=0),
             mean.sum(),
         )
 
     def _given(self, logs: Array) -> tuple[Array, Array, Array, Array]:
-        """Return the log posterior, and the directions' means, variances and anchor's gains.
+        """Return the log posterior, and the directions' means, variances and gains.
 
-        `logs` has a row of free log scales for each node. The variances precede the anchor.
+        `logs` has a row of free log scales for each node. The intercept's prior is one more
+        observation: the variances come before its update, and the gains make it.
         """
         scales = self.fixed | dict(zip(self.free, np.exp(logs.T), strict=True))
         sigma, tau = (np.broadcast_to(scales[name], len(logs)) for name in ("sigma", "tau"))
@@ -67,16 +68,16 @@ class ClosedForm:
         variance = 1 / (self.values**2 * noise + prior)
         mean = variance * noise * self.values * self.projected
         squares = self.misfit * noise[:, 0] + (variance * prior * noise) @ self.projected**2
-        spread, miss = (
-            1 + variance @ self.intercept_prior**2,
-            self.anchor_mean - mean @ self.intercept_prior,
+        spread, residual = (
+            1 + variance @ self.prior_row**2,
+            self.prior_mean - mean @ self.prior_row,
         )
-        gain = variance * self.intercept_prior / spread[:, None]
-        log = (np.log(variance).sum(axis=1) - np.log(spread) - squares - miss**2 / spread) / 2
+        gain = variance * self.prior_row / spread[:, None]
+        log = (np.log(variance).sum(axis=1) - np.log(spread) - squares - residual**2 / spread) / 2
         log -= self.count * np.log(sigma) + self.shrunk.sum() * np.log(tau)
         for hyperprior, column in zip(self.free.values(), logs.T, strict=True):
             log += hyperprior.log_density_of_log(column)
-        return log, mean + gain * miss[:, None], variance, gain
+        return log, mean + gain * residual[:, None], variance, gain
 
     def _batches(self, values: Array) -> list[Array]:
         return np.array_split(values, 1 + len(values) * len(self.values) // _CELLS)
@@ -118,7 +119,7 @@ class ClosedForm:
         means, variances = [], []
         for part in self._batches(self.grid[0]):
             _, mean, variance, gain = self._given(part)
-            spread = 1 + variance @ self.intercept_prior**2
+            spread = 1 + variance @ self.prior_row**2
             means.append(mean @ self.loadings)
             variances.append(
                 variance @ self.loadings**2 - spread[:, None] * (gain @ self.loadings) ** 2
@@ -139,8 +140,8 @@ class ClosedForm:
     def covariance(self) -> Array:
         """Return the coefficients' covariance, where no scale is free."""
         _, _, (variance,), (gain,) = self._given(self.grid[0])
-        pull = gain @ self.loadings * np.sqrt(1 + variance @ self.intercept_prior**2)
-        return np.asarray(self.loadings.T * variance @ self.loadings - np.outer(pull, pull))
+        update = gain @ self.loadings * np.sqrt(1 + variance @ self.prior_row**2)
+        return np.asarray(self.loadings.T * variance @ self.loadings - np.outer(update, update))
 
     def density(self, column: int, values: Array) -> Array:
         """Return the marginal density of one coefficient or free scale."""
@@ -160,7 +161,7 @@ class ClosedForm:
         for logs in self._batches(nodes[rng.choice(len(mass), count, p=mass)]):
             _, mean, variance, gain = self._given(logs)
             step = np.sqrt(variance) * rng.standard_normal(mean.shape)
-            step -= gain * (step @ self.intercept_prior + rng.standard_normal(len(logs)))[:, None]
+            step -= gain * (step @ self.prior_row + rng.standard_normal(len(logs)))[:, None]
             parts.append(np.hstack([(mean + step) @ self.loadings + self._origin, np.exp(logs)]))
         return np.vstack(parts)
 

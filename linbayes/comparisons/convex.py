@@ -76,10 +76,10 @@ def _units(terms: list[Term], base: Array, zoom: float) -> list[Any]:
     sizes = [np.abs(term.z(base)) for term in terms]
     units: list[Any] = [zoom * (size.mean() or 1.0) for size in sizes]
     # How far each variable goes before it moves the first term's z by one unit.
-    reach = np.sqrt(np.mean(abs(terms[0].matrix) ** 2, axis=0)) / units[0]
+    column_sizes = np.sqrt(np.mean(abs(terms[0].matrix) ** 2, axis=0)) / units[0]
     for i, term in enumerate(terms):
         if term.separable:
-            own = abs(term.matrix) @ (1 / np.where(reach > 0, reach, np.inf))
+            own = abs(term.matrix) @ (1 / np.where(column_sizes > 0, column_sizes, np.inf))
             units[i] = np.maximum(sizes[i], np.minimum(np.where(own > 0, own, np.inf), units[i]))
     return units
 

@@ -1,4 +1,4 @@
-"""The mode against the same objective restated in cvxpy."""
+"""`check_map`: compares a mode with cvxpy's minimum of the same objective."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -167,9 +167,9 @@ def _stages(
         term = _term(model.prior, picks, np.zeros(size - first), p, weight=weight, separable=True)
         exact = np.where(np.abs(p) > error, p, 0.0)
         priors.append(replace(term, at=term.z(exact)))
-    anchor_row, anchor_mean = stated.intercept_prior
-    if len(anchor_row):
-        priors.append(_term(lb.Gaussian(), -anchor_row, anchor_mean, p))
+    prior_row, prior_mean = stated.intercept_prior
+    if len(prior_row):
+        priors.append(_term(lb.Gaussian(), -prior_row, prior_mean, p))
 
     if sigma > 0:
         terms = [_term(noise, -rows / sigma, target / sigma, p), *priors]

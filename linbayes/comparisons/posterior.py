@@ -1,4 +1,4 @@
-"""A posterior against the closed form, or against another sampler."""
+"""`check_posterior`: compares a posterior with the closed form, or with another sampler."""
 
 import warnings
 from collections.abc import Sequence
@@ -196,10 +196,10 @@ def _check_exact(
     if not model.assumptions.closed_form:
         raise ValueError("model has no closed form, so posterior is not a fit of it.")
     _same_variables("posterior", exact, model)
-    held = {name: getattr(exact, name) for name in model.assumptions.free}
-    if not all(held.values()):
+    fixed = {name: getattr(exact, name) for name in model.assumptions.free}
+    if not all(fixed.values()):
         raise ValueError("posterior holds a scale at 0, so it has no spread to check.")
-    form, labels = ClosedForm(model, stated, held), list(exact.mean.index[stated.varying])
+    form, labels = ClosedForm(model, stated, fixed), list(exact.mean.index[stated.varying])
     own_mean, own_sd = exact.mean[labels].to_numpy(), exact.sd[labels].to_numpy()
     (mean, sd), cov = form.moments(), exact.cov.loc[labels, labels].to_numpy()
     correlation = form.covariance() / np.outer(sd, sd)

@@ -1,4 +1,4 @@
-"""A model's rows and priors in matrices, derived afresh without the solvers' coordinates."""
+"""A model's rows and priors as plain matrices, derived independently of `Problem`, to check it."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -40,7 +40,7 @@ class Restated:
         means = np.append(shares @ phi, shares @ y) / shares.sum() * design.intercept
         columns = phi - means[:-1]
         kept = np.flatnonzero(~np.isin(design.terms, model.aliased))
-        scaling, center = _held_scaling(model, phi, shares, kept), prior.center(design.terms)
+        scaling, center = _prior_scaling(model, phi, shares, kept), prior.center(design.terms)
         if design.expansion is not None:
             center = np.linalg.solve(design.expansion[1:, 1:], center)
         center[np.isin(design.terms, model.aliased)] = 0
@@ -109,7 +109,7 @@ def _divide(columns: Array, scaling: Array) -> Array:
     return np.asarray(solve_triangular(scaling, columns.T, trans="T").T)
 
 
-def _held_scaling(model: Regression, phi: Array, shares: Array, kept: Any) -> Array:
+def _prior_scaling(model: Regression, phi: Array, shares: Array, kept: Any) -> Array:
     """Return the scaling by all the rows or, if they did not all set it, the one that is held.
 
     That is so after `update`, where gross outliers were left out, and for some loaded fits.

@@ -67,18 +67,18 @@ def learning_curve(
     >>> lb.learning_curve(lb.Regression(x, x + noise), [5, 100], seed=0)["size"].tolist()
     [5, 100]
     """
-    held = named(models)
-    rows = _shared_rows(held)
+    by_name = named(models)
+    rows = _shared_rows(by_name)
     tested = max(1, round(probability("holdout", holdout) * rows))
-    chosen = _sizes(sizes, list(held.values()), rows - tested)
+    chosen = _sizes(sizes, list(by_name.values()), rows - tested)
     rng = generator(seed)
-    errors = np.full((len(held), len(chosen), count("repeats", repeats), 2), np.nan)
+    errors = np.full((len(by_name), len(chosen), count("repeats", repeats), 2), np.nan)
     fit = fit or (lambda model: _fit(model, rng.spawn(1)[0]))
     refusal = None
     with progress("Learning curve", errors[..., 0].size, "fit") as bar:
         for repeat in range(repeats):
             order = rng.permutation(rows)
-            for (i, model), (j, size) in product(enumerate(held.values()), enumerate(chosen)):
+            for (i, model), (j, size) in product(enumerate(by_name.values()), enumerate(chosen)):
                 train, test = order[tested : tested + size], order[:tested]
                 bar.update()
                 try:
@@ -95,7 +95,9 @@ def learning_curve(
             DataWarning,
         )
     seen, new = (pd.DataFrame(part.reshape(-1, repeats).T) for part in np.moveaxis(errors, 3, 0))
-    labels = pd.DataFrame([(name, n) for name in held for n in chosen], columns=["model", "size"])
+    labels = pd.DataFrame(
+        [(name, n) for name in by_name for n in chosen], columns=["model", "size"]
+    )
     means = {"train_error": seen.mean(), "test_error": new.mean()}
     return labels.assign(**means, train_se=seen.sem(), test_se=new.sem(), fits=new.count())
 

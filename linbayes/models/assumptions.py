@@ -1,4 +1,4 @@
-"""A model's likelihood and priors, as numbers."""
+"""The record of a model's likelihood and priors, after `defaults` has filled in every gap."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""A model in statistical notation."""
+"""The printed model: its likelihood and priors in statistical notation."""
 
 from dataclasses import fields
 

@@ -29,7 +29,7 @@ _SHARE_OF_SCATTER = 0.2
 _TIED = 0.1
 """A value of y is a tie if this share of the rows has it."""
 FAR_LOSS = 1e6
-"""Under exponential tails, a row with this loss pulls on the fit just as one at infinity does."""
+"""Under exponential tails, a row with this loss influences the fit as one at infinity would."""
 _CELLS_FITTED = 1_000_000
 _REMOTE = 100
 
@@ -73,8 +73,8 @@ class Screening:
 
 
 def _clip(centre: float, limit: float, batch: Batch) -> Batch:
-    reach = limit / np.sqrt(batch.precisions)
-    return batch._replace(y=np.clip(batch.y, centre - reach, centre + reach))
+    bound = limit / np.sqrt(batch.precisions)
+    return batch._replace(y=np.clip(batch.y, centre - bound, centre + bound))
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,12 +218,12 @@ def _own_fit(noise: Likelihood, pilot: _Pilot, centre: float) -> tuple[_Fit, flo
     ordinary = np.abs(pilot.fit.residuals(batch)) <= pilot.fit.threshold
     root = np.sqrt(batch.precisions)
     offsets = (batch.y - centre) * root
-    reach = np.abs(offsets[ordinary]).max() + 1e3 * scale
+    bound = np.abs(offsets[ordinary]).max() + 1e3 * scale
     # The fit is the same for any y beyond it, unless x is as wild as y.
-    near = np.where(pilot.wild_x, offsets, np.clip(offsets, -reach, reach))
+    near = np.where(pilot.wild_x, offsets, np.clip(offsets, -bound, bound))
     tamed = replace(sample, response=near + (centre - pilot.fit.origin[-1]) * root)
     theta = tamed.convex_fit(noise, pilot.fit.theta)
-    residuals, far = tamed.residuals(theta), np.abs(offsets) > reach
+    residuals, far = tamed.residuals(theta), np.abs(offsets) > bound
     follows = bool((np.abs(residuals[far]) < np.abs(near[far]) / 2).any())
     fit = replace(pilot.fit, theta=theta, threshold=_threshold(noise, sample, residuals))
     sigma = sample.likeliest_scale(noise, residuals, np.abs(residuals) <= fit.threshold)
@@ -272,7 +272,7 @@ def _measure(noise: Likelihood, rows: Rows, count: int, pilot: _Pilot) -> Outlie
     if bulk is None or bulk.count == count:
         return None
     if sigma is not None:
-        # A little more than the estimate, for its error and for the outliers' own pull.
+        # A little more than the estimate, for its error and for the outliers' own influence.
         sigma = sigma * (1.05 + 1.5 / sqrt(count)) if excess > _INFLATION * count * sigma else None
     residuals = pilot.fit.residuals(batch)
     remote = np.flatnonzero(pilot.wild_x & (np.abs(residuals) > pilot.fit.threshold))[:_REMOTE]

@@ -1,4 +1,4 @@
-"""How much of a model the data supports: shrinkage, evidence and learning curves."""
+"""Plots for choosing a model's complexity: shrinkage, evidence and learning curves."""
 
 from typing import Any
 
@@ -27,11 +27,11 @@ def shrinkage(results: Any, *, ax: Axes | None = None) -> Axes:
     >>> model = lb.Regression(range(8), [0, 3, 4, 3, 0, -2, -4, -3], basis=lb.GaussianBasis(4))
     >>> ax = lb.plots.shrinkage([lb.gaussian_posterior(model), lb.principal_components(model)])
     """
-    held = named(results)
-    if not all(hasattr(result, "shrinkage") for result in held.values()):
+    by_name = named(results)
+    if not all(hasattr(result, "shrinkage") for result in by_name.values()):
         raise TypeError("results must come from lb.gaussian_posterior or lb.principal_components.")
     ax, entries = axes(ax), {}
-    for name, result in held.items():
+    for name, result in by_name.items():
         factors = result.shrinkage
         style = "o-" if len(factors) <= 50 else "-"
         (entries[name],) = ax.plot(factors.index, factors.to_numpy(), style, markersize=4)
@@ -58,16 +58,18 @@ def evidence(results: Any, *, ax: Axes | None = None) -> Axes:
     >>> models = {k: lb.Regression(range(10), y, basis=lb.Polynomial(k)) for k in (1, 2, 3)}
     >>> ax = lb.plots.evidence(models)
     """
-    held = named(results)
-    for result in held.values():
+    by_name = named(results)
+    for result in by_name.values():
         if not isinstance(result, GaussianPosterior | Regression):
             raise TypeError(
                 f"results must be models or come from lb.gaussian_posterior, got "
                 f"{type(result).__name__}. For another kind of fit, pass its .model."
             )
-    fits = [r if isinstance(r, GaussianPosterior) else gaussian_posterior(r) for r in held.values()]
+    fits = [
+        r if isinstance(r, GaussianPosterior) else gaussian_posterior(r) for r in by_name.values()
+    ]
     _refuse_incomparable(fits)
-    keys = list(held) if isinstance(results, dict) else [len(fit.model.terms) for fit in fits]
+    keys = list(by_name) if isinstance(results, dict) else [len(fit.model.terms) for fit in fits]
     values = np.array([fit.log_evidence for fit in fits])
     ax = axes(ax)
     numeric = np.asarray(keys).dtype.kind in "iuf" and np.ndim(keys) == 1

@@ -1,4 +1,4 @@
-"""Functions of one input: the basis, the fit and the equivalent kernel."""
+"""Plots along a single input: the basis functions, the fit and the equivalent kernel."""
 
 from typing import Any
 

@@ -112,8 +112,8 @@ def effect(
         for name, column in inputs.items()
     }
 
-    def along(values: Any, held: dict[str, Any]) -> pd.DataFrame:
-        return pd.DataFrame(typical | at | held | {x: values})
+    def along(values: Any, fixed: dict[str, Any]) -> pd.DataFrame:
+        return pd.DataFrame(typical | at | fixed | {x: values})
 
     values: list[Any] = [None]
     codes = np.zeros(len(inputs), int)
@@ -125,7 +125,7 @@ def effect(
     shown = _thinned(len(inputs))[: None if points else 0]
     residual = batch.y[shown] - fit.estimate(inputs.iloc[shown]).to_numpy()
     for i, value in enumerate(values):
-        held, color = {} if by is None else {by: value}, f"C{i}"
+        fixed, color = {} if by is None else {by: value}, f"C{i}"
         own = codes[shown] == i
         place = column = np.asarray(inputs[x].iloc[shown[own]])
         if levels is None:
@@ -133,17 +133,17 @@ def effect(
             seen = inputs[x].to_numpy()[codes == i]
             grid = np.linspace(seen.min(), seen.max(), 400)
             grid = np.union1d(grid, np.quantile(seen, np.linspace(0, 1, 400), method="nearest"))
-            artists = draw_bands(ax, grid, predicted(fit, along(grid, held), prob), prob, color)
+            artists = draw_bands(ax, grid, predicted(fit, along(grid, fixed), prob), prob, color)
         else:
             spots = np.arange(len(levels)) + 0.7 * (i - (len(values) - 1) / 2) / len(values)
             artists = draw_intervals(
-                ax, spots, predicted(fit, along(levels, held), prob), prob, color
+                ax, spots, predicted(fit, along(levels, fixed), prob), prob, color
             )
             jitter = np.random.default_rng(i).uniform(-0.15, 0.15, len(column)) / len(values)
             place = spots[levels.get_indexer(pd.Index(column))] + jitter
         if own.any():
             dots.append(
-                (place, fit.estimate(along(column, held)).to_numpy() + residual[own], color)
+                (place, fit.estimate(along(column, fixed)).to_numpy() + residual[own], color)
             )
         name = _group_name(value, by in design.dates)
         entries |= artists if by is None else {name: artists["estimate"]}

@@ -1,4 +1,4 @@
-"""What the plots read from a fit of any kind."""
+"""Helpers that the plots share: checking that an argument is a fit, and predicting from it."""
 
 from collections.abc import Sequence
 from typing import Any

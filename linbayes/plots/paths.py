@@ -1,4 +1,4 @@
-"""Sequences of modes: over the penalty, and over the steps of gradient descent."""
+"""Plots of a regularisation path, its cross-validation, and the progress of gradient descent."""
 
 from typing import Any
 

@@ -50,10 +50,10 @@ def _forest(ax: Axes, table: pd.DataFrame, heights: Any, color: str) -> None:
         xr.Dataset({"w": (("term", "ci_bound"), part)}, coords | {"ci_bound": ["lower", "upper"]})
         for part in (values[:, 1:3], values[:, 3:])
     )
-    held = {"figure": np.array(ax.figure, object), "plot": np.array(ax, object)}
+    canvas_parts = {"figure": np.array(ax.figure, object), "plot": np.array(ax, object)}
     on_ax = azp.PlotCollection(
         point,
-        xr.DataTree(xr.Dataset(held)),
+        xr.DataTree(xr.Dataset(canvas_parts)),
         aes={"y": ["term"]},
         backend="matplotlib",
         y=list(heights),
@@ -118,10 +118,13 @@ def coefficients(
     entries = {}
     for i, (name, table) in enumerate(tables.items()):
         entries[name] = Line2D([], [], color=f"C{i}", marker="o", markerfacecolor="white")
-        if held := [term for term in shown if term in table.index]:
+        if present := [term for term in shown if term in table.index]:
             shift = 0.6 * (i - (len(tables) - 1) / 2) / len(tables)
             _forest(
-                ax, table.loc[held], [-shown.index(term) - shift for term in held], f"C{i % 10}"
+                ax,
+                table.loc[present],
+                [-shown.index(term) - shift for term in present],
+                f"C{i % 10}",
             )
     ax.set_yticks(-np.arange(len(shown)), list(map(canvas.plain, shown)))
     ax.set_ylim(0.4 - len(shown), 0.6)
@@ -162,10 +165,10 @@ def predictive_check(
     y = post.model.data.rows.whole("A predictive check").y
     simulated = post.predictive_draws(draws=count("draws", draws), seed=seed).to_numpy().T
     lower, upper = np.quantile(y, [0.1, 0.9])
-    reach = (upper - lower) or np.ptp(np.quantile(simulated, [0.1, 0.9]))
-    low, high = max(y.min(), lower - 2 * reach), min(y.max(), upper + 2 * reach)
+    spread = (upper - lower) or np.ptp(np.quantile(simulated, [0.1, 0.9]))
+    low, high = max(y.min(), lower - 2 * spread), min(y.max(), upper + 2 * spread)
     # Far values would take up the grid of the density, so they wait outside the picture.
-    samples = np.vstack([simulated, y]).clip(low - reach, high + reach)
+    samples = np.vstack([simulated, y]).clip(low - spread, high + spread)
     if kind == "kde":
         (grids, heights, _), style = array_stats.kde(samples), "default"
     else:
@@ -173,8 +176,8 @@ def predictive_check(
     ax = canvas.axes(ax)
     others = ax.plot(grids[:-1].T, heights[:-1].T, color="C0", alpha=0.3, drawstyle=style)
     (own,) = ax.plot(grids[-1], heights[-1], color="black", drawstyle=style)
-    ax.set_xlim(low - reach / 4, high + reach / 4)
-    beyond = np.count_nonzero((y < low - reach / 4) | (y > high + reach / 4))
+    ax.set_xlim(low - spread / 4, high + spread / 4)
+    beyond = np.count_nonzero((y < low - spread / 4) | (y > high + spread / 4))
     observed = f"observed ({beyond:,} beyond the axis)" if beyond else "observed"
     canvas.legend(ax, {observed: own, "simulated": others[0]})
     height = "Density" if kind == "kde" else "Cumulative share"

@@ -1,4 +1,4 @@
-"""The spread of the coefficients in the data's units."""
+"""The closed form's variances and covariance, mapped from θ back to the data's units."""
 
 import numpy as np
 

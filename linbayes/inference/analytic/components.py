@@ -1,4 +1,4 @@
-"""Principal components regression: ridge's shrinkage, made all or nothing."""
+"""Principal components regression: least squares on the leading principal directions only."""
 
 from dataclasses import dataclass
 

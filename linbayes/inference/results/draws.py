@@ -61,11 +61,11 @@ class Draws(Result):
         """Build from draws of θ, chain × draw × size. Entries for fixed scales are left out."""
         working = _frozen(model.problem.working(theta))
         free = {name: _frozen(np.array(scales[name], float)) for name in model.assumptions.free}
-        held = {
+        recorded = {
             name: _frozen(value) if isinstance(value, np.ndarray) else value
             for name, value in (stats or {}).items()
         }
-        return cls(model, working, free, sampler, held)
+        return cls(model, working, free, sampler, recorded)
 
     @property
     def intervals(self) -> str:

@@ -1,4 +1,4 @@
-"""What a user can ask of a posterior's draws."""
+"""`Posterior`: the methods that users call on draws, such as `summary`, `predict` and `loo`."""
 
 from dataclasses import dataclass
 from html import escape

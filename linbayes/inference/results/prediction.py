@@ -1,4 +1,4 @@
-"""Functions of new rows, evaluated batch by batch: the driver of every `predict`."""
+"""The loop behind every `predict`: read new rows, and apply a function to them in batches."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -109,8 +109,8 @@ def _evaluate(
         precisions = _read_weights(weights, new, table.index)
     values = np.empty(len(table) if columns is None else (len(table), len(columns)))
 
-    def apply(batch: Array, held: Array | None, rows: slice) -> Array:
-        return function(batch[rows], None if held is None else held[rows])
+    def apply(batch: Array, given: Array | None, rows: slice) -> Array:
+        return function(batch[rows], None if given is None else given[rows])
 
     # Rows are encoded outside the threads, since that may run the user's own code.
     step = max(1, _CELLS_ENCODED // (1 + design.width + values[:1].size))
@@ -187,15 +187,17 @@ def _lazily(evaluate: Callable[[Any, Any], Any], new: Any, weights: Any, empty: 
     else:
         empty, starts = empty.set_axis(new._meta.index), np.full(new.npartitions, np.nan)
         if not isinstance(column, da.Array):
-            return new.map_partitions(lambda part, held: evaluate(part, held), weights, meta=empty)
+            return new.map_partitions(
+                lambda part, given: evaluate(part, given), weights, meta=empty
+            )
 
-    def placed(part: Any, held: Any, start: float) -> Any:
-        result = evaluate(part, held)
+    def placed(part: Any, row_weights: Any, start: float) -> Any:
+        result = evaluate(part, row_weights)
         return result if np.isnan(start) else result.set_axis(result.index + int(start))
 
     task = dask.delayed(placed)
     tasks = [
-        task(part, held if alike else weights, start)
-        for (part, held), start in zip(in_step(new, column), starts, strict=True)
+        task(part, row_weights if alike else weights, start)
+        for (part, row_weights), start in zip(in_step(new, column), starts, strict=True)
     ]
     return dd.from_delayed(tasks, meta=empty)

@@ -87,7 +87,7 @@ def _bands(
     curves: _Curves,
     noise: Array,
     shift: float,
-    reach: Array,
+    noise_bounds: Array,
     prob: float,
     phi: Array,
     weights: Array | None,
@@ -97,9 +97,9 @@ def _bands(
     credible = selected_bounds(deviations, np.zeros_like(noise[:1]), factors, prob)
     predictive = selected_bounds(deviations, noise, factors, prob)
     # Noise that is small beside the posterior's spread widens the band by less than the Monte Carlo
-    # error, so the band widens at least as it would under normal noise of half the reach.
+    # error, so the band widens at least as it would under normal noise of half the width.
     half = np.diff(credible) / 2
-    least = np.hypot(half, factors[:, None] * reach / 2) - half
+    least = np.hypot(half, factors[:, None] * noise_bounds / 2) - half
     credible += estimate[:, None]
     least += 4 * np.spacing(np.abs(credible).max(axis=1, keepdims=True))
     floor = sides * (credible + shift * factors[:, None]) + least

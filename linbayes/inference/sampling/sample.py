@@ -1,4 +1,4 @@
-"""The front door for posterior draws: it picks an engine, and runs it until it has converged."""
+"""`lb.sample`: checks the arguments, picks a sampler, then warns and adjusts the intervals."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -164,7 +164,7 @@ class Likelihood(Density):
 
     @property
     def robust(self) -> bool:
-        """Whether the pull of a row on the fit is bounded, however far off its y is."""
+        """Whether the influence of a row on the fit is bounded, however far off its y is."""
         return bool(np.isfinite(self.tail_slopes).all())
 
     @property

@@ -73,19 +73,19 @@ def fit_pilot(problem: Problem, batch: Batch) -> Pilot:
         z = (errors + target - pseudo) / sigma
         # Each residual is widened by its fit's variance, so that no row takes all the weight.
         leverage = left**2 @ shares / precision + first / precision.sum()
-        reach = np.sqrt(z**2 + leverage + 1e-4)
+        widened = np.sqrt(z**2 + leverage + 1e-4)
         before = np.append(precision, sigma)
         if "sigma" in assumed.free:
-            pull = float(precision @ z**2 + noise.tilt * z.sum())
-            step = np.sqrt((max(pull, 0) + 1) / (problem.count - first - shares.sum() + 1))
+            squares = float(precision @ z**2 + noise.tilt * z.sum())
+            step = np.sqrt((max(squares, 0) + 1) / (problem.count - first - shares.sum() + 1))
             sigma = min(max(sigma * step, 1e-14 * size), most)
         if "tau" in assumed.free:
             width = np.sqrt((np.sum((gains * projected) ** 2) + width**2) / (shares.sum() + 1))
-        precision = (noise.slope(reach) - noise.tilt) / reach
+        precision = (noise.slope(widened) - noise.tilt) / widened
         if np.allclose(np.append(precision, sigma), before, rtol=0.02, atol=0):
             break
 
-    # Near a kink the reweighting overstates the curvature. Cap it, and keep each row's pull.
+    # Near a kink the reweighting overstates the curvature. Cap it, and keep each row's gradient.
     capped = np.minimum(precision, np.median(precision))
     shift = ((precision - capped) * z + noise.tilt) / capped
     centred, rest, slope, level = _centre(ones, columns, np.c_[target, shift], capped)

@@ -136,10 +136,10 @@ class WeightWhitening(_Whitening):
         rows, target = pilot.rows / sigma, pilot.target[:, 0] / sigma + pilot.target[:, 1]
         if self.problem.intercept_prior is None:
             return rows, target, count
-        intercept_prior, mean = self.problem.intercept_prior
-        sd = pt.sqrt(1 + np.array(intercept_prior[0] ** 2 / pilot.weight) * sigma**2)
-        level = intercept_prior[0] * pilot.level[:, None]
-        row = (intercept_prior[1:] - intercept_prior[0] * pilot.slope)[None] / sd
+        prior_row, mean = self.problem.intercept_prior
+        sd = pt.sqrt(1 + np.array(prior_row[0] ** 2 / pilot.weight) * sigma**2)
+        level = prior_row[0] * pilot.level[:, None]
+        row = (prior_row[1:] - prior_row[0] * pilot.slope)[None] / sd
         last = (mean - level[0] - sigma * level[1]) / sd
         return pt.concatenate([rows, row]), pt.concatenate([target, last]), count + 1
 
@@ -182,19 +182,19 @@ def _factored(rows: Any, target: Any, count: int, widths: Any, size: int) -> _Af
         return pt.linalg.solve_triangular(matrix.T, vector, lower=False)
 
     if count >= size:
-        pull = down(root, pt.dot(target, scaled))
+        shift = down(root, pt.dot(target, scaled))
         return _Affine(
-            lambda v: widths * up(root, v + pull),
-            lambda u: pt.dot(u / widths, root) - pull,
+            lambda v: widths * up(root, v + shift),
+            lambda u: pt.dot(u / widths, root) - shift,
             log_det,
         )
-    pull, shifted = down(root, target), root + identity
+    shift, shifted = down(root, target), root + identity
 
     def colour(v: Any) -> Any:
-        return widths * (v + pt.dot(up(root, pull - down(shifted, pt.dot(scaled, v))), scaled))
+        return widths * (v + pt.dot(up(root, shift - down(shifted, pt.dot(scaled, v))), scaled))
 
     def whiten(u: Any) -> Any:
-        gap = u / widths - pt.dot(up(root, pull), scaled)
+        gap = u / widths - pt.dot(up(root, shift), scaled)
         return gap + pt.dot(up(shifted, pt.dot(scaled, gap)), scaled)
 
     return _Affine(colour, whiten, log_det)
