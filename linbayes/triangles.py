@@ -23,6 +23,13 @@ def lengths(matrix: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("ij,ij->j", matrix, matrix)))
 
 
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """Return a + b and its rounding error (Knuth)."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
 @lru_cache(maxsize=4)
 def _below(count: int, size: int) -> Any:
     return np.tri(count, size, k=-1, dtype=bool)

@@ -10,16 +10,9 @@ import numpy as np
 
 from linbayes.models.regression import Regression
 from linbayes.runtime import EPSILON, Array
-from linbayes.triangles import invert_upper, length, lengths, solve_upper
+from linbayes.triangles import invert_upper, length, lengths, solve_upper, two_sum
 
 _SMALL = 20_000
-
-
-def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """Return a + b and its rounding error (Knuth)."""
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
 
 
 def _halves(a: Array) -> tuple[Array, Array]:

@@ -13,7 +13,6 @@ import h5netcdf
 import h5py
 import numpy as np
 
-from linbayes.inference.modes.precise import two_sum
 from linbayes.inference.results.result import Result
 from linbayes.inference.storage.encoding import Decoder, Encoder
 from linbayes.inference.storage.netcdf import write_group
@@ -21,6 +20,7 @@ from linbayes.inference.storage.schema import check_fit
 from linbayes.models.data.summary import Moments
 from linbayes.models.dataset import AbsentRows, Dataset
 from linbayes.models.regression import Regression
+from linbayes.triangles import two_sum
 
 FORMAT = 1
 _GROUP, _VERSION = "linbayes", "linbayes_format"
