@@ -10,13 +10,13 @@ from .inference.analytic.components import principal_components as principal_com
 from .inference.analytic.posterior import GaussianPosterior as GaussianPosterior
 from .inference.analytic.posterior import gaussian_posterior as gaussian_posterior
 from .inference.learning import learning_curve as learning_curve
+from .inference.loading import load as load
 from .inference.modes.estimate import Estimate as Estimate
 from .inference.modes.find import find_map as find_map
 from .inference.modes.path import RegularizationPath as RegularizationPath
 from .inference.modes.path import regularization_path as regularization_path
 from .inference.results.posterior import Posterior as Posterior
 from .inference.sampling.sample import sample as sample
-from .inference.storage.files import load as load
 from .models.design.bases import Fourier as Fourier
 from .models.design.bases import GaussianBasis as GaussianBasis
 from .models.design.bases import Polynomial as Polynomial

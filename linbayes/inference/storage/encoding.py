@@ -1,7 +1,7 @@
-"""Results as JSON and flat arrays, and back. Only listed classes are made, and no code is run."""
+"""Fits as a JSON document and flat arrays, and back. Only the schema's classes are ever made."""
 
 from collections import defaultdict
-from dataclasses import MISSING, fields, is_dataclass
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -9,36 +9,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-import linbayes
-from linbayes.inference.storage.schema import check_fields
-from linbayes.models.assumptions import Assumptions
-from linbayes.models.data.records import Reader
-from linbayes.models.data.rows import Batch, MemoryRows
-from linbayes.models.data.summary import Moments, Summary
-from linbayes.models.data.tables import Table
-from linbayes.models.dataset import AbsentRows, Dataset
+from linbayes.inference.storage import schema
+from linbayes.inference.storage.checks import check_field
 from linbayes.models.design.expressions import Expression
-from linbayes.models.design.factors import Column, Expanded, Factor, Mapped
-from linbayes.models.design.matrix import Design
-from linbayes.models.design.surveys import Extent
-from linbayes.models.families.hyperpriors import Uniform
-from linbayes.models.screening import Outliers, Screening
+from linbayes.models.design.factors import Mapped
+from linbayes.models.regression import Regression
 from linbayes.runtime import freeze
-
-_PARTS = {
-    kind.__name__: kind
-    for kind in (
-        *(Assumptions, Dataset, Summary, Moments, MemoryRows, AbsentRows, Table),
-        *(Design, Reader, Factor, Column, Expanded, Expression, Extent),
-        *(Screening, Outliers, Uniform),
-    )
-}
-
-
-def _class(name: str) -> Any:
-    """Return a part of a model, or a public dataclass: a density, a basis or a result."""
-    kind = getattr(linbayes, name) if name in dir(linbayes) else _PARTS.get(name)
-    return kind if isinstance(kind, type) and is_dataclass(kind) else None
 
 
 def _plain(label: Any) -> Any:
@@ -50,78 +26,22 @@ def _plain(label: Any) -> Any:
     return label if isinstance(label, str | int | float | None) else str(label)
 
 
-class Encoder:
-    """Turns values into JSON's types, and sets their arrays aside. Shared parts stay shared."""
-
-    def __init__(self) -> None:
-        self.objects: list[Any] = []
-        self._arrays: dict[str, list[Any]] = defaultdict(list)
-        self._sizes: dict[str, int] = defaultdict(int)
-        self._seen: dict[int, tuple[int, Any]] = {}
-
-    def arrays(self) -> dict[str, Any]:
-        """Return all the floats, and all the integers, end to end."""
-        return {pool: np.concatenate(parts) for pool, parts in self._arrays.items()}
-
-    def __call__(self, value: Any) -> Any:
-        match value:
-            case np.number() | np.bool_():
-                return value.item()
-            case None | bool() | int() | float() | str():
-                return value
-            case Batch():
-                return ["block", [self(item) for item in value]]
-            case tuple() | list():
-                return ["list" if isinstance(value, list) else "tuple", [*map(self, value)]]
-            case dict():
-                return ["dict", [[self(key), self(item)] for key, item in value.items()]]
-            case pd.Series():
-                return ["series", *map(self, (value.to_numpy(), value.index, _plain(value.name)))]
-            case pd.Index():
-                return ["index", self(_plain(tuple(value.names))), *self._index(value)]
-        if id(value) not in self._seen:
-            encoded = self._array(value) if isinstance(value, np.ndarray) else self._object(value)
-            self._seen[id(value)] = len(self.objects), value
-            self.objects.append(encoded)
-        return ["object", self._seen[id(value)][0]]
-
-    def _array(self, array: Any) -> Any:
-        if array.dtype.kind not in "fiubmM":
-            raise ValueError(f"it holds an array of the type {array.dtype}")
-        pool = "floats" if array.dtype.kind == "f" else "integers"
-        order = "F" if array.flags.f_contiguous else "C"
-        flat = array.ravel(order).astype(float if pool == "floats" else np.int64, copy=False)
-        self._arrays[pool].append(flat)
-        self._sizes[pool] += flat.size
-        return ["array", pool, self._sizes[pool] - flat.size, array.shape, array.dtype.str, order]
-
-    def _object(self, value: Any) -> Any:
-        name = type(value).__name__
-        if isinstance(value, Mapped):
-            raise ValueError("its basis is a Python function")
-        if isinstance(value, Expression):
-            value.vet()
-        if _class(name) is not type(value):
-            raise ValueError(f"it holds a {name}, which is not one of linbayes's own classes")
-        return [name, {item.name: self(getattr(value, item.name)) for item in fields(value)}]
-
-    def _index(self, index: Any) -> list[Any]:
-        if isinstance(index, pd.RangeIndex):
-            return ["range", index.start, index.stop, index.step]
-        if isinstance(index, pd.MultiIndex):
-            return ["multi", *(self(index.get_level_values(i)) for i in range(index.nlevels))]
-        if isinstance(index, pd.CategoricalIndex):
-            return ["categorical", *map(self, (index.codes, index.categories, index.ordered))]
-        if isinstance(index, pd.IntervalIndex):
-            return ["interval", self(index.left), self(index.right), index.closed]
-        if isinstance(index, pd.PeriodIndex):
-            return ["period", self(index.asi8), index.freqstr]
-        if isinstance(index, pd.DatetimeIndex) and index.tz is not None:
-            zone = getattr(index.tz, "key", "UTC")
-            return ["zoned", self(index.tz_convert(None).to_numpy()), zone]
-        if (values := index.to_numpy()).dtype.kind in "fiubmM":
-            return ["values", self(values)]
-        return ["values", self([_plain(label) for label in index])]
+def _index_parts(index: Any) -> tuple[Any, ...]:
+    """Return an index's kind, and then the arguments from which `_INDEXES` makes it."""
+    if isinstance(index, pd.RangeIndex):
+        return "range", index.start, index.stop, index.step
+    if isinstance(index, pd.MultiIndex):
+        return "multi", *map(index.get_level_values, range(index.nlevels))
+    if isinstance(index, pd.CategoricalIndex):
+        return "categorical", index.codes, index.categories, index.ordered
+    if isinstance(index, pd.IntervalIndex):
+        return "interval", index.left, index.right, index.closed
+    if isinstance(index, pd.PeriodIndex):
+        return "period", index.asi8, index.freqstr
+    if isinstance(index, pd.DatetimeIndex) and index.tz is not None:
+        return "zoned", index.tz_convert(None).to_numpy(), getattr(index.tz, "key", "UTC")
+    values = index.to_numpy()
+    return "values", values if values.dtype.kind in "fiubmM" else [*map(_plain, index)]
 
 
 _INDEXES: dict[str, Any] = {
@@ -135,55 +55,110 @@ _INDEXES: dict[str, Any] = {
 }
 
 
-class Decoder:
-    """Rebuilds what an `Encoder` took apart. A field that an older file lacks has its default."""
+def _pool(dtype: Any) -> str:
+    """Return the variable that holds the arrays of a type."""
+    if dtype.kind not in "fiubmM":
+        raise ValueError(f"it holds an array of the type {dtype}")
+    return "floats" if dtype.kind == "f" else "integers"
 
-    def __init__(self, objects: list[Any], arrays: dict[str, Any]) -> None:
-        self._arrays = arrays
-        self._objects: list[Any] = []
-        for name, *parts in objects:
-            made = self._array(*parts) if name == "array" else self._object(name, *parts)
-            self._objects.append(made)
 
-    def __call__(self, encoded: Any) -> Any:
-        match encoded:
+class Encoder:
+    """Turns values into JSON's types, and sets their arrays aside, each only once."""
+
+    def __init__(self) -> None:
+        self._pools: dict[str, list[Any]] = defaultdict(list)
+        # Keeping each array alive stops another from taking its id.
+        self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
+
+    def arrays(self) -> dict[str, Any]:
+        """Return all the floats, and all the integers, end to end."""
+        return {pool: np.concatenate(parts) for pool, parts in self._pools.items()}
+
+    def __call__(self, value: Any) -> Any:
+        match value:
+            case np.number() | np.bool_():
+                return value.item()
             case None | bool() | int() | float() | str():
-                return encoded
-            case ["object", position]:
-                return self._objects[position]
-            case ["block", items]:
-                return Batch(*map(self, items))
-            case ["tuple", items]:
-                return tuple(map(self, items))
-            case ["list", items]:
-                return list(map(self, items))
-            case ["dict", pairs]:
-                return {self(key): self(item) for key, item in pairs}
-            case ["series", values, index, name]:
+                return value
+            case tuple() | list() if not hasattr(value, "_fields"):  # a named tuple is a record
+                return [*map(self, value)]
+            case dict() if all(isinstance(key, str) and key != "type" for key in value):
+                return {key: self(item) for key, item in value.items()}
+            case dict():
+                return {"type": "mapping", "items": self([*value.items()])}
+            case np.ndarray():
+                return self._array(value)
+            case pd.Series():
+                held = {"values": value.to_numpy(), "index": value.index, "name": value.name}
+                return {"type": "series", **self(held)}
+            case pd.Index():
+                (kind, *parts), names = _index_parts(value), _plain(tuple(value.names))
+                return {"type": "index", "kind": kind, "parts": self(parts), "names": self(names)}
+            case Mapped():
+                raise ValueError("its basis is a Python function")
+            case Expression():
+                value.vet()
+                if value.functions:
+                    raise ValueError(f"the formula calls your function {min(value.functions)!r}")
+        name, layout = schema.record_type(type(value))
+        return {"type": name, **self(schema.arrange(layout, value))}
+
+    def _array(self, array: Any) -> dict[str, Any]:
+        if id(array) not in self._seen:
+            pool, order = _pool(array.dtype), "F" if array.flags.f_contiguous else "C"
+            start, flat = sum(map(len, self._pools[pool])), array.ravel(order)
+            self._pools[pool].append(flat.astype(float if pool == "floats" else "i8", copy=False))
+            form = {"start": start, "shape": array.shape, "dtype": array.dtype.str, "order": order}
+            self._seen[id(array)] = array, {"type": "array", **form}
+        return self._seen[id(array)][1]
+
+
+class Decoder:
+    """Rebuilds what an `Encoder` took apart. `results` gives the class of each kind of fit."""
+
+    def __init__(self, pools: Mapping[str, Any], results: Mapping[str, type]) -> None:
+        self._pools, self._results = pools, results
+        self._seen: dict[tuple[Any, ...], Any] = {}
+
+    def __call__(self, stored: Any) -> Any:
+        match stored:
+            case list():
+                return tuple(map(self, stored))
+            case {"type": "mapping", "items": items}:
+                return dict(self(items))
+            case {"type": "array", "start": start, "shape": shape, "dtype": dtype, "order": order}:
+                return self._array(start, tuple(shape), np.dtype(dtype), order)
+            case {"type": "series", "values": values, "index": index, "name": name}:
                 return pd.Series(self(values), self(index), name=self(name), copy=False)
-            case ["index", names, kind, *parts]:
-                return _INDEXES[kind](*map(self, parts)).set_names(list(self(names)))
-        raise ValueError(f"it holds the unknown entry {encoded!r:.60}")
+            case {"type": "index", "kind": kind, "parts": parts, "names": names}:
+                return _INDEXES[kind](*self(parts)).set_names(list(self(names)))
+            case {"type": name, **keys}:
+                return self._record(name, keys)
+            case dict():
+                return {key: self(item) for key, item in stored.items()}
+        return stored
 
-    def _array(self, pool: str, start: int, shape: list[int], dtype: str, order: Any) -> Any:
-        if np.dtype(dtype).kind not in "fiubmM":
-            raise ValueError(f"it holds an array of the type {dtype}")
-        flat = self._arrays[pool][start : start + prod(shape)]
-        array = flat.astype(dtype).reshape(shape, order=order)
-        freeze(array)
-        return array
+    def _array(self, start: int, shape: tuple[int, ...], dtype: Any, order: Any) -> Any:
+        if (key := (start, shape, dtype, order)) not in self._seen:
+            flat = self._pools[_pool(dtype)][start : start + prod(shape)]
+            self._seen[key] = flat.astype(dtype).reshape(shape, order=order)
+            freeze(self._seen[key])
+        return self._seen[key]
 
-    def _object(self, name: str, values: dict[str, Any]) -> Any:
-        kind = _class(name)
-        values = {"batch" if field == "block" else field: item for field, item in values.items()}
-        defaults = {item.name: item.default for item in fields(kind)} if kind else {}
-        needed = {field for field, default in defaults.items() if default is MISSING}
-        if kind is None or not needed <= set(values) <= set(defaults):
-            raise ValueError(f"it holds an unknown kind of object, {name!r:.60}")
-        made = object.__new__(kind)
-        for field, default in defaults.items():
-            object.__setattr__(made, field, self(values[field]) if field in values else default)
-        check_fields(made)
+    def _record(self, name: str, keys: Any) -> Any:
+        is_fit = name in self._results
+        kind, layout = (
+            (self._results[name], schema.RESULTS[name]) if is_fit else schema.lookup(name)
+        )
+        if kind is None:
+            raise ValueError(f"it holds an unknown type of record, {name!r:.60}")
+        entries = list(schema.entries(layout, keys, name))
+        values = {field: self(item) for field, _, item in entries}
+        values |= schema.implied(kind, values)
+        for field, path, _ in entries:
+            check_field(kind, field, values[field], path)
+        # An absent key takes the constructor's default, and the constructor checks the values.
+        made = (Regression.assemble if kind is Regression else kind)(**values)
         if isinstance(made, Expression):
             made.vet()
         return made

@@ -1,4 +1,4 @@
-"""Saving a fit to one NetCDF file, and loading it without running anything that it holds."""
+"""The NetCDF file of a fit: writing it atomically, and reading its variables."""
 
 import json
 import os
@@ -10,29 +10,25 @@ from typing import Any
 from uuid import uuid4
 
 import h5netcdf
-import h5py
 import numpy as np
 
-from linbayes.inference.results.result import Result
-from linbayes.inference.storage.encoding import Decoder, Encoder
-from linbayes.inference.storage.netcdf import write_group
-from linbayes.inference.storage.schema import check_fit
+from linbayes.inference.storage.encoding import Encoder
 from linbayes.models.data.summary import Moments
 from linbayes.models.dataset import AbsentRows, Dataset
 from linbayes.models.regression import Regression
 from linbayes.triangles import two_sum
 
-FORMAT = 1
+FORMAT = 2
 _GROUP, _VERSION = "linbayes", "linbayes_format"
 
 
-def save(result: Result, path: str | PathLike[str], rows: bool = True) -> None:
+def save(result: Any, path: str | PathLike[str], rows: bool = True) -> None:
     """Write a fit to a file. If that fails, a file that was already there is left whole."""
     if not (rows and result.model.data.rows.in_memory):
         result = replace(result, model=_without_rows(result.model))
     encode = Encoder()
     try:
-        document = {"result": encode(result), "objects": encode.objects}
+        document = encode(result)
     except ValueError as error:
         raise ValueError(
             f"This fit cannot be saved, because {error}, and loading runs no code from a file. "
@@ -55,19 +51,16 @@ def save(result: Result, path: str | PathLike[str], rows: bool = True) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _write(path: Path, result: Any, arrays: dict[str, Any]) -> None:
-    with h5py.File(path, "w", track_order=True) as file:
-        file.attrs[_VERSION] = [FORMAT]
-        for name, node in (
-            result.to_arviz().children if hasattr(result, "to_arviz") else {}
-        ).items():
-            # NetCDF cannot hold every index. The model's own copy of it is the one that is loaded.
-            kept = node.to_dataset().drop_vars("obs", errors="ignore").variables
-            write_group(
-                file, name, {key: (v.dims, v.values) for key, v in kept.items()}, node.attrs
-            )
-        own = {name: ((f"{name}_position",), values) for name, values in arrays.items()}
-        write_group(file, _GROUP, own, {}, checksums=True)
+def _write(path: Path, result: Any, variables: dict[str, Any]) -> None:
+    import xarray as xr
+
+    tree = result.to_arviz() if hasattr(result, "to_arviz") else xr.DataTree()
+    # NetCDF cannot hold every index. The model's own copy of it is the one that is loaded.
+    tree = tree.map_over_datasets(lambda group: group.drop_vars("obs", errors="ignore"))
+    tree.attrs[_VERSION] = FORMAT
+    tree[_GROUP] = xr.Dataset({name: (f"{name}_position", v) for name, v in variables.items()})
+    checksums = {name: {"fletcher32": True} for name in variables}
+    tree.to_netcdf(path, engine="h5netcdf", encoding={f"/{_GROUP}": checksums})
 
 
 def _without_rows(model: Regression) -> Regression:
@@ -88,33 +81,14 @@ def _about_mean(moments: Moments) -> Moments:
     return replace(moments, origin=origin, offset=offset)
 
 
-def load(path: str | PathLike[str]) -> Any:
-    """Read a fit that its `save` method wrote.
-
-    No pickle is used, and no code from the file is run: a formula may hold only arithmetic and
-    known calls.
-
-    Parameters
-    ----------
-    path : str or path
-        The NetCDF file.
-
-    Returns
-    -------
-    Posterior, Estimate or GaussianPosterior
-        The fit, which predicts as it did.
-
-    Raises
-    ------
-    ValueError
-        If the file is damaged, is not a saved fit, or has a newer format.
-    """
+def read(path: str | PathLike[str]) -> tuple[int, dict[str, Any]]:
+    """Return a saved fit's format version, and the variables of its own group."""
     refusal = f"Cannot load {str(path)!r}:"
     with Path(path).expanduser().open("rb") as stream:
         try:
             with h5netcdf.File(stream, "r") as file:
                 version = file.attrs.get(_VERSION)
-                readable = isinstance(version, np.integer) and version == FORMAT
+                readable = isinstance(version, np.integer) and 1 <= version <= FORMAT
                 stored = file[_GROUP].variables if readable else {}
                 variables = {name: variable[...] for name, variable in stored.items()}
         except (OSError, KeyError, ValueError, RuntimeError) as error:
@@ -128,15 +102,4 @@ def load(path: str | PathLike[str]) -> Any:
         )
     if not readable:
         raise ValueError(f"{refusal} it is not a fit that linbayes saved.")
-    try:
-        document = json.loads(variables["json"].tobytes())
-        result = Decoder(document["objects"], variables)(document["result"])
-        if not isinstance(result, Result):
-            raise ValueError("it holds no fit")
-        check_fit(result)
-    except Exception as error:
-        raise ValueError(
-            f"{refusal} it is damaged or was altered ({str(error).removesuffix('.')}). "
-            "Restore it from a copy, or fit and save again."
-        ) from error
-    return result
+    return int(version), variables

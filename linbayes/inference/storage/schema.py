@@ -1,92 +1,144 @@
-"""Checks that what a file holds is what its classes declare."""
+"""Format 2: the records that a saved fit is made of, their keys, and the field that each key holds.
 
-from dataclasses import fields
-from functools import cache
-from types import UnionType
-from typing import Any, TypeAliasType, Union, get_args, get_origin, get_type_hints
+Record types and keys are the file format, and never change. Classes and fields are free to: after
+renaming a field, write `key="new_field"` here.
+"""
 
-import numpy as np
+from collections.abc import Iterator
+from inspect import signature
+from typing import Any
 
-from linbayes.inference.results.result import Result
-from linbayes.models.families.hyperpriors import Parameter
+import linbayes
+from linbayes.models.assumptions import Assumptions
+from linbayes.models.data.records import Reader
+from linbayes.models.data.rows import Batch, MemoryRows
+from linbayes.models.data.summary import Moments, Summary
+from linbayes.models.data.tables import Table
+from linbayes.models.dataset import AbsentRows, Dataset
+from linbayes.models.design.bases import Basis
+from linbayes.models.design.expressions import Expression
+from linbayes.models.design.factors import Column, Expanded, Factor
+from linbayes.models.design.matrix import Design
+from linbayes.models.design.surveys import Extent
+from linbayes.models.families.base import Density
+from linbayes.models.families.hyperpriors import Hyperprior, Normal, Uniform
+from linbayes.models.regression import Regression
+from linbayes.models.screening import Outliers, Screening
 
-_annotations: Any = cache(get_type_hints)
-
-
-def _conforms(value: Any, hint: Any) -> bool:
-    """Return whether a value has the annotated type. What cannot be told passes."""
-    if hint is Parameter and isinstance(value, int | float):
-        return bool(0 < value < np.inf)
-    if isinstance(hint, TypeAliasType):
-        return _conforms(value, hint.__value__)
-    kind, parts = get_origin(hint) or hint, get_args(hint)
-    if isinstance(kind, TypeAliasType):
-        return _conforms(value, kind)
-    if _is_union(hint):
-        return any(_conforms(value, part) for part in parts)
-    if kind is Any or not isinstance(kind, type):
-        return True
-    if getattr(kind, "_is_protocol", False):
-        return all(hasattr(value, name) for name in vars(kind) if not name.startswith("_"))
-    return isinstance(value, int | float if kind is float else kind) and _items_conform(
-        value, parts
-    )
+type Layout = str | dict[str, Layout] | list[Layout]
+"""A field's name, or the JSON object or list in which several fields are arranged."""
 
 
-def _items_conform(value: Any, parts: tuple[Any, ...]) -> bool:
-    """Return whether a container's items have the types in its annotation's brackets."""
-    if isinstance(value, dict):
-        return all(_items_conform(pair, parts) for pair in value.items())
-    if not isinstance(value, tuple | list):
-        return True
-    if isinstance(value, list) or ... in parts:
-        parts = parts[:1] * len(value)
-    parts = parts or tuple(_annotations(type(value)).values())  # a named tuple's
-    return not parts or (len(parts) == len(value) and all(map(_conforms, value, parts)))
+def _keys(same: str = "", /, **others: Layout) -> dict[str, Layout]:
+    """Return a layout of the keys in `same`, each of which holds the field so named, and others."""
+    return {key: key for key in same.split()} | others
 
 
-def check_fields(made: Any) -> None:
-    """Refuse a dataclass with a field of the wrong type, or one that its constructor refuses."""
-    kind: Any = type(made)
-    for item in fields(made):
-        value, hint = getattr(made, item.name), _annotations(kind)[item.name]
-        if not _conforms(value, hint):
-            found = value if isinstance(value, int | float | str | None) else type(value)
-            wanted = " or ".join(map(_name, get_args(hint) if _is_union(hint) else [hint]))
-            raise ValueError(f"{kind.__name__}'s {item.name} must be {wanted}, got {_name(found)}")
-    if hasattr(made, "__post_init__"):
-        made.__post_init__()
+_BLOCK = _keys("prior standardized scaling center rows_scaled", scales=_keys("tau"))
+_ASSUMPTIONS = _keys(
+    "likelihood intercept aliased typical_weight reasons", scales=_keys("sigma"), blocks=[_BLOCK]
+)
+_OUTLIERS = "count bulk centre limit clipped_loss bulk_sigma total_loss remote remote_residuals"
+
+RECORDS: dict[str, tuple[type, Layout]] = {
+    "model": (Regression, _keys("data assumptions screening")),
+    "assumptions": (Assumptions, _ASSUMPTIONS),
+    "uniform": (Uniform, _keys(upper="bound")),
+    "screening": (Screening, _keys("outliers ties")),
+    "outliers": (Outliers, _keys(_OUTLIERS, clipped="summary")),
+    "data": (Dataset, _keys("design rows summary", inputs="table")),
+    "rows": (Batch, _keys("y weights", columns="phi")),
+    "table": (Table, _keys("names values index kinds levels")),
+    "summary": (Summary, _keys("count weighted log_weight weight_bins", unweighted="plain")),
+    "moments": (Moments, _keys("weight origin offset root")),
+    "design": (Design, _keys("reader formula response outcome intercept levels factors products")),
+    "reader": (Reader, _keys("inputs outputs weights kinds named missing")),
+    "factor": (Factor, _keys("name source state labels groups levels reduced contrasts warns")),
+    "column": (Column, _keys("name categorical")),
+    "expansion": (Expanded, _keys("basis inputs centred")),
+    "expression": (Expression, _keys("code inputs")),
+    "extent": (Extent, _keys("count low high mean scatter")),
+}
+
+# Results import this package, so they go by their public names and `load` supplies the classes.
+RESULTS: dict[str, Layout] = {
+    "Posterior": _keys(
+        "model scales sampler stats clusters residual_quantiles",
+        coefficients="working",
+        unadjusted_coefficients="model_working",
+    ),
+    "Estimate": _keys(
+        "model coef intercept objective gap penalty local history",
+        coefficients="working",
+        scales=_keys("sigma tau nu"),
+    ),
+    "GaussianPosterior": _keys("model dof", scales=_keys("sigma tau")),
+    "RegularizationPath": _keys(
+        "model penalties coefficients cv_error cv_se", scales=_keys("sigma nu")
+    ),
+    "PrincipalComponents": _keys("model components"),
+}
+_TYPES = {kind: name for name, (kind, _) in RECORDS.items()}
 
 
-def _is_union(hint: Any) -> bool:
-    return get_origin(hint) in (Union, UnionType)
+def lookup(name: str) -> tuple[Any, Layout]:
+    """Return a record type's class and layout, or None for the class if it is unknown.
+
+    A likelihood, prior, hyperprior or basis has its public name, and its arguments as keys.
+    """
+    kind: Any = getattr(linbayes, name) if name in dir(linbayes) else None
+    if isinstance(kind, type) and issubclass(kind, Density | Hyperprior | Normal | Basis):
+        return kind, {argument: argument for argument in signature(kind).parameters}
+    return RECORDS.get(name, (None, {}))
 
 
-def _name(thing: Any) -> str:
-    if thing is Parameter:
-        return "a positive number or a hyperprior"
-    if thing is type(None):
-        return "None"
-    return str(thing.__name__) if isinstance(thing, type) else f"{thing!r:.60}"
+def record_type(kind: type) -> tuple[str, Layout]:
+    """Return the record type and the layout in which a class is saved."""
+    name = _TYPES.get(kind, kind.__name__)
+    if name in RESULTS and kind.__module__.startswith("linbayes."):
+        return name, RESULTS[name]
+    known, layout = lookup(name)
+    if known is not kind:
+        raise ValueError(f"it holds a {name}, which is not one of linbayes's own classes")
+    return name, layout
 
 
-def check_fit(result: Result) -> None:
-    """Refuse a fit whose numbers are out of range, or do not match its model."""
-    model, held = result.model, vars(result)
-    draws = held.get("scales", {})
-    for name, value in (held | draws).items():
-        is_scale = name in ("sigma", "tau", "nu", "dof", "penalty", "penalties")
-        if is_scale and value is not None and not np.all(value >= 0):
-            raise ValueError(f"its {name} must be zero or more, got {np.min(value)}")
-    if "scales" in held and (absent := model.assumptions.free.keys() - draws.keys()):
-        raise ValueError(f"it has no draws of {sorted(absent)}, which its model leaves free")
-    width = 1 + len(model.terms)
-    for name in held.keys() & {"working", "model_working", "coefficients"}:
-        if held[name] is None:
-            continue
-        if held[name].shape[-1:] != (width,) or not np.isfinite(held[name]).all():
-            raise ValueError(f"it must hold {width} finite coefficients, an intercept included")
-    try:
-        model.problem.working(np.zeros(model.problem.size))
-    except (ValueError, IndexError):
-        raise ValueError("the arrays of its model differ in their number of columns") from None
+def arrange(layout: Layout, value: Any) -> Any:
+    """Return an object's fields, arranged as the layout says."""
+    if isinstance(layout, dict):
+        return {key: arrange(part, value) for key, part in layout.items()}
+    if isinstance(layout, list):
+        return [arrange(part, value) for part in layout]
+    match value, layout:
+        case Summary(), "weighted" if value.weighted is value.plain:
+            return None
+        case Dataset(), "rows":
+            return value.rows.whole("Saving") if value.rows.in_memory else None
+    return getattr(value, layout)
+
+
+def entries(layout: Layout, stored: Any, path: str) -> Iterator[tuple[str, str, Any]]:
+    """Undo `arrange`: yield the field, the path in the file and the value of each key present."""
+    if isinstance(layout, str):
+        yield layout, path, stored
+    elif isinstance(layout, list):
+        if not isinstance(stored, list) or len(stored) != len(layout):
+            raise ValueError(f"{path} must be a list of length {len(layout)}")
+        for position, part in enumerate(layout):
+            yield from entries(part, stored[position], f"{path}[{position}]")
+    elif not isinstance(stored, dict):
+        raise ValueError(f"{path} must have the keys {', '.join(layout)}")
+    else:
+        for key, item in stored.items():
+            if key not in layout:
+                raise ValueError(f"{path} has the unknown key {key!r:.60}")
+            yield from entries(layout[key], item, f"{path}.{key}")
+
+
+def implied(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that a record holds in another form than its class does, or leaves out."""
+    if kind is Summary and values.get("weighted") is None:
+        return {"weighted": values.get("plain")}
+    if kind is Dataset and isinstance(rows := values.get("rows"), Batch | None):
+        return {"rows": AbsentRows() if rows is None else MemoryRows(rows)}
+    return {"functions": {}} if kind is Expression else {}

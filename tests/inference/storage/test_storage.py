@@ -21,7 +21,6 @@ from tests.models.samples import table
 
 DATA, NEW = table().rename(columns={"z": "größe/m"}), table(5, 1).rename(columns={"z": "größe/m"})
 FORMULA = "y ~ C(g, Sum) * scale(x) + Spline(`größe/m`, 5) + h + poly(k, 2) + np.log(w)"
-SAVED = Path(__file__).parent / "saved"
 
 
 def sample(model):
@@ -97,6 +96,31 @@ def test_every_declaration_comes_back(options, path):
     assert_same_fit(loaded, post)
     assert loaded.model.assumptions.free == model.assumptions.free
     assert_array_equal(loaded.model.problem.reduced[0], model.problem.reduced[0])
+
+
+@pytest.mark.parametrize("rows", [True, False])
+@pytest.mark.parametrize(
+    "fit", [lb.principal_components, lambda model: lb.regularization_path(model, [1, 0.1], cv=3)]
+)
+def test_components_and_paths_come_back(fit, rows, path):
+    result = fit(declare("y ~ g + x + w", prior=lb.Ridge()))
+    files.save(result, path, rows)
+    loaded = lb.load(path)
+    assert type(loaded) is type(result)
+    assert repr(loaded) == repr(result)
+    for item in fields(result)[1:]:
+        assert_array_equal(getattr(loaded, item.name), getattr(result, item.name))
+
+
+def test_a_column_named_type_is_not_taken_for_a_record(path):
+    data = DATA.rename(columns={"g": "type"})
+    result = lb.find_map(declare("y ~ type + x", data))
+    assert_same_fit(reloaded(result, path), result, data)
+
+
+def test_inputs_that_are_the_columns_are_stored_once(path):
+    data = reloaded(lb.find_map(lb.Regression(DATA[["x", "w"]], DATA.y)), path).model.data
+    assert data.table.values is data.rows.batch.phi
 
 
 def test_a_new_process_predicts_without_the_table(tmp_path):
@@ -180,6 +204,11 @@ def own(values):
     return values**2
 
 
+def _plain(values):
+    """A function that has the name of one that linbayes writes into formulas."""
+    return values**2
+
+
 @dataclass(frozen=True)
 class Shifted(lb.Fourier):
     pass
@@ -189,6 +218,7 @@ class Shifted(lb.Fourier):
     ("model", "message"),
     [
         (lambda: declare("y ~ own(x)"), "'own'"),
+        (lambda: declare("y ~ _plain(x)"), "'_plain'"),
         (lambda: declare("y ~ {np.nan_to_num(x)}"), "'nan_to_num'"),
         (lambda: declare("y ~ C(g, np.eye(3)[:, 1:])"), "np.eye"),
         (lambda: declare("y.agg(np.exp) ~ x"), "'agg'"),
@@ -237,7 +267,7 @@ def rewrite(path, old, new):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [(b"np.log(_0)", b"open('a') "), (b'["Ridge"', b'["plots"'), (b'"scaling"', b'"__doc__"')],
+    [(b"np.log(_0)", b"open('a') "), (b'"Ridge"', b'"plots"'), (b'"scaling"', b'"__doc__"')],
 )
 def test_an_altered_file_is_refused(old, new, path):
     lb.find_map(declare(prior=lb.Ridge(scale=1))).save(path)
@@ -287,13 +317,3 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
     with pytest.raises(FileNotFoundError, match="folder does not exist"):
         result.save(path.parent / "nowhere" / "fit.nc")
-
-
-@pytest.mark.parametrize("name", ["Posterior", "Estimate", "GaussianPosterior"])
-def test_files_of_version_1_still_load(name):
-    loaded = lb.load(SAVED / f"v1-{name}.nc")
-    assert type(loaded) is getattr(lb, name)
-    data = pd.read_csv(SAVED / "v1-rows.csv")
-    predicted = pd.DataFrame(loaded.predict(data)).iloc[:, 0]
-    assert_allclose(predicted, data[name], rtol=1e-9)
-    assert_allclose(loaded.model.data.rows.batch.y, data.y)
