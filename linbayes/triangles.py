@@ -1,7 +1,8 @@
-"""Triangular factors, straight from LAPACK: on small tables its wrappers cost more than it does."""
+"""Triangular factors by direct LAPACK calls: on small matrices, SciPy's wrappers cost more."""
 
+from collections.abc import Callable
 from functools import lru_cache
-from math import sqrt
+from math import inf, sqrt
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,39 @@ def triangle(rows: Array) -> Array:
     root = np.ascontiguousarray(lapack.dgeqrf(rows, lwork=64 * size)[0][:size])
     root[_below(size, size)] = 0
     return root
+
+
+def cholesky(
+    gram: Array,
+    squares: Array | None = None,
+    jitter: float = 0.0,
+    pivot: float = 0.0,
+    condition: float = inf,
+) -> Array | None:
+    """Return the upper triangle R with RᵀR = `gram`, or None if it would be inaccurate.
+
+    The matrix is first scaled by the `squares` that it was summed from, by default its diagonal.
+    In those units `jitter` is added to the diagonal, each pivot must exceed `pivot`, and the norm
+    of the inverse must not exceed `condition`.
+    """
+    squares = gram.diagonal() if squares is None else squares
+    if not 0 <= (least := squares.min()) <= squares.max() < inf:
+        return None
+    unit = np.sqrt(squares if least else np.where(squares > 0, squares, 1.0))
+    scaled = gram / unit / unit[:, None]
+    scaled.flat[:: len(unit) + 1] += jitter
+    root, failed = lapack.dpotrf(scaled)
+    if failed or not root.diagonal().min() > pivot:
+        return None
+    if condition < inf and lapack.dpocon(root, 1.0)[0] * condition < 1:
+        return None
+    return np.asarray(root * unit)
+
+
+def gram_root(gram: Array, rows: Callable[[], Array], **limits: Any) -> Array:
+    """Factor a Gram matrix by `cholesky` within its limits, or else by QR of the `rows()`."""
+    root = cholesky(gram, **limits)
+    return triangle(rows()) if root is None else root
 
 
 def is_triangle(rows: Array) -> bool:

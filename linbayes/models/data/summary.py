@@ -6,11 +6,10 @@ from math import sqrt
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from linbayes.models.data.rows import Batch
 from linbayes.runtime import Array
-from linbayes.triangles import GRAM_CONDITION, lengths, triangle
+from linbayes.triangles import GRAM_CONDITION, cholesky, gram_root, lengths, triangle
 
 # Below this many cells, QR costs less than the tests that avoid it.
 _FEW_CELLS = 4_000
@@ -124,17 +123,6 @@ def _binned(numbers: Array, counts: Array, sums: Array) -> Array:
     return np.stack([filled + least, counts[filled], sums[filled]])
 
 
-def _cholesky(scatter: Array, magnitude: Array) -> Array | None:
-    """Factor a scatter matrix formed from squares of the given magnitude, if that is accurate."""
-    if not 0 < magnitude.min() <= magnitude.max() < np.inf:
-        return None
-    unit = np.sqrt(magnitude)
-    root, failed = lapack.dpotrf(scatter / unit / unit[:, None])
-    if failed or lapack.dpocon(root, 1.0)[0] * GRAM_CONDITION < 1:
-        return None
-    return np.ascontiguousarray(root * unit)
-
-
 def _uncentred(phi: Array, y: Array) -> Moments | None:
     """Work from Φ's raw cross-products, with no copy of it, if its means cancel little."""
     count, width = len(y), phi.shape[1] + 1
@@ -147,8 +135,8 @@ def _uncentred(phi: Array, y: Array) -> Moments | None:
     gram[-1, -1] = rest @ rest
     sums[:-1], sums[-1] = np.ones(count) @ phi, rest.sum()
     offset = sums / count
-    root = _cholesky(gram - sums * offset[:, None], gram.diagonal())
-    return None if root is None else Moments(count, origin, offset, root)
+    root = cholesky(gram - sums * offset[:, None], gram.diagonal(), condition=GRAM_CONDITION)
+    return None if root is None else Moments(count, origin, offset, np.ascontiguousarray(root))
 
 
 def _moments(phi: Array, y: Array, weights: Array | None) -> Moments:
@@ -166,8 +154,7 @@ def _moments(phi: Array, y: Array, weights: Array | None) -> Moments:
     rows -= offset
     if weights is not None:
         rows *= np.sqrt(weights)[:, None]
-    root = None
-    if many and count > width:
-        gram = rows.T @ rows
-        root = _cholesky(gram, gram.diagonal())
-    return Moments(weight, origin, offset, triangle(rows) if root is None else root)
+    if not many or count <= width:
+        return Moments(weight, origin, offset, triangle(rows))
+    root = gram_root(rows.T @ rows, lambda: rows, condition=GRAM_CONDITION)
+    return Moments(weight, origin, offset, np.ascontiguousarray(root))

@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from linbayes.inference.modes.solvers.passes import weighted_gram
 from linbayes.runtime import Array
-from linbayes.triangles import solve_upper, triangle
+from linbayes.triangles import gram_root, solve_upper, triangle
 
 type Solver = Callable[[Array], Array]
 
@@ -15,27 +15,16 @@ type Solver = Callable[[Array], Array]
 _PIVOT = 3e-6
 
 
-def cholesky(matrix: Array, jitter: float = 0.0, pivot: float = 0.0) -> Array | None:
-    """Return R with RᵀR = matrix + jitter·its diagonal, unless a relative pivot is too small."""
-    diagonal = matrix.diagonal()
-    if not (least := diagonal.min()) >= 0:
-        return None
-    unit = np.sqrt(diagonal if least else np.where(diagonal > 0, diagonal, 1.0))
-    scaled = matrix / unit / unit[:, None]
-    scaled.flat[:: len(unit) + 1] += jitter
-    root, failed = lapack.dpotrf(scaled)
-    return None if failed or not root.diagonal().min() > pivot else np.asarray(root * unit)
-
-
 def _normal_solver(rows: Array, weights: Array, diagonal: Array) -> Solver:
     """Factor rowsᵀ diag(weights) rows + diag(diagonal), by QR if Cholesky is inaccurate."""
     matrix = weighted_gram(rows, weights)
     matrix.flat[:: len(diagonal) + 1] += diagonal
-    root = cholesky(matrix, pivot=_PIVOT)
-    if root is None:
+
+    def stacked() -> Array:
         floor = 1e-26 * matrix.diagonal() + (matrix.diagonal() == 0)
-        stack = np.vstack([rows * np.sqrt(weights)[:, None], np.diag(np.sqrt(diagonal + floor))])
-        root = np.asfortranarray(triangle(stack))
+        return np.vstack([rows * np.sqrt(weights)[:, None], np.diag(np.sqrt(diagonal + floor))])
+
+    root = np.asfortranarray(gram_root(matrix, stacked, pivot=_PIVOT))
     return lambda side: np.asarray(lapack.dpotrs(root, side)[0])
 
 

@@ -3,12 +3,11 @@
 import numpy as np
 
 from linbayes.inference.modes.solvers.certificate import certify
-from linbayes.inference.modes.solvers.linear import cholesky
 from linbayes.inference.modes.solvers.objective import Objective, Solution, Term
 from linbayes.inference.modes.solvers.passes import Held, Passes, add, weighted_gram
 from linbayes.inference.modes.solvers.squares import model_step
 from linbayes.runtime import EPSILON, Array
-from linbayes.triangles import length, solve_upper, triangle
+from linbayes.triangles import cholesky, length, solve_upper, triangle
 
 
 def _bend(loss: Term, r: Array, damping: float) -> Array:
