@@ -8,7 +8,7 @@ import numpy as np
 
 from linbayes.inference.modes.solvers.certificate import certify
 from linbayes.inference.modes.solvers.objective import Objective, Solution
-from linbayes.inference.modes.solvers.passes import Held, Passes, add
+from linbayes.inference.modes.solvers.passes import InMemory, Passes, add
 from linbayes.jit.pointers import energy_pointer
 from linbayes.models.families.base import Energy
 from linbayes.models.problem import Problem
@@ -114,7 +114,7 @@ class Descent:
             )
 
     def _finish(self, x: Array, history: list[float]) -> tuple[Solution, Array]:
-        rows = Held(*self.rows.root) if self.objective.loss.quadratic else self.rows
+        rows = InMemory(*self.rows.root) if self.objective.loss.quadratic else self.rows
         found = certify(rows, self.objective, self._theta(x))
         exact = found.value <= 1e-20 * history[0]
         return found._replace(gap=0.0) if exact else found, np.array(history)
@@ -148,7 +148,7 @@ class Descent:
         return self._finish(x, history)
 
     def stochastic(
-        self, table: Held, epochs: int, rng: np.random.Generator
+        self, table: InMemory, epochs: int, rng: np.random.Generator
     ) -> tuple[Solution, Array]:
         """Sweep the rows in random order, one at a time.
 

@@ -199,4 +199,4 @@ def _descend(
         return descent.batch(steps or 50_000)
     model.data.rows.whole('solver="sgd"')
     epochs = steps or min(20_000, max(200, 10**7 // model.problem.count))
-    return descent.stochastic(fitting.rows.held, epochs, np.random.default_rng(seed))
+    return descent.stochastic(fitting.rows.loaded, epochs, np.random.default_rng(seed))

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import linalg
 
 from linbayes.inference.modes.solvers.linear import row_space
-from linbayes.inference.modes.solvers.objective import Objective, Solution, Term
-from linbayes.inference.modes.solvers.passes import Held, Passes, read
+from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss, Solution
+from linbayes.inference.modes.solvers.passes import InMemory, Passes, read
 from linbayes.inference.modes.solvers.solve import search, solve
 from linbayes.inference.modes.solvers.squares import SQUARES, unpenalised
 from linbayes.models.data.rows import Batch
@@ -101,10 +101,14 @@ class Fitting:
         """Return the objective at the scales, or under a penalty in the place of τ."""
         model, prior, width = self.model, None, self.model.problem.width
         if width and penalty is None and scales.tau is not None:
-            prior = Term(model.prior, scales.tau) if scales.tau else Term.held(width)
+            prior = (
+                ScaledLoss(model.prior, scales.tau)
+                if scales.tau
+                else ScaledLoss.zero_constraint(width)
+            )
         elif width and penalty:
-            prior = Term(model.prior, 1.0, penalty)
-        loss = Term(model.likelihood.given(scales.nu), scales.sigma)
+            prior = ScaledLoss(model.prior, 1.0, penalty)
+        loss = ScaledLoss(model.likelihood.given(scales.nu), scales.sigma)
         return Objective(loss, prior, model.problem.first, model.problem.intercept_prior)
 
     @cached_property
@@ -146,7 +150,7 @@ class Fitting:
         if self.perfect:
             theta = self._least_squares
         elif objective.loss.density.convex:
-            loss = objective.loss if objective.loss.linear else Term(Laplace())
+            loss = objective.loss if objective.loss.linear else ScaledLoss(Laplace())
             theta, _, gap = self.widened(solve(self.plain_rows, Objective(loss, None, first)))
         else:
             assert scales.near is not None
@@ -157,7 +161,7 @@ class Fitting:
             target = Z @ theta
             faint = 1e-12 * (target @ target) / prior.value(theta[first:]).sum()
             prior = replace(prior, weight=prior.weight * faint)
-            theta = search(Held(Z, target), Objective(SQUARES, prior, first)).theta
+            theta = search(InMemory(Z, target), Objective(SQUARES, prior, first)).theta
         if prior is not None and prior.kinked:
             sizes = np.abs(theta) * self.rows.norms[0] / np.sqrt(self.rows.shape[0])
             theta = np.where(sizes <= self.floor, 0.0, theta)
@@ -165,10 +169,10 @@ class Fitting:
         return Solution(theta, value, gap)
 
     @cached_property
-    def _rotated(self) -> tuple[Array, Held, tuple[Array, float] | None]:
+    def _rotated(self) -> tuple[Array, InMemory, tuple[Array, float] | None]:
         """A basis of the span of the rows, and the rows and the anchor in it."""
         table, first, intercept_prior = (
-            self.rows.held,
+            self.rows.loaded,
             self.model.problem.first,
             self.model.problem.intercept_prior,
         )
@@ -177,7 +181,7 @@ class Fitting:
         Z = np.hstack([Z[:, :first], square])
         return (
             basis,
-            Held(Z[: len(table.t)], table.t),
+            InMemory(Z[: len(table.t)], table.t),
             intercept_prior and (Z[-1], intercept_prior[1]),
         )
 

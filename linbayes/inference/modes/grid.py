@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from linbayes.inference.modes.fitting import Fitting, Scales
-from linbayes.inference.modes.solvers.objective import Objective, Term
-from linbayes.inference.modes.solvers.passes import Held, Passes, add
+from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss
+from linbayes.inference.modes.solvers.passes import InMemory, Passes, add
 from linbayes.inference.modes.solvers.solve import search, solve
 from linbayes.runtime import Array
 
@@ -37,23 +37,25 @@ class _NullFit:
     @cached_property
     def _rows(self) -> Passes:
         rows = self.fitting.rows
-        return Held(*rows.root) if self.objective.loss.quadratic else rows
+        return InMemory(*rows.root) if self.objective.loss.quadratic else rows
 
     @cached_property
     def _theta(self) -> Array:
         objective, size = self.objective, self._rows.shape[1]
         if not objective.first or (objective.loss.quadratic and objective.intercept_prior is None):
             return np.zeros(size)
-        return solve(self._rows, replace(objective, prior=Term.held(size - 1))).theta
+        return solve(
+            self._rows, replace(objective, prior=ScaledLoss.zero_constraint(size - 1))
+        ).theta
 
     def _weights(self, Z: Array) -> Array:
         """Return the rows' weights, which the intercept's column holds the roots of."""
         return Z[:, 0] ** 2 if self.objective.first else np.ones(len(Z))
 
     @cached_property
-    def _sample(self) -> tuple[Held, Array]:
+    def _sample(self) -> tuple[InMemory, Array]:
         """Rows to take medians of, and how much each counts."""
-        table, counts = self._rows.pilot if self._rows.large else (self._rows.held, 1.0)
+        table, counts = self._rows.pilot if self._rows.large else (self._rows.loaded, 1.0)
         return table, counts * self._weights(table.Z)
 
     @cached_property

@@ -4,7 +4,7 @@ import numpy as np
 
 from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.solvers.objective import Objective, Solution
-from linbayes.inference.modes.solvers.passes import Held
+from linbayes.inference.modes.solvers.passes import InMemory
 from linbayes.inference.modes.solvers.squares import profile, sparse_path
 from linbayes.runtime import Array
 
@@ -24,7 +24,7 @@ def _at_once(fitting: Fitting, objective: Objective, penalties: Array) -> Array:
     prior = objective.prior
     if not (objective.loss.quadratic and prior is not None and prior.elastic and len(penalties)):
         return np.empty((0, fitting.rows.shape[1]))
-    A, c, complete = profile(Held(*fitting.rows.root), objective)
+    A, c, complete = profile(InMemory(*fitting.rows.root), objective)
     if prior.kinked:
         return complete(sparse_path(A, c, prior, penalties))
     return complete(_ridge_path(A, c, penalties * prior.elastic[1]))

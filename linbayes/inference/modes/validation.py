@@ -10,8 +10,8 @@ from linbayes import arguments
 from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.grid import gross_size
 from linbayes.inference.modes.penalties import follow
-from linbayes.inference.modes.solvers.objective import Term
-from linbayes.inference.modes.solvers.passes import Held
+from linbayes.inference.modes.solvers.objective import ScaledLoss
+from linbayes.inference.modes.solvers.passes import InMemory
 from linbayes.inference.results.prediction import in_batches
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, progress
@@ -91,7 +91,9 @@ def held_out_error(
     return _mean_and_error(errors.T, sizes)
 
 
-def _robust_losses(loss: Term, y: Array, predictions: Array, root: Any, floor: float) -> Array:
+def _robust_losses(
+    loss: ScaledLoss, y: Array, predictions: Array, root: Any, floor: float
+) -> Array:
     """Return each row's loss at each penalty, less the constant share of the gross outliers.
 
     That share says nothing about the penalty, but would be most of the standard error. So each
@@ -125,7 +127,7 @@ def has_exact_loo(model: Regression) -> bool:
 def leave_one_out(model: Regression, scales: Scales, penalties: Array) -> tuple[Array, Array]:
     """Return the mean of (rᵢ/(1 − hᵢ))² for each ridge penalty, and its standard error."""
     problem, first = model.problem, model.problem.first
-    rows = Held.of(model.data.rows.whole("Cross-validation"), problem)
+    rows = InMemory.of(model.data.rows.whole("Cross-validation"), problem)
     count, size = rows.shape
     level = rows.Z[:, :first] / rows.norms[0][:first]
     if size < count:

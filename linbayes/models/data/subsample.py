@@ -8,17 +8,40 @@ from linbayes.models.data.rows import Batch, Rows
 from linbayes.models.data.summary import Summary
 from linbayes.runtime import Array
 
+_CELLS_IN_CACHE = 80_000
 
-def _whitener(root: Array) -> Array:
+
+def whitener(root: Array) -> Array:
+    """Return W such that a row's leverage is ‖row·W‖², given a root of the cross-products.
+
+    If the columns are orthogonal, W is diagonal and is returned as a vector.
+    """
     norms = np.linalg.norm(root, axis=0)
     norms[norms == 0] = 1
-    return np.asarray(np.linalg.pinv(root / norms, rtol=1e-10) / norms[:, None])
+    scaled, size = root / norms, len(norms)
+    if len(root) >= size and np.abs(scaled.T @ scaled - np.eye(size)).max(initial=0) < 1e-6:
+        return np.asarray(1 / norms)
+    return np.asarray(np.linalg.pinv(scaled, rtol=1e-10) / norms[:, None])
+
+
+def whitened_squares(rows: Array, white: Array) -> Array:
+    """Return ‖row·W‖² for each row and a `whitener` W, with no temporary as large as the rows."""
+    squares, step = np.empty(len(rows)), max(_CELLS_IN_CACHE // max(len(white), 1), 256)
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step]
+        part = part * white if white.ndim == 1 else part @ white
+        np.einsum("ij,ij->i", part, part, out=squares[start : start + step])
+    return squares
 
 
 def leverage(rows: Array, root: Array) -> Array:
     """Return the leverage of some rows of a matrix that has the cross-products of `root`."""
-    whitened = rows @ _whitener(root)
-    return np.asarray(np.einsum("ij,ij->i", whitened, whitened))
+    return whitened_squares(rows, whitener(root))
+
+
+def chances(leverages: Array, count: int, width: int, size: int) -> Array:
+    """Return the chances that rows of a count × width matrix enter a subsample of about `size`."""
+    return np.asarray(np.minimum(size * np.maximum(1 / count, leverages / width), 1))
 
 
 def gather(rows: Rows, label: str) -> Batch:
@@ -41,17 +64,16 @@ def subsample(
     if size >= summary.count:
         return gather(rows, "Gathering"), np.ones(summary.count)
     moments = summary.weighted
-    whitener, centre = _whitener(moments.about(intercept)[:, :-1]), moments.mean[:-1] * intercept
+    white, centre = whitener(moments.about(intercept)[:, :-1]), moments.mean[:-1] * intercept
     level, width = intercept / moments.weight, intercept + len(centre)
 
     def pick(batch: Batch) -> list[tuple[Batch, Array]]:
-        whitened = (batch.phi - centre) @ whitener
-        leverages = (level + np.einsum("ij,ij->i", whitened, whitened)) * batch.precisions
-        chance = np.minimum(size * np.maximum(1 / summary.count, leverages / width), 1)
+        leverages = (level + whitened_squares(batch.phi - centre, white)) * batch.precisions
+        chance = chances(leverages, summary.count, width, size)
         # Seeded by its contents, a batch draws alike on any worker and in any order.
         rng = np.random.default_rng([seed, zlib.crc32(batch.y.tobytes())])
         taken = rng.random(len(chance)) < chance
         return [(batch.take(taken), chance[taken])]
 
-    batches, chances = zip(*rows.reduce(pick, list.__add__, "Subsampling"), strict=True)
-    return Batch.join(batches), np.concatenate(chances)
+    batches, taken = zip(*rows.reduce(pick, list.__add__, "Subsampling"), strict=True)
+    return Batch.join(batches), np.concatenate(taken)

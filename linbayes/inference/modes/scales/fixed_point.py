@@ -9,8 +9,8 @@ import numpy as np
 from linbayes.inference.modes.scales.noise import TOLERANCE, Observer, Rule, Seen, Settled
 from linbayes.inference.modes.solvers.certificate import certify
 from linbayes.inference.modes.solvers.newton import square_model
-from linbayes.inference.modes.solvers.objective import CERTIFIED, Term
-from linbayes.inference.modes.solvers.passes import Held, add, weighted_gram
+from linbayes.inference.modes.solvers.objective import CERTIFIED, ScaledLoss
+from linbayes.inference.modes.solvers.passes import add, weighted_gram
 from linbayes.inference.modes.solvers.solve import solve
 from linbayes.inference.modes.solvers.squares import model_step
 from linbayes.runtime import Array
@@ -95,7 +95,7 @@ def together(rule: Rule, logs: Array, theta: Array) -> Settled | None:
         if distance > (1.0 if turn < 3 else 0.1):
             return None
         # In memory the Hessian costs more than the pass, and is kept while it serves.
-        fresh = not isinstance(rows, Held) or distance > max(previous / 4, 1e-4)
+        fresh = not rows.in_memory or distance > max(previous / 4, 1e-4)
         previous = distance
         points = [*points[-2:], np.concatenate([logs, theta * unit])]
         moves = [*moves[-2:], np.concatenate([new - logs, (proposal - theta) * unit])]
@@ -107,7 +107,7 @@ def together(rule: Rule, logs: Array, theta: Array) -> Settled | None:
 
 
 def _expand(
-    loss: Term, theta: Array, fresh: bool, observer: Observer, Z: Array, t: Array
+    loss: ScaledLoss, theta: Array, fresh: bool, observer: Observer, Z: Array, t: Array
 ) -> tuple[Any, Seen]:
     r = t - Z @ theta
     hessian = weighted_gram(Z, loss.curvature(r)) if fresh else 0.0

@@ -8,7 +8,6 @@ import numpy as np
 from linbayes.inference.modes.scales.fixed_point import in_turn, together
 from linbayes.inference.modes.scales.noise import Rule, Settled
 from linbayes.inference.modes.scales.residuals import MAD, Residuals, cost_of_scales
-from linbayes.inference.modes.solvers.passes import Held
 from linbayes.inference.modes.solvers.solve import on_pilot, search, solve
 from linbayes.inference.starts import is_elsewhere, resistant_starts
 from linbayes.models.families.gaussian import Gaussian
@@ -70,7 +69,7 @@ def _from(rule: Rule, logs: Array, rough: bool = False) -> Settled:
         return settled if rule.objective.convex else _best_mode(rule, settled, rough)
     pilot, sampled = on_pilot(rule.rows, rule.objective)
     # Passes in memory are cheaper than care over the pilot.
-    first = _from(replace(rule, rows=pilot, objective=sampled), logs, isinstance(rule.rows, Held))
+    first = _from(replace(rule, rows=pilot, objective=sampled), logs, rule.rows.in_memory)
     logs, theta = first.logs.copy(), first.solution.theta
     if rule.collapsed(logs):
         logs[0] = log(_HEADROOM * rule.floor)
@@ -80,7 +79,7 @@ def _from(rule: Rule, logs: Array, rough: bool = False) -> Settled:
 
 def _start(rule: Rule, logs: Array) -> tuple[Array, Array]:
     """Start from least squares, as R's rlm does, or from the median fit if tails are heavy."""
-    convex, rows = rule.likelihood.convex, rule.rows.held
+    convex, rows = rule.likelihood.convex, rule.rows.loaded
     kin = replace(rule.at(logs).loss, density=Gaussian() if convex else Laplace())
     theta = solve(rows, replace(rule.objective, loss=kin), rough=True).theta
     if not rule.free[0]:
@@ -105,7 +104,7 @@ def _best_mode(rule: Rule, settled: Settled, rough: bool) -> Settled:
 
 def _or_resistant(rule: Rule, known: Settled, rough: bool) -> Settled:
     """Try the fits that ignore outlying x. Their modes show only at their own, smaller, σ."""
-    Z, t = rule.rows.held.Z, rule.rows.held.t
+    Z, t = rule.rows.loaded.Z, rule.rows.loaded.t
     for theta, spread in () if rule.collapsed(known.logs) else resistant_starts(Z, t):
         if is_elsewhere(Z, t, theta, known.solution.theta, min(spread, exp(known.logs[0]))):
             logs = np.where(rule.free, np.log([spread, 1.5]), known.logs)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linbayes.inference.modes.scales.residuals import MAD, Residuals, Window, most_likely
-from linbayes.inference.modes.solvers.objective import Objective, Solution, Term
-from linbayes.inference.modes.solvers.passes import Held, Passes
+from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss, Solution
+from linbayes.inference.modes.solvers.passes import Passes
 from linbayes.models.families.base import Likelihood
 from linbayes.runtime import Array
 from linbayes.triangles import length
@@ -73,7 +73,7 @@ class Rule:
     def at(self, logs: Array) -> Objective:
         """Return the objective at (log σ, log ν)."""
         stated, (sigma, nu) = self.objective, np.exp(logs).tolist()
-        loss = Term(self.likelihood.given(nu), sigma, stated.loss.weight)
+        loss = ScaledLoss(self.likelihood.given(nu), sigma, stated.loss.weight)
         return Objective(loss, stated.prior, stated.first, stated.intercept_prior)
 
     def collapsed(self, logs: Array) -> bool:
@@ -96,7 +96,7 @@ class Rule:
     def observer(self, logs: Array) -> Observer:
         """Return the observer for a pass at these scales."""
         guess = MAD * exp(logs[0]) if self.by_median else None
-        return Observer(self.rows.shape[0], not isinstance(self.rows, Held), guess)
+        return Observer(self.rows.shape[0], not self.rows.in_memory, guess)
 
     def _with_sigma(self, sigma: float, logs: Array) -> Array:
         return np.array([log(max(sigma, self.floor / 2)), logs[1]])
@@ -120,7 +120,7 @@ class Rule:
             size = length(t - Z @ theta) / sqrt(count)
             if self.likelihood.scale is None:
                 return self._with_sigma(size, logs)
-        elif objective.loss.linear and not isinstance(self.rows, Held):
+        elif objective.loss.linear and not self.rows.in_memory:
             size = (found.value - objective.penalty(theta)) / objective.loss.kink[1] / count
         else:
             observer = self.observer(logs)

@@ -7,7 +7,7 @@ under a vanishing log barrier. That removes the kink, so only slopes and curvatu
 import numpy as np
 from numpy.typing import NDArray
 
-from linbayes.inference.modes.solvers.objective import Term
+from linbayes.inference.modes.solvers.objective import ScaledLoss
 from linbayes.runtime import Array
 
 _SIGNS = np.array([[1.0], [-1.0]])
@@ -20,7 +20,7 @@ class Parabola:
     pairs = 0
     curved = False
 
-    def __init__(self, term: Term, z: Array) -> None:
+    def __init__(self, term: ScaledLoss, z: Array) -> None:
         self.term, self.weights, self.v = term, term.curvature(z), np.zeros(len(z))
 
     def linearise(self, z: Array) -> None:
@@ -66,7 +66,7 @@ class Split(Parabola):
     dx: Array
     ds: Array
 
-    def __init__(self, term: Term, z: Array, level: float) -> None:
+    def __init__(self, term: ScaledLoss, z: Array, level: float) -> None:
         self.term, self.pairs, self.curved = term, 2 * len(z), not term.linear
         with np.errstate(over="ignore"):
             heights = term.density.loss(_LADDER) + term.density.loss(-_LADDER)

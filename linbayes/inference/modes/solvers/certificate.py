@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, Solution, Term
-from linbayes.inference.modes.solvers.passes import Held, Passes, add
+from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, ScaledLoss, Solution
+from linbayes.inference.modes.solvers.passes import InMemory, Passes, add
 from linbayes.runtime import EPSILON, Array
 
 _ROUNDING = 16 * EPSILON
 
 
-def fenchel_gap(term: Term, x: Array, v: Array) -> float:
+def fenchel_gap(term: ScaledLoss, x: Array, v: Array) -> float:
     """Bound Σ f(x) + f*(v) − vx from above, for v within the range of f's slopes."""
     low, high = term.kink
     at_zero = (low <= v) & (v <= high)
@@ -40,18 +40,18 @@ def fenchel_gap(term: Term, x: Array, v: Array) -> float:
     return np.inf
 
 
-def _overshoot(term: Term, v: Array) -> float:
+def _overshoot(term: ScaledLoss, v: Array) -> float:
     """Return the least factor, 1 or more, that v must be divided by to be a slope of the term."""
     low, high = term.tails
     return float(np.maximum(v / low, v / high).max(initial=1.0))
 
 
-def rounding(rows: Passes, loss: Term, theta: Array, length: float) -> float:
+def rounding(rows: Passes, loss: ScaledLoss, theta: Array, length: float) -> float:
     """Return the rounding error of the total loss at θ, where its slopes have this length."""
     return EPSILON * rows.magnitude(theta) * max(length, _steepest(rows, loss))
 
 
-def _steepest(rows: Passes, loss: Term) -> float:
+def _steepest(rows: Passes, loss: ScaledLoss) -> float:
     return float(np.abs(loss.kink).max()) * sqrt(rows.shape[0]) if loss.kinked else 0.0
 
 
@@ -81,7 +81,7 @@ class _Witness:
         self, rows: Passes, objective: Objective, theta: Array, dual: Array | None
     ) -> None:
         self.rows, self.objective, self.theta, self.dual = rows, objective, theta, dual
-        self.reduce = rows.reduce if dual is None else Held(rows.held.Z, rows.held.t).reduce
+        self.reduce = rows.reduce if dual is None else InMemory(rows.loaded.Z, rows.loaded.t).reduce
         loss, prior, first = objective.loss, objective.prior, objective.first
         fit, self.pull, squares, stiffness = self.reduce(partial(_gather, loss, theta, dual), add)
         self.value, self.length = fit + objective.penalty(theta), sqrt(squares)
@@ -145,7 +145,9 @@ class _Witness:
         return 0.0 if gap <= 0 or self.value <= 0 else min(1.0, float(gap / self.value))
 
 
-def _gather(loss: Term, theta: Array, dual: Array | None, Z: Array, t: Array) -> tuple[Any, ...]:
+def _gather(
+    loss: ScaledLoss, theta: Array, dual: Array | None, Z: Array, t: Array
+) -> tuple[Any, ...]:
     """Return some rows' loss, Zᵀv, vᵀv and summed squared curvature."""
     r = t - Z @ theta
     v, bend = (loss.slope(r), loss.curvature(r)) if dual is None else (dual, np.zeros(1))
@@ -153,7 +155,7 @@ def _gather(loss: Term, theta: Array, dual: Array | None, Z: Array, t: Array) ->
 
 
 def _settle(
-    loss: Term,
+    loss: ScaledLoss,
     theta: Array,
     dual: Array | None,
     shrink: float,

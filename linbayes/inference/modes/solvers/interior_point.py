@@ -13,7 +13,7 @@ from linbayes.inference.modes.solvers.barrier import Parabola, Split
 from linbayes.inference.modes.solvers.certificate import certify, rounding
 from linbayes.inference.modes.solvers.linear import NormalEquations
 from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, Solution
-from linbayes.inference.modes.solvers.passes import Held
+from linbayes.inference.modes.solvers.passes import InMemory
 from linbayes.runtime import EPSILON, Array
 
 # The share of the objective below which the iterate is polished, and the gap that ends the search.
@@ -29,7 +29,7 @@ def _most_steps(count: int) -> int:
 class _Iterate:
     """θ with the slopes and multipliers of its terms: the loss's, then any prior's."""
 
-    def __init__(self, rows: Held, objective: Objective, theta: Array, level: float) -> None:
+    def __init__(self, rows: InMemory, objective: Objective, theta: Array, level: float) -> None:
         self.rows, self.objective, self.theta = rows, objective, theta
         terms = [term for term in (objective.loss, objective.prior) if term is not None]
         self.sides = [
@@ -126,7 +126,7 @@ class _Iterate:
 
 
 def interior_point(
-    rows: Held, objective: Objective, start: Array | None = None, rough: bool = False
+    rows: InMemory, objective: Objective, start: Array | None = None, rough: bool = False
 ) -> Solution:
     """Minimise a convex objective, with exact zeros wherever a kink holds the minimum."""
     if objective.prior is not None and np.isinf(objective.prior.weight).any():
@@ -182,7 +182,7 @@ def interior_point(
     return best if np.isfinite(best.gap) else Solution(point.theta, value(point.theta), 1.0)
 
 
-def _shifted_fit(rows: Held, objective: Objective) -> Array:
+def _shifted_fit(rows: InMemory, objective: Objective) -> Array:
     """Return least squares, moved to the quantile that a piecewise linear loss seeks."""
     Z, t = rows.root
     faint = 1e-8 * rows.units**2
@@ -194,7 +194,7 @@ def _shifted_fit(rows: Held, objective: Objective) -> Array:
 
 
 def _polish(
-    rows: Held, objective: Objective, theta: Array, sides: list[Parabola], duals: list[Array]
+    rows: InMemory, objective: Objective, theta: Array, sides: list[Parabola], duals: list[Array]
 ) -> Solution:
     """Put θ exactly on the kinks that it is converging to, unless that makes it worse."""
     zero, exact = np.zeros(len(theta), bool), sides[0].pinned()
@@ -219,7 +219,9 @@ def _polish(
     return next(solution for solution in found if solution.gap <= 2 * least + _ENOUGH)
 
 
-def _without_zeros(rows: Held, objective: Objective, start: Array | None, rough: bool) -> Solution:
+def _without_zeros(
+    rows: InMemory, objective: Objective, start: Array | None, rough: bool
+) -> Solution:
     """Solve without the columns whose weights an infinite penalty holds at zero."""
     assert objective.prior is not None
     moving = np.isfinite(objective.prior.weight)
@@ -233,6 +235,6 @@ def _without_zeros(rows: Held, objective: Objective, start: Array | None, rough:
         intercept_prior=intercept_prior and (intercept_prior[0][kept], intercept_prior[1]),
     )
     start = None if start is None else start[kept]
-    found = interior_point(Held(rows.Z[:, kept], rows.t), smaller, start, rough)
+    found = interior_point(InMemory(rows.Z[:, kept], rows.t), smaller, start, rough)
     theta[kept] = found.theta
     return found._replace(theta=theta)

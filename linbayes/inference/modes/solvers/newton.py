@@ -3,20 +3,20 @@
 import numpy as np
 
 from linbayes.inference.modes.solvers.certificate import certify
-from linbayes.inference.modes.solvers.objective import Objective, Solution, Term
-from linbayes.inference.modes.solvers.passes import Held, Passes, add, weighted_gram
+from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss, Solution
+from linbayes.inference.modes.solvers.passes import Passes, add, weighted_gram
 from linbayes.inference.modes.solvers.squares import model_step
 from linbayes.runtime import EPSILON, Array
 from linbayes.triangles import cholesky, length, solve_upper, triangle
 
 
-def _bend(loss: Term, r: Array, damping: float) -> Array:
+def _bend(loss: ScaledLoss, r: Array, damping: float) -> Array:
     """Return each row's curvature, held to at least a share of its reweighting weight."""
     bend = loss.curvature(r)
     return np.maximum(bend, damping * loss.secant(r)) if damping else bend
 
 
-def _expand(loss: Term, damping: float, Z: Array, r: Array) -> tuple[float, Array, Array]:
+def _expand(loss: ScaledLoss, damping: float, Z: Array, r: Array) -> tuple[float, Array, Array]:
     """Return the loss of a batch's residuals, its downhill gradient and its Hessian."""
     return float(loss.value(r).sum()), loss.slope(r) @ Z, weighted_gram(Z, _bend(loss, r, damping))
 
@@ -30,12 +30,13 @@ def square_model(pull: Array, hessian: Array) -> tuple[Array, Array] | None:
 
 
 def _model(
-    rows: Passes, loss: Term, theta: Array, damping: float
+    rows: Passes, loss: ScaledLoss, theta: Array, damping: float
 ) -> tuple[float, tuple[Array, Array] | None]:
-    if isinstance(rows, Held) and rows.delicate:
-        r = rows.t - rows.Z @ theta
+    if rows.in_memory and rows.ill_conditioned:
+        Z, t = rows.loaded.Z, rows.loaded.t
+        r = t - Z @ theta
         root = np.sqrt(_bend(loss, r, damping))
-        stack = np.column_stack([rows.Z * root[:, None], loss.slope(r) / root])
+        stack = np.column_stack([Z * root[:, None], loss.slope(r) / root])
         if len(stack) > len(theta):
             stack = triangle(stack)[: len(theta)]
         return float(loss.value(r).sum()), (stack[:, :-1], stack[:, -1])
@@ -49,7 +50,7 @@ def newton(rows: Passes, objective: Objective, theta: Array, steps: int, rough: 
     Where the Hessian's step fails, it is damped towards that of reweighted least squares.
     """
     loss, count = objective.loss, rows.shape[0]
-    least = 1e-4 if isinstance(rows, Held) and rows.delicate else 0.0
+    least = 1e-4 if rows.in_memory and rows.ill_conditioned else 0.0
     damping, previous = least, np.inf
     fit, model = _model(rows, loss, theta, damping)
     for _ in range(steps):

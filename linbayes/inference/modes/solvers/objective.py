@@ -15,7 +15,7 @@ CERTIFIED = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class ScaledLoss:
     """The function weight·loss(x/scale) of each x. An infinite weight holds its x at zero."""
 
     density: Density
@@ -23,7 +23,7 @@ class Term:
     weight: Any = 1.0
 
     @classmethod
-    def held(cls, count: int) -> "Term":
+    def zero_constraint(cls, count: int) -> "ScaledLoss":
         """Return the term that holds every x at zero."""
         return cls(Laplace(), 1.0, np.full(count, np.inf))
 
@@ -54,9 +54,11 @@ class Term:
         x = np.copysign(np.maximum(np.abs(x), 1e-8 * self.scale), x)
         return self.slope(x) / x
 
-    def take(self, positions: Any) -> "Term":
+    def take(self, positions: Any) -> "ScaledLoss":
         """Return the term for some of the x."""
-        return self if self.uniform else Term(self.density, self.scale, self.weight[positions])
+        return (
+            self if self.uniform else ScaledLoss(self.density, self.scale, self.weight[positions])
+        )
 
     @cached_property
     def kink(self) -> tuple[Any, Any]:
@@ -97,8 +99,8 @@ class Term:
 class Objective:
     """Σ loss(t − Zθ) + Σ prior(θ[first:]) + ½(a·θ − m)², where `anchor` is (a, m)."""
 
-    loss: Term
-    prior: Term | None
+    loss: ScaledLoss
+    prior: ScaledLoss | None
     first: int
     intercept_prior: tuple[Array, float] | None = None
 

@@ -17,8 +17,8 @@ from scipy import sparse
 from linbayes.inference.modes.solvers.certificate import rounding
 from linbayes.inference.modes.solvers.interior_point import interior_point
 from linbayes.inference.modes.solvers.newton import square_model
-from linbayes.inference.modes.solvers.objective import Objective, Solution, Term
-from linbayes.inference.modes.solvers.passes import Held, Passes, weighted_gram
+from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss, Solution
+from linbayes.inference.modes.solvers.passes import InMemory, Passes, weighted_gram
 from linbayes.inference.modes.solvers.squares import model_step
 from linbayes.runtime import EPSILON, Array
 from linbayes.triangles import length
@@ -76,9 +76,9 @@ class _Screen(NamedTuple):
 
 
 def _screen(
-    loss: Term, theta: Array, pools: _Pools, count: int, Z: Array, t: Array, reach: Array
+    loss: ScaledLoss, theta: Array, pools: _Pools, count: int, Z: Array, t: Array, leverage: Array
 ) -> _Screen:
-    r = t - Z @ theta
+    r, reach = t - Z @ theta, np.sqrt(leverage) + 1e-100
     distance = np.abs(r) / reach
     kept = np.argpartition(distance, count)[:count] if len(r) > count else slice(None)
     sums, near = pools.sums(Z, r), np.column_stack([Z[kept], r[kept]])
@@ -90,7 +90,7 @@ def _merge(count: int, a: _Screen, b: _Screen) -> _Screen:
     return _Screen(a.value + b.value, a.sums + b.sums, *joined).nearest(count)
 
 
-def _along(loss: Term, start: Array, end: Array, Z: Array, t: Array) -> Array:
+def _along(loss: ScaledLoss, start: Array, end: Array, Z: Array, t: Array) -> Array:
     """Return the loss at each of `_SHARES` of the way from `start` to `end`."""
     before, after = t - Z @ start, t - Z @ end
     crosses = before * after < 0
@@ -111,14 +111,14 @@ def _typical_residual(rows: Passes, theta: Array) -> float:
 def kept_rows(rows: Passes) -> int:
     """Return how many rows near the fit are kept at first."""
     count, size = rows.shape
-    if isinstance(rows, Held):
+    if rows.in_memory:
         return int(max(100 * size, 6 * np.sqrt(count)))
     return int(max(20 * size, min(max(400 * size, 30 * np.sqrt(count)), _STREAM_CELLS // size)))
 
 
 def _look(rows: Passes, objective: Objective, theta: Array, pools: _Pools, count: int) -> _Screen:
     function = partial(_screen, objective.loss, theta, pools, count)
-    screen: _Screen = rows.reduce_with_reach(function, partial(_merge, count))
+    screen: _Screen = rows.reduce_with_leverage(function, partial(_merge, count))
     return screen._replace(value=screen.value + objective.penalty(theta))
 
 
@@ -136,10 +136,10 @@ def _approach(rows: Passes, objective: Objective, theta: Array) -> tuple[Array, 
             break
         proposal = model_step(objective, *model, theta)
         # A change of whitened length d moves a typical row by d/√size of its reach.
-        moved = np.linalg.norm(rows.whitening[0] @ (proposal - theta)) * min(1, 5 / np.sqrt(size))
+        moved = np.linalg.norm(rows.root[0] @ (proposal - theta)) * min(1, 5 / np.sqrt(size))
         if moved <= band:
             enough = max(20 * size, int(1.5 * count * moved / band))
-            return theta, screen.nearest(enough) if isinstance(rows, Held) else screen
+            return theta, screen.nearest(enough) if rows.in_memory else screen
         further = _look(rows, objective, proposal, _Pools(), count)
         if further.value >= screen.value:
             break
@@ -153,16 +153,18 @@ def _solve_on_few(objective: Objective, theta: Array, screen: _Screen, pools: _P
     globs = screen.sums - pools.sums(near[:, :-1], near[:, -1])
     few = np.vstack([near, globs[globs[:, -1] > 0.5, :-1]])
     Z = np.ascontiguousarray(few[:, :-1])
-    return interior_point(Held(Z, few[:, -1] + Z @ theta), objective, theta)
+    return interior_point(InMemory(Z, few[:, -1] + Z @ theta), objective, theta)
 
 
 def _planes(rows: Passes, tried: list[Array]) -> Array:
     """Return the last steps, which part the rows that they moved up and down, and random planes."""
-    cuts, inverse, size = tried[-_CUTS:], rows.whitening[1], rows.shape[1]
+    cuts, inverse, size = tried[-_CUTS:], rows.whitener, rows.shape[1]
     # Enough to tell the levels of a factor apart, if there is room for their pools.
     room = _POOL_CELLS // (2 * len(_BANDS) * size)
     count = max(8, min(size.bit_length() + 5, room.bit_length() - 1))
-    white = np.random.default_rng(len(tried)).standard_normal((size, count - len(cuts)))
+    white = np.random.default_rng(len(tried)).standard_normal(
+        (inverse.shape[-1], count - len(cuts))
+    )
     return np.column_stack(
         [*cuts, inverse[:, None] * white if inverse.ndim == 1 else inverse @ white]
     )
@@ -192,9 +194,9 @@ def glob(rows: Passes, objective: Objective, theta: Array) -> Solution:
         else:
             width = pools.width or width
         # The rows that tie at the minimum are about as far from the fit as it has just moved.
-        width = min(width, 2 * length(rows.whitening[0] @ step) / sqrt(total))
+        width = min(width, 2 * length(rows.root[0] @ step) / sqrt(total))
         pools = _Pools(width, _planes(rows, tried))
-        if isinstance(rows, Held) and attempt >= _PATIENCE:
+        if rows.in_memory and attempt >= _PATIENCE:
             count = min(total, 4 * count)
         screen = _look(rows, objective, theta, pools, count)
     return Solution(theta, screen.value, max(0.0, 1 - bound / screen.value))

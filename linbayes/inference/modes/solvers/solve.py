@@ -7,8 +7,8 @@ import numpy as np
 
 from linbayes.inference.modes.solvers.interior_point import interior_point
 from linbayes.inference.modes.solvers.newton import newton
-from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, Solution, Term
-from linbayes.inference.modes.solvers.passes import Held, Passes
+from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, ScaledLoss, Solution
+from linbayes.inference.modes.solvers.passes import InMemory, Passes
 from linbayes.inference.modes.solvers.portnoy_koenker import glob, kept_rows
 from linbayes.inference.modes.solvers.squares import least_squares
 from linbayes.inference.starts import resistant_starts
@@ -28,28 +28,28 @@ def solve(
         assert start is not None
         return _reweight(rows, objective, start, rough)
     if loss.quadratic:
-        return least_squares(Held(*rows.root), objective, start)
+        return least_squares(InMemory(*rows.root), objective, start)
     if start is None and rows.large:
-        start = solve(*on_pilot(rows, objective), rough=isinstance(rows, Held)).theta
-    if loss.linear and rows.large and (count > 4 * kept_rows(rows) or not isinstance(rows, Held)):
+        start = solve(*on_pilot(rows, objective), rough=rows.in_memory).theta
+    if loss.linear and rows.large and (count > 4 * kept_rows(rows) or not rows.in_memory):
         assert start is not None
         return glob(rows, objective, start)
     awkward = count <= size or (prior is not None and not prior.elastic and not rows.large)
     if loss.kinked or (awkward and loss.density.convex):
-        return interior_point(rows.held, objective, start, rough)
+        return interior_point(rows.loaded, objective, start, rough)
 
     if start is None:
         start = solve(rows, replace(objective, loss=replace(loss, density=Gaussian()))).theta
-    rescue = loss.density.convex and isinstance(rows, Held)
-    steps = 25 if rescue else 500 if isinstance(rows, Held) else 60
+    rescue = loss.density.convex and rows.in_memory
+    steps = 25 if rescue else 500 if rows.in_memory else 60
     found = newton(rows, objective, start, steps, rough)
     if rescue and found.gap > CERTIFIED and not rough:
-        other = interior_point(rows.held, objective, found.theta)
+        other = interior_point(rows.loaded, objective, found.theta)
         return min(found, other, key=lambda solution: solution.gap)
     return found
 
 
-def on_pilot(rows: Passes, objective: Objective) -> tuple[Held, Objective]:
+def on_pilot(rows: Passes, objective: Objective) -> tuple[InMemory, Objective]:
     """Return a subsample, and the objective on it that estimates the whole."""
     table, weights = rows.pilot
     return table, replace(objective, loss=replace(objective.loss, weight=weights))
@@ -73,7 +73,7 @@ def _reweight(rows: Passes, objective: Objective, theta: Array, rough: bool) -> 
     for _ in range(500):
         u = theta[first:]
         slopes = np.where(u == 0, prior.kink[1], np.abs(prior.slope(u)))
-        tangent = replace(objective, prior=Term(Lasso(), 1.0, slopes))
+        tangent = replace(objective, prior=ScaledLoss(Lasso(), 1.0, slopes))
         found = solve(rows, tangent, theta)
         new = found.theta[first:]
         value = found.value - tangent.penalty(found.theta) + objective.penalty(found.theta)
@@ -88,14 +88,16 @@ def _starts(rows: Passes, objective: Objective) -> Iterator[Array]:
     kin, first = _convex_kin(objective), objective.first
     if not objective.loss.density.convex:
         yield solve(rows, replace(kin, loss=replace(kin.loss, density=Gaussian()))).theta
-        yield from (theta for theta, _ in resistant_starts(rows.held.Z, rows.held.t))
+        yield from (theta for theta, _ in resistant_starts(rows.loaded.Z, rows.loaded.t))
         if objective.prior is not None:  # a strong prior may make outliers of the rows
-            yield solve(rows, replace(kin, prior=Term.held(rows.shape[1] - first))).theta
+            yield solve(
+                rows, replace(kin, prior=ScaledLoss.zero_constraint(rows.shape[1] - first))
+            ).theta
     if objective.prior is not None and not objective.prior.density.convex:
         # Zeros stay zero, so these start from ever more weights, priced as if ever larger.
         largest = rows.norms[1] / rows.units[first:] + objective.prior.scale / 1e9
         for share in (0.01, 0.1, 1.0, 100.0):
-            tangent = Term(Lasso(), 1.0, objective.prior.slope(share * largest))
+            tangent = ScaledLoss(Lasso(), 1.0, objective.prior.slope(share * largest))
             yield solve(rows, replace(kin, prior=tangent)).theta
         yield np.zeros(rows.shape[1])
 

@@ -9,19 +9,19 @@ import numpy as np
 from linbayes.inference.modes.solvers.certificate import certify
 from linbayes.inference.modes.solvers.interior_point import interior_point
 from linbayes.inference.modes.solvers.linear import ridge
-from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, Solution, Term
-from linbayes.inference.modes.solvers.passes import Held
+from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, ScaledLoss, Solution
+from linbayes.inference.modes.solvers.passes import InMemory
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.runtime import Array
 from linbayes.triangles import is_triangle, length, solve_upper
 
-SQUARES = Term(Gaussian())
+SQUARES = ScaledLoss(Gaussian())
 
 # Past this many non-zero weights, and twice the rows, the interior-point method is cheaper.
 _CAPACITY = 1500
 
 
-def profile(rows: Held, objective: Objective) -> tuple[Array, Array, Callable[[Array], Array]]:
+def profile(rows: InMemory, objective: Objective) -> tuple[Array, Array, Callable[[Array], Array]]:
     """Eliminate the intercept from a quadratic loss and the anchor.
 
     Returns (A, c) such that they come to ½‖c − Au‖² at the best intercept, and the map from u to θ.
@@ -55,7 +55,7 @@ def profile(rows: Held, objective: Objective) -> tuple[Array, Array, Callable[[A
 
 
 def sparse_path(
-    A: Array, c: Array, prior: Term, factors: Array, start: Array | None = None
+    A: Array, c: Array, prior: ScaledLoss, factors: Array, start: Array | None = None
 ) -> Array:
     """Return u for each multiple of a kinked elastic prior, as far as the active set can go."""
     from linbayes.inference.modes.solvers.active_set import solve_path
@@ -75,14 +75,14 @@ def unpenalised(A: Array, c: Array) -> Array:
     return solve_upper(A[:size], c[:size]) if is_triangle(A) else ridge(A, c, np.zeros(size))
 
 
-def _unkinked(A: Array, c: Array, prior: Term | None) -> Array:
+def _unkinked(A: Array, c: Array, prior: ScaledLoss | None) -> Array:
     zeros = np.zeros(A.shape[1])
     if not A.size:
         return zeros
     return unpenalised(A, c) if prior is None else ridge(A, c, prior.curvature(zeros))
 
 
-def least_squares(rows: Held, objective: Objective, start: Array | None = None) -> Solution:
+def least_squares(rows: InMemory, objective: Objective, start: Array | None = None) -> Solution:
     """Minimise a convex objective whose loss is quadratic."""
     prior, first = objective.prior, objective.first
     if prior is not None and prior.elastic is None:
@@ -107,7 +107,7 @@ def model_step(objective: Objective, root: Array, slope: Array, theta: Array) ->
     """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's prior and anchor."""
     if objective.prior is None and objective.intercept_prior is None:
         return theta + unpenalised(root, slope)
-    rows, prior = Held(root, root @ theta + slope), objective.prior
+    rows, prior = InMemory(root, root @ theta + slope), objective.prior
     objective = replace(objective, loss=SQUARES)
     if prior is not None and not prior.quadratic:
         return least_squares(rows, objective, theta).theta
