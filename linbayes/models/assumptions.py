@@ -52,4 +52,4 @@ class Assumptions:
     @property
     def closed_form(self) -> bool:
         """Whether the posterior is normal once the scales are given."""
-        return self.likelihood.quadratic and (self.prior.quadratic or not self.prior.proper)
+        return self.likelihood.quadratic and bool(self.prior.normal_sd or not self.prior.proper)

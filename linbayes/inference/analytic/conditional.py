@@ -10,17 +10,20 @@ from linbayes.inference.analytic.spectrum import Spectrum, decompose
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
-# Stands in for a scale of zero in λ = σ²/τ², so that limits need no cases of their own.
+# Stands in for a scale of zero in λ = σ²/s², so that limits need no cases of their own.
 _VANISHING = 1e-70
 
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
-    """θ given σ and τ, which are numbers or, for `draw` alone, columns with one row a draw.
+    """The normal distribution of θ given σ and τ.
 
-    Along axis j it has the mean dⱼpⱼ/(dⱼ² + λ) and the variance σ²/(dⱼ² + λ), with λ = σ²/τ²; in
-    unseen directions it keeps the prior. That is the covariance Σ under a flat intercept. A normal
-    prior on the intercept is one more observation a·θ = m of unit variance, a rank-one update.
+    Let s be the prior's standard deviation, which is τ for ridge, and λ = σ²/s². Along axis j of
+    the spectrum, θ has the mean dⱼpⱼ/(dⱼ² + λ) and the variance σ²/(dⱼ² + λ); in directions that no
+    row sees it keeps the prior. That is the covariance Σ under a flat intercept. A normal prior on
+    the intercept is one more observation a·θ = m of unit variance, a rank-one update.
+
+    `draw`, `mean` and `residuals` also take scales that are columns, and give a row for each.
     """
 
     problem: Problem
@@ -33,11 +36,16 @@ class Conditional:
         return decompose(self.problem)
 
     @cached_property
+    def _prior_sd(self) -> Any:
+        """s, the prior's standard deviation; 0 stands in for it under a flat prior."""
+        return 0.0 if self.tau is None else self.tau * self.problem.assumptions.prior.normal_sd
+
+    @cached_property
     def penalty(self) -> Any:
         """λ, which is 0 under a flat prior."""
         if self.tau is None:
             return 0.0 * self.sigma
-        return (np.maximum(self.sigma, _VANISHING) / np.maximum(self.tau, _VANISHING)) ** 2
+        return (np.maximum(self.sigma, _VANISHING) / np.maximum(self._prior_sd, _VANISHING)) ** 2
 
     @cached_property
     def _inverse(self) -> Array:
@@ -57,11 +65,11 @@ class Conditional:
         row, mean = self.problem.intercept_prior or (np.zeros(self.problem.size), 0.0)
         seen, unseen = self.spectrum.split(row)
         scaled = self.sigma**2 * self._inverse * seen
-        pull, total = scaled @ self.spectrum.axes, 1 + scaled @ seen[:, None]
+        covariance, total = scaled @ self.spectrum.axes, 1 + scaled @ seen[:, None]
         if unseen.size:
-            pull += self.tau**2 * self.spectrum.split(unseen)[1]
-            total += self.tau**2 * (unseen @ unseen)
-        return row, mean, pull / total, total
+            covariance += self._prior_sd**2 * self.spectrum.split(unseen)[1]
+            total += self._prior_sd**2 * (unseen @ unseen)
+        return row, mean, covariance / total, total
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:
         """Return independent draws of θ, one to a row."""
@@ -71,12 +79,12 @@ class Conditional:
         spread = np.sqrt(self._inverse)
         spread *= self.sigma
         if not spectrum.complete:
-            spread -= self.tau  # the prior's own draw is added below, in every direction
+            spread -= self._prior_sd  # the prior's own draw is added below, in every direction
         seen *= spread
         seen += self._coordinates
         theta = seen @ spectrum.axes
         if not spectrum.complete:
-            noise *= self.tau
+            noise *= self._prior_sd
             theta += noise
         if self.problem.intercept_prior is not None:
             row, mean, gain, _ = self._update
@@ -86,9 +94,11 @@ class Conditional:
     @cached_property
     def mean(self) -> Array:
         """The mean of θ."""
-        row, mean, gain, _ = self._update
         theta = self._coordinates @ self.spectrum.axes
-        return np.asarray(theta + (mean - theta @ row) * gain)
+        if self.problem.intercept_prior is not None:
+            row, mean, gain, _ = self._update
+            theta += (mean - theta @ row)[..., None] * gain
+        return np.asarray(theta)
 
     def _split(self, rows: Array) -> tuple[Array, Array, Array]:
         """Split vectors as the spectrum does, after taking out the update's share of each."""
@@ -104,7 +114,7 @@ class Conditional:
         if self.spectrum.complete and self.problem.intercept_prior is None:
             return np.asarray(rows @ (self.spectrum.axes.T * spreads))
         seen, unseen, share = self._split(rows)
-        return np.hstack([seen * spreads, unseen * (self.tau or 0.0), share])
+        return np.hstack([seen * spreads, unseen * self._prior_sd, share])
 
     def variance(self, rows: Array) -> Array:
         """Return the variance of each entry of rows·θ."""
@@ -115,7 +125,7 @@ class Conditional:
         """Return the variance of each entry of θ."""
         squares = self.spectrum.axes**2
         _, _, gain, total = self._update
-        prior = 0.0 if self.spectrum.complete else self.tau**2
+        prior = 0.0 if self.spectrum.complete else self._prior_sd**2
         seen = self.sigma**2 * self._inverse @ squares
         variances = seen + prior * (1 - squares.sum(axis=0)) - total * gain**2
         cancelled = np.flatnonzero(variances < 1e-4 * (seen + prior))
@@ -137,7 +147,7 @@ class Conditional:
         return self._inverse * self.spectrum.values**2
 
     @cached_property
-    def _anchored(self) -> Array:
+    def _hat_update(self) -> Array:
         """v such that the update takes (Uv)(Uv)ᵀ from the hat matrix."""
         row, _, _, total = self._update
         seen = self.spectrum.axes @ row
@@ -146,27 +156,26 @@ class Conditional:
     @property
     def effective_dof(self) -> float:
         """The trace of the hat matrix."""
-        taken = 0.0 if self.problem.intercept_prior is None else self._anchored @ self._anchored
+        taken = 0.0 if self.problem.intercept_prior is None else self._hat_update @ self._hat_update
         return float(self.shrinkage.sum() - taken)
 
     def residuals(self, rows: Array, target: Array) -> tuple[Array, Array]:
         """Return the residual and 1 − leverage of training rows of Z and t.
 
-        Each is what least squares leaves plus what the prior gives back, so both keep their
+        Each is what least squares leaves plus what the prior shrinks away, so both keep their
         digits when the fit nearly interpolates.
         """
         spectrum = self.spectrum
         left = rows @ (spectrum.axes.T / spectrum.values)
-        returned = self.penalty * self._inverse
-        returned[: spectrum.first] = 0
-        row, mean, _, total = self._update
-        gap = mean - self._coordinates @ (spectrum.axes @ row)
-        has_intercept_prior = left @ self._anchored
-        residual = (
-            left @ (returned * spectrum.targets)
-            - has_intercept_prior * self.sigma * gap / total**0.5
-        )
-        slack = left**2 @ returned + has_intercept_prior**2
+        shrunk = self.penalty * self._inverse
+        shrunk[..., : spectrum.first] = 0
+        residual, slack = (shrunk * spectrum.targets) @ left.T, shrunk @ (left**2).T
+        if self.problem.intercept_prior is not None:
+            row, mean, _, total = self._update
+            error = (mean - self._coordinates @ (spectrum.axes @ row))[..., None]
+            update = self._hat_update @ left.T
+            residual -= update * self.sigma * error / total**0.5
+            slack += update**2
         if spectrum.spare:
             outside = 1 - np.einsum("ij,ij->i", left, left)
             checked = outside > 1e-10  # otherwise the row alone sees some direction

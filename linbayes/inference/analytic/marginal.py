@@ -159,6 +159,8 @@ class Marginal:
         """The numbers that compiled code works from."""
         problem, spectrum, first = self.problem, self.spectrum, self.problem.first
         values, targets = spectrum.values[first:], spectrum.targets[first:]
+        # Scaling the columns by the prior's sd at τ = 1 makes any normal prior that of ridge.
+        sd = problem.assumptions.prior.normal_sd or 1.0
         mean, level, unseen, seen = 0.0, 0.0, 0.0, values[:0]
         if problem.intercept_prior is not None:
             row, mean = problem.intercept_prior
@@ -176,7 +178,7 @@ class Marginal:
         elif not isinstance(self.tau, Hyperprior):
             pin, tie = np.log(self.tau or np.sqrt(spectrum.rss) or 1.0), -1.0
         return Evidence(
-            squares=values**2,
+            squares=(sd * values) ** 2,
             signals=targets**2,
             # Under a fixed σ the residual adds only a constant, which could drown the rest.
             rss=spectrum.rss if "sigma" in self.free else 0.0,
@@ -184,10 +186,10 @@ class Marginal:
             flat=self.tau is None,
             has_intercept_prior=problem.intercept_prior is not None,
             mean=mean,
-            pulls=seen[1:] * values * targets if seen.size else np.empty(0),
-            reaches=seen[1:] ** 2,
+            pulls=sd**2 * seen[1:] * values * targets if seen.size else np.empty(0),
+            reaches=(sd * seen[1:]) ** 2,
             level=level,
-            unseen=unseen,
+            unseen=sd**2 * unseen,
             forms=forms,
             pin=float(pin),
             tie=tie,

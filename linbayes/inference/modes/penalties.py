@@ -2,21 +2,19 @@
 
 import numpy as np
 
+from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.solvers.objective import Objective, Solution
 from linbayes.inference.modes.solvers.passes import InMemory
 from linbayes.inference.modes.solvers.squares import profile, sparse_path
+from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
 
-def _ridge_path(A: Array, c: Array, precisions: Array) -> Array:
-    """Shrink each principal direction by d²/(d² + λ), unless the columns' scales forbid it."""
-    lengths = np.linalg.norm(A, axis=0)
-    if not lengths.any() or lengths.max() > 1e4 * lengths[lengths > 0].min():
-        return np.empty((0, A.shape[1]))
-    left, values, right = np.linalg.svd(A, full_matrices=False)
-    values[values < 1e-15 * values[0]] = 0
-    return np.asarray((values * (c @ left) / (values**2 + precisions[:, None])) @ right)
+def ridge_posteriors(problem: Problem, sigma: float, penalties: Array) -> Conditional:
+    """Return the posteriors whose means are the modes at these penalties, under a normal prior."""
+    with np.errstate(divide="ignore"):
+        return Conditional(problem, sigma, penalties[:, None] ** -0.5)
 
 
 def _at_once(fitting: Fitting, objective: Objective, penalties: Array) -> Array:
@@ -24,10 +22,10 @@ def _at_once(fitting: Fitting, objective: Objective, penalties: Array) -> Array:
     prior = objective.prior
     if not (objective.loss.quadratic and prior is not None and prior.elastic and len(penalties)):
         return np.empty((0, fitting.rows.shape[1]))
+    if not prior.kinked:
+        return ridge_posteriors(fitting.model.problem, objective.loss.scale, penalties).mean
     A, c, complete = profile(InMemory(*fitting.rows.root), objective)
-    if prior.kinked:
-        return complete(sparse_path(A, c, prior, penalties))
-    return complete(_ridge_path(A, c, penalties * prior.elastic[1]))
+    return complete(sparse_path(A, c, prior, penalties))
 
 
 def follow(fitting: Fitting, scales: Scales, penalties: Array) -> tuple[Array, float]:

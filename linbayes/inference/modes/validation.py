@@ -9,9 +9,8 @@ import numpy as np
 from linbayes import arguments
 from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.grid import gross_size
-from linbayes.inference.modes.penalties import follow
+from linbayes.inference.modes.penalties import follow, ridge_posteriors
 from linbayes.inference.modes.solvers.objective import ScaledLoss
-from linbayes.inference.modes.solvers.passes import InMemory
 from linbayes.inference.results.prediction import in_batches
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, progress
@@ -120,37 +119,20 @@ def _robust_losses(
 
 def has_exact_loo(model: Regression) -> bool:
     """Return whether the fit is linear in y, by a map that one decomposition gives for every λ."""
-    linear = model.likelihood.quadratic and model.prior.quadratic
+    linear = model.assumptions.closed_form and model.prior.proper
     return linear and model.problem.intercept_prior is None and model.problem.count > 2
 
 
 def leave_one_out(model: Regression, scales: Scales, penalties: Array) -> tuple[Array, Array]:
     """Return the mean of (rᵢ/(1 − hᵢ))² for each ridge penalty, and its standard error."""
-    problem, first = model.problem, model.problem.first
-    rows = InMemory.of(model.data.rows.whole("Cross-validation"), problem)
-    count, size = rows.shape
-    level = rows.Z[:, :first] / rows.norms[0][:first]
-    if size < count:
-        _, values, right = np.linalg.svd(problem.reduced[0][:, first:], full_matrices=False)
-        kept = values > 1e-13 * values[0]
-        left, values = rows.Z[:, first:] @ (right[kept].T / values[kept]), values[kept]
-        along = rows.t @ left
-        beyond = rows.t - left @ along
-        spare = np.maximum(1 - np.einsum("ij,ij->i", left, left) - (level**2).sum(axis=1), 0)
-    else:
-        # Every direction but the intercept's is kept, so nothing has to cancel as λ goes to 0.
-        others = np.linalg.qr(level, mode="complete")[0][:, first:]
-        square: Any = np.linalg.qr(rows.Z[:, first:].T @ others, mode="r")
-        turn, values, _ = np.linalg.svd(square.T)
-        left, beyond, spare = others @ turn, np.zeros(count), np.zeros(count)
-        along = rows.t @ left
-    ridge = penalties * scales.sigma**2
-    unexplained = ridge / (values[:, None] ** 2 + ridge)
+    problem, batch = model.problem, model.data.rows.whole("Cross-validation")
+    posteriors, count = ridge_posteriors(problem, scales.sigma, penalties), problem.count
 
     def part(cut: slice) -> Array:
-        r = beyond[cut, None] + left[cut] @ (along[:, None] * unexplained)
-        squares = (r / np.maximum(spare[cut, None] + left[cut] ** 2 @ unexplained, 1e-50)) ** 2
-        return np.stack([squares.sum(axis=0), (squares**2).sum(axis=0)])[None]
+        residuals, slack = posteriors.residuals(*problem.standardize(batch.take(cut)))
+        squares = (residuals / np.maximum(slack, 1e-50)) ** 2
+        return np.stack([squares.sum(axis=1), (squares**2).sum(axis=1)])[None]
 
-    mean, second = in_batches(part, count, len(penalties) + len(values)).sum(axis=0) / count
+    width = len(penalties) + len(posteriors.spectrum.values)
+    mean, second = in_batches(part, count, width).sum(axis=0) / count
     return mean, np.sqrt(np.maximum(second - mean**2, 0) / (count - 1))

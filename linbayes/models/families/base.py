@@ -85,6 +85,12 @@ class Density(ABC):
         return (0.0, 1.0) if self.quadratic else None
 
     @property
+    def normal_sd(self) -> float | None:
+        """The standard deviation of z if the density is normal, and otherwise None."""
+        absolute, square = self.elastic or (0.0, 0.0)
+        return float(square**-0.5) if square and not absolute else None
+
+    @property
     def convex(self) -> bool:
         """Whether the loss is convex."""
         return True

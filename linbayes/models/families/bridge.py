@@ -52,7 +52,8 @@ class Bridge(ShrinkagePrior):
     Parameters
     ----------
     q : float
-        Any positive power. 1 is the lasso, and 2 is ridge with a scale of τ/√2.
+        Any positive power. 1 is the lasso, and 2 is ridge with a scale of τ/√2, and has its
+        closed forms.
     scale : float, hyperprior or None
         τ. None learns it, on standardised columns.
 
