@@ -1,7 +1,7 @@
 """Rough fits that outliers in x cannot drag, from which to look for further modes.
 
-Heavy tails discount a row with an odd y. A row with an odd x can pull the fit through itself
-instead, into a local mode that a solver or a chain does not leave.
+Heavy tails discount a row with an odd y. A row with an odd x can instead draw the fit through
+itself, into a local mode that a solver or a chain does not leave.
 """
 
 from collections.abc import Iterator
@@ -16,17 +16,16 @@ _MOST_ELEMENTAL = 12
 """With more coefficients than this, a random set of as many rows is seldom free of outliers."""
 
 
-def _median_sizes(residuals: Array, size: int) -> Array:
+def median_residual(residuals: Array, size: int) -> Array:
     """Return each fit's median absolute residual, but for the `size` that any fit can make 0."""
-    return np.sort(np.abs(residuals), axis=1)[
-        :, min((residuals.shape[1] + size) // 2, residuals.shape[1] - 1)
-    ]
+    count = residuals.shape[-1]
+    return np.sort(np.abs(residuals))[..., min((count + size) // 2, count - 1)]
 
 
 def _reweighted(rows: Array, response: Array, residuals: Array, counted: Array) -> Array:
     """Improve several fits at once, each from its residuals and on its `counted` rows."""
     for _ in range(5):
-        spreads = _median_sizes(residuals, rows.shape[1])[:, None] + 1e-150
+        spreads = median_residual(residuals, rows.shape[1])[:, None] + 1e-150
         weighted = rows.T * (counted / np.hypot(1, residuals / spreads) ** 2)[:, None]
         fits = normal_equations(weighted @ rows, weighted @ response)
         residuals = response - fits @ rows.T
@@ -39,9 +38,8 @@ def _elemental(rows: Array, response: Array) -> Array:
     picks = np.random.default_rng(0).integers(count, size=(min(200, 20 * 2**size), size))
     fits = normal_equations(rows[picks].mT @ rows[picks], np.vecmat(response[picks], rows[picks]))
     some = slice(None, None, count // 200 + 1)
-    return np.asarray(
-        fits[np.argsort(_median_sizes(response[some] - fits @ rows[some].T, size))[:4]]
-    )
+    spreads = median_residual(response[some] - fits @ rows[some].T, size)
+    return np.asarray(fits[np.argsort(spreads)[:4]])
 
 
 def resistant_starts(rows: Array, response: Array) -> Iterator[tuple[Array, float]]:
@@ -61,7 +59,7 @@ def resistant_starts(rows: Array, response: Array) -> Iterator[tuple[Array, floa
     counted = np.ones_like(residuals)
     counted[0] = distances <= np.quantile(distances, 2 / 3)
     fits = _reweighted(rows, response, residuals, counted)
-    spreads = _median_sizes(response - fits @ rows.T, size)
+    spreads = median_residual(response - fits @ rows.T, size)
     found: list[Array] = []
     for k in np.argsort(spreads):
         if spreads[k] and all(
@@ -72,7 +70,7 @@ def resistant_starts(rows: Array, response: Array) -> Iterator[tuple[Array, floa
 
 
 def is_elsewhere(rows: Array, response: Array, theta: Array, other: Array, sigma: float) -> bool:
-    """Return whether two fits differ by far more than their error, in rows that either heeds."""
+    """Return whether two fits differ by far more than their error, with outlying residuals clipped."""
     far = sigma * (4 + 3 * np.sqrt(len(theta)))
     one, another = (np.clip(response - rows @ fit, -2 * far, 2 * far) for fit in (theta, other))
     return bool(np.linalg.norm(one - another) > far)

@@ -1,6 +1,5 @@
 """The front door to the posterior mode."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -192,8 +191,7 @@ def _descend(
     if scales.sigma:
         objective = fitting.objective(scales, penalty)
     else:  # in the limit the priors count for nothing
-        objective = fitting.objective(scales._replace(sigma=1.0))
-        objective = replace(objective, prior=None, intercept_prior=None)
+        objective = fitting.objective(scales._replace(sigma=1.0)).unpenalised
     descent = Descent(fitting.rows, objective, model.problem, rate)
     if solver == "gd":
         return descent.batch(steps or 50_000)

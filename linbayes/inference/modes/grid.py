@@ -127,8 +127,7 @@ def _unpenalised(fitting: Fitting, scales: Scales, objective: Objective) -> Arra
     elif scales.near is not None:
         theta = scales.near
     else:
-        free = replace(objective, prior=None, intercept_prior=None)
-        theta = fitting.widened(search(fitting.plain_rows, free)).theta
+        theta = fitting.widened(search(fitting.plain_rows, objective.unpenalised)).theta
     return np.abs(theta[objective.first :])
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from linbayes.inference.modes.scales.fixed_point import in_turn, together
 from linbayes.inference.modes.scales.noise import Rule, Settled
-from linbayes.inference.modes.scales.residuals import MAD, Residuals, cost_of_scales
+from linbayes.inference.modes.scales.residuals import MAD, cost_of_scales
 from linbayes.inference.modes.solvers.solve import on_pilot, search, solve
-from linbayes.inference.starts import is_elsewhere, resistant_starts
+from linbayes.inference.starts import is_elsewhere, median_residual, resistant_starts
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.laplace import Laplace
 from linbayes.runtime import Array
@@ -39,10 +39,8 @@ def settle(rule: Rule, logs: Array, spread: float) -> Settled:
 
 def _yielding_sigma(rule: Rule) -> float:
     """Return the root mean square residual of the fit that the priors alone would choose."""
-    (Z, t), intercept_prior = rule.rows.root, rule.objective.intercept_prior
-    residual = (
-        t if intercept_prior is None else t - Z[:, 0] * (intercept_prior[1] / intercept_prior[0][0])
-    )
+    (Z, t), prior = rule.rows.root, rule.objective.intercept_prior
+    residual = t if prior is None else t - Z[:, 0] * (prior[1] / prior[0][0])
     return length(residual) / sqrt(rule.rows.shape[0])
 
 
@@ -73,20 +71,20 @@ def _from(rule: Rule, logs: Array, rough: bool = False) -> Settled:
     logs, theta = first.logs.copy(), first.solution.theta
     if rule.collapsed(logs):
         logs[0] = log(_HEADROOM * rule.floor)
-    smooth = not loss.kinked and (sampled.prior is None or sampled.prior.density.convex)
+    smooth = not (loss.kinked or sampled.concave_prior)
     return (smooth and together(rule, logs, theta)) or in_turn(rule, logs, theta, rough)
 
 
 def _start(rule: Rule, logs: Array) -> tuple[Array, Array]:
     """Start from least squares, as R's rlm does, or from the median fit if tails are heavy."""
     convex, rows = rule.likelihood.convex, rule.rows.loaded
-    kin = replace(rule.at(logs).loss, density=Gaussian() if convex else Laplace())
-    theta = solve(rows, replace(rule.objective, loss=kin), rough=True).theta
+    simpler = rule.at(logs).with_loss(Gaussian() if convex else Laplace())
+    theta = solve(rows, simpler, rough=True).theta
     if not rule.free[0]:
         return logs, theta
     # The median fit passes through as many rows as it has coefficients.
-    sizes = np.sort(np.abs(rows.t - rows.Z @ theta))[0 if convex else len(theta) :]
-    guess = Residuals(sizes).median_size() / MAD or float(sizes.mean())
+    sizes = np.abs(rows.t - rows.Z @ theta)
+    guess = float(median_residual(sizes, 0 if convex else len(theta)) / MAD or sizes.mean())
     return np.array([log(max(guess, _HEADROOM * rule.floor)), logs[1]]), theta
 
 

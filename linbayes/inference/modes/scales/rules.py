@@ -80,7 +80,7 @@ def _joint(fitting: Fitting, penalised: bool) -> Scales:
         not (model.prior.proper and model.problem.width) and objective.intercept_prior is None
     )
     if not penalised:
-        rows, objective = fitting.plain_rows, replace(objective, prior=None, intercept_prior=None)
+        rows, objective = fitting.plain_rows, objective.unpenalised
     moving, given = np.array(["sigma" in free, "nu" in free]), [stated.sigma, stated.nu or 1.0]
     ceiling = free["sigma"].upper if "sigma" in free else np.inf
     rule = Rule(

@@ -1,6 +1,6 @@
 """The function that every solver minimises, and what a solver returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -104,6 +104,15 @@ class Objective:
     first: int
     intercept_prior: tuple[Array, float] | None = None
 
+    def with_loss(self, density: Density) -> "Objective":
+        """Return the objective with another density for the noise, at the same scale."""
+        return replace(self, loss=replace(self.loss, density=density))
+
+    @property
+    def unpenalised(self) -> "Objective":
+        """The loss alone."""
+        return Objective(self.loss, None, self.first)
+
     def free(self, size: int) -> int:
         """Return how many leading entries of θ the prior leaves alone."""
         return size if self.prior is None else self.first
@@ -116,9 +125,14 @@ class Objective:
         return total
 
     @property
+    def concave_prior(self) -> bool:
+        """Whether the prior's penalty is not convex, as under `Bridge(q < 1)`."""
+        return self.prior is not None and not self.prior.density.convex
+
+    @property
     def convex(self) -> bool:
         """Whether every local minimum is global."""
-        return self.loss.density.convex and (self.prior is None or self.prior.density.convex)
+        return self.loss.density.convex and not self.concave_prior
 
 
 class Solution(NamedTuple):

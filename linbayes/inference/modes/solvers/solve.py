@@ -87,13 +87,13 @@ def _reweight(rows: Passes, objective: Objective, theta: Array, rough: bool) -> 
 def _starts(rows: Passes, objective: Objective) -> Iterator[Array]:
     kin, first = _convex_kin(objective), objective.first
     if not objective.loss.density.convex:
-        yield solve(rows, replace(kin, loss=replace(kin.loss, density=Gaussian()))).theta
+        yield solve(rows, kin.with_loss(Gaussian())).theta
         yield from (theta for theta, _ in resistant_starts(rows.loaded.Z, rows.loaded.t))
         if objective.prior is not None:  # a strong prior may make outliers of the rows
             yield solve(
                 rows, replace(kin, prior=ScaledLoss.zero_constraint(rows.shape[1] - first))
             ).theta
-    if objective.prior is not None and not objective.prior.density.convex:
+    if objective.prior is not None and objective.concave_prior:
         # Zeros stay zero, so these start from ever more weights, priced as if ever larger.
         largest = rows.norms[1] / rows.units[first:] + objective.prior.scale / 1e9
         for share in (0.01, 0.1, 1.0, 100.0):
@@ -116,7 +116,7 @@ def search(rows: Passes, objective: Objective, known: Solution | None = None) ->
     best = _rival(rows, objective, known, None) if known else solve(rows, objective)
     for start in _starts(rows, objective):
         best = _rival(rows, objective, best, start)
-    if objective.prior is not None and not objective.prior.density.convex:
+    if objective.concave_prior:
         # A weight can rest in a local minimum of its own that zero beats.
         sizes = (np.abs(best.theta) * rows.norms[0])[objective.first :]
         for j in objective.first + np.argsort(sizes)[np.count_nonzero(sizes == 0) :][:8]:
@@ -128,7 +128,7 @@ def search(rows: Passes, objective: Objective, known: Solution | None = None) ->
 
 def _rival(rows: Passes, objective: Objective, held: Solution, start: Array | None) -> Solution:
     """Return the mode that `start` leads to, if it beats the one held."""
-    if objective.prior is not None and not objective.prior.density.convex:
+    if objective.concave_prior:
         # Reweighting settles slowly, and is finished only if it is going somewhere new.
         start, value, _ = solve(rows, objective, start, rough=True)
         alike = np.array_equal(np.sign(start), np.sign(held.theta))
