@@ -46,11 +46,7 @@ class _Iterate:
 
     def linearise(self) -> tuple[float, float]:
         """Factor Newton's system, and return the complementary slack and the strain."""
-        prior, first, intercept_prior = (
-            self.objective.prior,
-            self.objective.first,
-            self.objective.intercept_prior,
-        )
+        prior, first = self.objective.prior, self.objective.first
         (count, size), (self.residuals, u) = self.rows.shape, self._arguments()
         for side, z in zip(self.sides, (self.residuals, u), strict=False):
             side.linearise(z)
@@ -59,11 +55,9 @@ class _Iterate:
             diagonal[first:] = self.sides[1].weights
             if size > count:  # the wide system magnifies rounding by the inverse of this
                 diagonal[first:] += 1e-8 * prior.secant(u) * (u != 0)
-        if intercept_prior is not None:
-            weights, self.miss = (
-                np.append(weights, 1.0),
-                intercept_prior[1] - intercept_prior[0] @ self.theta,
-            )
+        if self.objective.intercept_prior is not None:
+            row, mean = self.objective.intercept_prior
+            weights, self.miss = np.append(weights, 1.0), mean - row @ self.theta
         self.system = NormalEquations(self.matrix, weights, diagonal, first)
         return sum(side.slack() for side in self.sides), sum(side.strain() for side in self.sides)
 
@@ -103,9 +97,9 @@ class _Iterate:
     def advance(self, target: float, slack: float, refine: bool, noise: float) -> None:
         """Step towards the barrier `target`, with Mehrotra's corrector if that serves."""
         curved = any(side.curved for side in self.sides)
-        tied = self.objective.intercept_prior is not None or not all(
-            side.pairs for side in self.sides
-        )
+        # A parabola ties its slope to its argument, so both must then take the same step.
+        all_split = all(side.pairs for side in self.sides)
+        tied = self.objective.intercept_prior is not None or not all_split
         for correct in (True, False):
             primal, dual = self.aim(target, correct, refine)
             if correct and min(primal, dual) < 0.1:  # off centre, where the corrector misleads
@@ -125,61 +119,82 @@ class _Iterate:
             side.move(primal, dual)
 
 
+class _StoppingRule:
+    """Watches the last iterates, polishes those close enough, and keeps the `best` solution."""
+
+    def __init__(self, point: _Iterate, rough: bool) -> None:
+        self.point, self.rough, self.noise, self.polished = point, rough, 0.0, 0
+        self.best = Solution(point.theta, np.inf, np.inf)
+        self.recent_duals: list[Array] = []
+        self.feasible_duals: list[Array] = []
+
+    def is_met(self, error: float, stalling: bool, length: float, last: bool) -> bool:
+        """Return whether to stop, given the iterate's error and the length of its predictor."""
+        point, rows, objective = self.point, self.point.rows, self.point.objective
+        losses, penalty = objective.loss.value(point.residuals), objective.penalty(point.theta)
+        value = float(losses.sum()) + penalty
+        # Gross outliers swell the objective, and must not loosen the fit of the other rows.
+        typical = np.minimum(losses, 100 * np.median(losses)).sum() + penalty
+        self.noise = rounding(rows, objective.loss, point.theta, float(np.linalg.norm(point.v))) / 4
+        if self.rough and error <= 3e-3 * typical + self.noise:
+            self.best = Solution(point.theta, value, 1.0)
+            return True
+        self.recent_duals = [point.v, *self.recent_duals[:3]]
+        # Where many rows tie, the predictor's duals overshoot their bounds. The iterate's own do
+        # not, so one is saved before rounding can spoil it.
+        if not self.feasible_duals and error <= _ENOUGH * value:
+            self.feasible_duals = [point.sides[0].v]
+        stuck = stalling and error <= 1e-10 * typical + 100 * self.noise
+        if not (error <= _TOLERANCE * typical + self.noise or stuck or last):
+            return False
+        end, duals = point.theta + length * point.step, self.recent_duals + self.feasible_duals
+        found = _polish(rows, objective, end, point.sides, duals)
+        self.best = min(found, self.best, key=lambda solution: solution.gap)
+        self.polished += 1
+        return self.best.gap <= _ENOUGH or self.polished > (2 if self.best.gap <= CERTIFIED else 10)
+
+
 def interior_point(
     rows: InMemory, objective: Objective, start: Array | None = None, rough: bool = False
 ) -> Solution:
-    """Minimise a convex objective, with exact zeros wherever a kink holds the minimum."""
+    """Minimise a convex objective, with exact zeros wherever the minimum lies on a kink."""
     if objective.prior is not None and np.isinf(objective.prior.weight).any():
         return _without_zeros(rows, objective, start, rough)
-    count, size = rows.shape
-
-    def value(theta: Array) -> float:
-        return float(objective.loss.value(rows.t - rows.Z @ theta).sum()) + objective.penalty(theta)
-
-    if start is None and objective.loss.linear and count > 2 * size:
-        start = _shifted_fit(rows, objective)
-    if start is None or not value(start) < value(np.zeros(size)):
-        start = np.zeros(size)
-    if not (height := value(start)):
+    start, count = _starting_point(rows, objective, start), rows.shape[0]
+    if not (initial := _value(rows, objective, start)):
         return Solution(start, 0.0, 0.0)
-    point, best = _Iterate(rows, objective, start, height / count), Solution(start, height, np.inf)
-    stalls, previous, noise = 0, np.inf, 0.0
-    duals: list[Array] = []
-    inner: list[Array] = []
-    iterations = _most_steps(count)
-    for iteration in range(iterations):
+    point = _Iterate(rows, objective, start, initial / count)
+    stop, previous = _StoppingRule(point, rough), np.inf
+    for remaining in reversed(range(_most_steps(count))):
         slack, strain = point.linearise()
         if not np.isfinite(error := slack + strain):
             break
-        late = slack < 1e-6 * height
+        late, last = slack < 1e-6 * initial, not (remaining and point.pairs)
+        # The predictor aims at a barrier of zero. The further it can go, the lower the next one.
         primal, dual = (min(1.0, length) for length in point.aim(0.0, False, late))
-        last = iteration == iterations - 1 or not point.pairs
-        if late or rough or last:
-            # Gross outliers swell the objective, and must not loosen the fit of the other rows.
-            losses, penalty = objective.loss.value(point.residuals), objective.penalty(point.theta)
-            typical = np.minimum(losses, 100 * np.median(losses)).sum() + penalty
-            noise = rounding(rows, objective.loss, point.theta, float(np.linalg.norm(point.v))) / 4
-            if rough and error <= 3e-3 * typical + noise:
-                return Solution(point.theta, float(losses.sum()) + penalty, 1.0)
-            duals = [point.v, *duals[:3]]
-            # Where many rows tie, those overshoot their bounds. The iterate's own slopes do not,
-            # and are kept from before rounding can spoil them.
-            if not inner and error <= _ENOUGH * (losses.sum() + penalty):
-                inner = [point.sides[0].v]
-            stuck = error <= 1e-10 * typical + 100 * noise and slack > previous / 2
-            if error <= _TOLERANCE * typical + noise or stuck or last:
-                end = point.theta + primal * point.step
-                found = _polish(rows, objective, end, point.sides, duals + inner)
-                best = min(found, best, key=lambda solution: solution.gap)
-                stalls += 1
-                if best.gap <= _ENOUGH or stalls > (2 if best.gap <= CERTIFIED else 10):
-                    break
+        if (late or rough or last) and stop.is_met(error, slack > previous / 2, primal, last):
+            break
         previous = slack
-        # The further the predictor could go, the lower the barrier is set.
-        ratio = sum(side.slack(primal, dual) for side in point.sides) / (slack or 1.0)
+        ratio = sum(side.slack(primal, dual) for side in point.sides) / (slack or 1)
         target = max(min(0.2, max(ratio**3, 1e-4)) * slack, min(slack, 0.1 * strain))
-        point.advance(target / max(point.pairs, 1), slack, late, noise)
-    return best if np.isfinite(best.gap) else Solution(point.theta, value(point.theta), 1.0)
+        point.advance(target / max(point.pairs, 1), slack, late, stop.noise)
+    if np.isfinite(stop.best.gap):
+        return stop.best
+    return Solution(point.theta, _value(rows, objective, point.theta), 1.0)
+
+
+def _value(rows: InMemory, objective: Objective, theta: Array) -> float:
+    return float(objective.loss.value(rows.t - rows.Z @ theta).sum()) + objective.penalty(theta)
+
+
+def _starting_point(rows: InMemory, objective: Objective, start: Array | None) -> Array:
+    """Return `start` or a shifted least-squares fit, unless zero is better."""
+    zero = np.zeros(rows.shape[1])
+    if start is None and objective.loss.linear and rows.shape[0] > 2 * len(zero):
+        start = _shifted_fit(rows, objective)
+    if start is not None and _value(rows, objective, start) < _value(rows, objective, zero):
+        return start
+    return zero
 
 
 def _shifted_fit(rows: InMemory, objective: Objective) -> Array:

@@ -21,29 +21,43 @@ def solve(
     rows: Passes, objective: Objective, start: Array | None = None, rough: bool = False
 ) -> Solution:
     """Return the minimum, or the local one that `start` leads to. A `rough` one is only a start."""
-    loss, prior, (count, size) = objective.loss, objective.prior, rows.shape
+    loss = objective.loss
     if start is None and not objective.convex:
         start = solve(rows, _convex_kin(objective), rough=True).theta
-    if prior is not None and not prior.density.convex:
-        assert start is not None
+    if start is not None and objective.concave_prior:
         return _reweight(rows, objective, start, rough)
     if loss.quadratic:
         return least_squares(InMemory(*rows.root), objective, start)
     if start is None and rows.large:
         start = solve(*on_pilot(rows, objective), rough=rows.in_memory).theta
-    if loss.linear and rows.large and (count > 4 * kept_rows(rows) or not rows.in_memory):
-        assert start is not None
+    if start is not None and loss.linear and _has_rows_to_pool(rows):
         return glob(rows, objective, start)
-    awkward = count <= size or (prior is not None and not prior.elastic and not rows.large)
-    if loss.kinked or (awkward and loss.density.convex):
+    if loss.kinked or (loss.density.convex and _is_hard_for_newton(rows, objective)):
         return interior_point(rows.loaded, objective, start, rough)
+    return _minimise_smooth(rows, objective, start, rough)
 
+
+def _has_rows_to_pool(rows: Passes) -> bool:
+    """Return whether it pays to sum the rows far from the fit. For a stream it is the only way."""
+    return rows.large and (rows.shape[0] > 4 * kept_rows(rows) or not rows.in_memory)
+
+
+def _is_hard_for_newton(rows: Passes, objective: Objective) -> bool:
+    """Return whether the Hessian is singular, or each step would cost as much as a whole solve."""
+    prior, (count, size) = objective.prior, rows.shape
+    return count <= size or (prior is not None and not prior.elastic and not rows.large)
+
+
+def _minimise_smooth(
+    rows: Passes, objective: Objective, start: Array | None, rough: bool
+) -> Solution:
+    """Run Newton's method, by default from least squares; if it stalls, try the interior point."""
     if start is None:
-        start = solve(rows, replace(objective, loss=replace(loss, density=Gaussian()))).theta
-    rescue = loss.density.convex and rows.in_memory
-    steps = 25 if rescue else 500 if rows.in_memory else 60
+        start = solve(rows, objective.with_loss(Gaussian())).theta
+    has_fallback = objective.loss.density.convex and rows.in_memory
+    steps = 25 if has_fallback else 500 if rows.in_memory else 60
     found = newton(rows, objective, start, steps, rough)
-    if rescue and found.gap > CERTIFIED and not rough:
+    if has_fallback and found.gap > CERTIFIED and not rough:
         other = interior_point(rows.loaded, objective, found.theta)
         return min(found, other, key=lambda solution: solution.gap)
     return found
@@ -57,12 +71,9 @@ def on_pilot(rows: Passes, objective: Objective) -> tuple[InMemory, Objective]:
 
 def _convex_kin(objective: Objective) -> Objective:
     """Put an absolute value in the place of each term that is not convex."""
-    loss, prior = objective.loss, objective.prior
-    if not loss.density.convex:
-        loss = replace(loss, density=Laplace())
-    if prior is not None and not prior.density.convex:
-        prior = replace(prior, density=Lasso())
-    return replace(objective, loss=loss, prior=prior)
+    if (prior := objective.prior) is not None and objective.concave_prior:
+        objective = replace(objective, prior=replace(prior, density=Lasso()))
+    return objective if objective.convex else objective.with_loss(Laplace())
 
 
 def _reweight(rows: Passes, objective: Objective, theta: Array, rough: bool) -> Solution:
