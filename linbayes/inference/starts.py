@@ -70,7 +70,7 @@ def resistant_starts(rows: Array, response: Array) -> Iterator[tuple[Array, floa
 
 
 def is_elsewhere(rows: Array, response: Array, theta: Array, other: Array, sigma: float) -> bool:
-    """Return whether two fits differ by far more than their error, with outlying residuals clipped."""
+    """Return whether two fits differ by far more than their error, clipping wild residuals."""
     far = sigma * (4 + 3 * np.sqrt(len(theta)))
     one, another = (np.clip(response - rows @ fit, -2 * far, 2 * far) for fit in (theta, other))
     return bool(np.linalg.norm(one - another) > far)

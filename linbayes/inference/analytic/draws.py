@@ -10,7 +10,7 @@ import numpy as np
 
 from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.analytic.conditional import Conditional
-from linbayes.inference.analytic.marginal import Evidence, Marginal, log_density, terms_at
+from linbayes.inference.analytic.marginal import Evidence, Marginal, log_density, sums_at
 from linbayes.inference.analytic.scan import Scan, scan
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, compilable, compiled
@@ -59,7 +59,7 @@ def _draw_scales(
 
 
 class _Proposer:
-    """ρ's log density is linear between the scan's nodes; log σ is Student's t about the crest."""
+    """Proposes ρ from the scan's interpolated density, then log σ from a t about its mode."""
 
     def __init__(self, evidence: Evidence, grid: Scan) -> None:
         mass = grid.height + np.log(grid.width)
@@ -76,8 +76,8 @@ class _Proposer:
         chosen = self.cumulative.searchsorted(self.cumulative[-1] * rng.random(size))
         share = np.log1p(rng.random(size) * self.growth.take(chosen)) / self.rise.take(chosen)
         nu = min(3 + self.evidence.rows / 4, 30.0)
-        offset = rng.standard_t(nu, size) if np.isnan(self.evidence.pin) else np.empty(0)
-        return _weigh(self.evidence, self.grid, self.mass, chosen, share, offset, nu)
+        offset = rng.standard_t(nu, size) if np.isnan(self.evidence.sigma_offset) else np.empty(0)
+        return _proposals(self.evidence, self.grid, self.mass, chosen, share, offset, nu)
 
 
 @compilable
@@ -86,15 +86,15 @@ def _between(nodes: Array, cell: int, share: float) -> float:
 
 
 @compiled
-def _weigh(
+def _proposals(
     evidence: Evidence, grid: Scan, mass: Array, chosen: Any, share: Array, offset: Array, nu: float
 ) -> Array:
-    """Place each proposal a share of the way across its cell, and some widths from its crest."""
+    """Place each proposal a share of the way across its cell, and `offset` widths from the mode."""
     out = np.empty((3, chosen.size))
     for i in range(chosen.size):
         own, cell = divmod(chosen[i], grid.ratio.size - 1)
         ratio, proposal = _between(grid.ratio, cell, share[i]), -np.inf
-        log_sigma = evidence.pin + evidence.tie * ratio
+        log_sigma = evidence.sigma_offset + evidence.sigma_slope * ratio
         if offset.size:
             log_sigma = _between(grid.centre[own], cell, share[i])
             log_sigma += offset[i] * _between(grid.width[own], cell, share[i])
@@ -105,13 +105,13 @@ def _weigh(
                 z = (log_sigma - _between(grid.centre[peak], cell, share[i])) / width
                 part -= np.log(width) + (nu + 1) / 2 * np.log(1 + z * z / nu)
             proposal = np.logaddexp(proposal, part) if peak else part
-        weight = log_density(evidence, terms_at(evidence, ratio), log_sigma) - proposal
+        weight = log_density(evidence, sums_at(evidence, ratio), log_sigma) - proposal
         out[0, i], out[1, i], out[2, i] = ratio, log_sigma, -np.inf if np.isnan(weight) else weight
     return out
 
 
 def _steps(shares: Array) -> int:
-    """Return the Metropolis steps to a draw at which repeats cost about a tenth of the ESS."""
+    """Return how many Metropolis steps per draw keep the ESS lost to repeats near a tenth."""
     shares = np.sort(shares[shares > 0])
     moves = (np.cumsum(shares) / shares + np.arange(len(shares))[::-1]) / _PILOT
     for steps in range(1, _MOST_STEPS):

@@ -5,7 +5,7 @@ from math import exp
 
 import numpy as np
 
-from linbayes.inference.analytic.marginal import Evidence, Marginal, log_density, terms_at
+from linbayes.inference.analytic.marginal import Evidence, Marginal, log_density, sums_at
 from linbayes.inference.analytic.scan import scan
 from linbayes.models.families.hyperpriors import Hyperprior
 from linbayes.models.problem import Problem
@@ -48,34 +48,34 @@ def _highest(marginal: Marginal) -> dict[str, float]:
     tops[:, 1:] &= height[:, 1:] > height[:, :-1]
     tops[:, :-1] &= height[:, :-1] >= height[:, 1:]
     starts = zip(ratio[tops.nonzero()[1]], centre[tops], strict=True)
-    summit, log_ratio, log_sigma = max(_polish(marginal.evidence, *start) for start in starts)
+    best, log_ratio, log_sigma = max(_newton(marginal.evidence, *start) for start in starts)
     vanished = {}
     if not marginal.hyperpriors:
         # The evidence alone levels off towards τ = 0 and σ = 0, and may be greatest there.
         for end, name in ((-1, "sigma"), (0, "tau")):
             row = height[:, end].argmax()
-            if height[row, end] > summit - 1e-7:
-                summit, log_ratio, log_sigma = height[row, end], ratio[end], centre[row, end]
+            if height[row, end] > best - 1e-7:
+                best, log_ratio, log_sigma = height[row, end], ratio[end], centre[row, end]
                 vanished = {name: 0.0}
     return {"sigma": exp(log_sigma), "tau": exp(log_sigma + log_ratio)} | vanished
 
 
 @compilable
 def _gradient(evidence: Evidence, ratio: float, log_sigma: float) -> tuple[float, float, float]:
-    """Return the height, its slope in ρ (which σ follows if it is tied), and its slope in log σ.
+    """Return the height, its slope in ρ (moving σ too if τ is fixed), and its slope in log σ.
 
     An imaginary step gives slopes that are exact to rounding.
     """
     nudge = 1e-30j
     along = log_density(
-        evidence, terms_at(evidence, ratio + nudge), log_sigma + evidence.tie * nudge
+        evidence, sums_at(evidence, ratio + nudge), log_sigma + evidence.sigma_slope * nudge
     )
-    across = log_density(evidence, terms_at(evidence, ratio + 0j), log_sigma + nudge)
+    across = log_density(evidence, sums_at(evidence, ratio + 0j), log_sigma + nudge)
     return along.real, along.imag / nudge.imag, across.imag / nudge.imag
 
 
 @compiled
-def _polish(evidence: Evidence, ratio: float, log_sigma: float) -> tuple[float, float, float]:
+def _newton(evidence: Evidence, ratio: float, log_sigma: float) -> tuple[float, float, float]:
     """Return the height, ρ and log σ of the nearby peak, by Newton's method.
 
     The negative Hessian is [[a, b], [b, c]], from differences of the gradient.
@@ -83,9 +83,9 @@ def _polish(evidence: Evidence, ratio: float, log_sigma: float) -> tuple[float, 
     height = 0.0
     for _ in range(30):
         height, along, across = _gradient(evidence, ratio, log_sigma)
-        moved = _gradient(evidence, ratio + _STEP, log_sigma + evidence.tie * _STEP)
+        moved = _gradient(evidence, ratio + _STEP, log_sigma + evidence.sigma_slope * _STEP)
         a, b, c = (along - moved[1]) / _STEP, 0.0, 1.0
-        if np.isnan(evidence.pin):
+        if np.isnan(evidence.sigma_offset):
             moved = _gradient(evidence, ratio, log_sigma + _STEP)
             b, c = (along - moved[1]) / _STEP, (across - moved[2]) / _STEP
         else:
@@ -93,7 +93,7 @@ def _polish(evidence: Evidence, ratio: float, log_sigma: float) -> tuple[float, 
         if not (c > _PLATEAU and a - b * b / c > _PLATEAU):
             break
         step = (along - b * across / c) / (a - b * b / c)
-        rise = (across - b * step) / c + evidence.tie * step
+        rise = (across - b * step) / c + evidence.sigma_slope * step
         length = max(abs(step), abs(rise))
         ratio += step / max(1.0, 2 * length)
         log_sigma += rise / max(1.0, 2 * length)

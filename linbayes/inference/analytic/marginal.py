@@ -15,7 +15,7 @@ _LOG_2PI = float(np.log(2 * np.pi))
 
 
 class Evidence(NamedTuple):
-    """A marginal as the numbers that compiled code needs. The intercept's axis is left out."""
+    """A `Marginal` as plain numbers, for compiled code. The intercept's axis is left out."""
 
     squares: Array
     """d² for each axis."""
@@ -28,9 +28,9 @@ class Evidence(NamedTuple):
     has_intercept_prior: bool
     """Whether the intercept has a normal prior a·θ ≈ `mean`, which the next five describe."""
     mean: float
-    pulls: Array
+    prior_products: Array
     """a·d·p for each axis."""
-    reaches: Array
+    prior_squares: Array
     """a² for each axis."""
     level: float
     """a²/d² for the intercept."""
@@ -38,58 +38,61 @@ class Evidence(NamedTuple):
     """a² in the directions that no row sees."""
     forms: Array
     """The hyperpriors of σ and τ; zeros for one that is left out."""
-    pin: float
-    """Where only one scale is free, log σ is `pin` + `tie`·ρ. Otherwise this is NaN."""
-    tie: float
+    sigma_offset: float
+    """If only one scale is free, log σ is `sigma_offset` + `sigma_slope`·ρ. Otherwise the offset is NaN."""
+    sigma_slope: float
 
 
-class Terms(NamedTuple):
+class Sums(NamedTuple):
     """What the evidence needs at one ρ, none of which depends on σ.
 
-    The rows have the log determinant `volume` and the quadratic form `misfit` at σ = 1. A normal
-    prior on the intercept is one more observation, off by `gap`, with variance 1 + σ²·`spread`.
+    `log_det` and `misfit` are the log determinant and quadratic form of the rows at σ = 1. A normal
+    prior on the intercept is one more observation: its `residual` has the variance 1 + σ²·`spread`.
     """
 
     ratio: Any
-    volume: Any
+    log_det: Any
     misfit: Any
-    gap: Any
+    residual: Any
     spread: Any
 
 
 @compilable
-def terms_at(evidence: Evidence, ratio: Any) -> Terms:
+def sums_at(evidence: Evidence, ratio: Any) -> Sums:
     """Sum over the spectrum at one ρ, which may be complex."""
     zero, squares, signals = 0 * ratio, evidence.squares, evidence.signals
     factor, prior = (1 + zero, 0.0) if evidence.flat else (np.exp(2 * ratio), 1.0)
-    volume, product, misfit, pull, reach = zero, 1 + zero, zero, zero, zero
+    log_det, product, misfit, fitted, variance = zero, 1 + zero, zero, zero, zero
     for j in range(squares.size):
         inflation = prior + factor * squares[j]
         misfit += prior * signals[j] / inflation
         if evidence.has_intercept_prior:
-            pull += evidence.pulls[j] / inflation
-            reach += evidence.reaches[j] / inflation
+            fitted += evidence.prior_products[j] / inflation
+            variance += evidence.prior_squares[j] / inflation
         # One logarithm serves many axes, until their product nears the ends of the floats.
         if 1e-100 < product.real < 1e100 and 1e-100 < inflation.real < 1e100:
             product *= inflation
         else:
-            volume += np.log(product)
+            log_det += np.log(product)
             product = inflation
-    gap, spread = evidence.mean - factor * pull, evidence.level + factor * (reach + evidence.unseen)
-    return Terms(ratio, volume + np.log(product), evidence.rss + misfit, gap, spread)
+    residual, spread = (
+        evidence.mean - factor * fitted,
+        evidence.level + factor * (variance + evidence.unseen),
+    )
+    return Sums(ratio, log_det + np.log(product), evidence.rss + misfit, residual, spread)
 
 
 @compilable
-def log_density(evidence: Evidence, terms: Terms, log_sigma: Any) -> Any:
+def log_density(evidence: Evidence, sums: Sums, log_sigma: Any) -> Any:
     """Return the unnormalised log density of (ρ, log σ)."""
     variance = np.exp(2 * log_sigma)
-    twice = terms.volume + 2 * evidence.rows * log_sigma + terms.misfit / variance
+    twice = sums.log_det + 2 * evidence.rows * log_sigma + sums.misfit / variance
     if evidence.has_intercept_prior:
-        total = 1 + variance * terms.spread
-        twice += np.log(total) + terms.gap * terms.gap / total
+        total = 1 + variance * sums.spread
+        twice += np.log(total) + sums.residual * sums.residual / total
     for k in range(2):
         if evidence.forms[k, 0]:
-            twice -= 2 * log_scale_kernel(log_sigma + k * terms.ratio, evidence.forms[k])
+            twice -= 2 * log_scale_kernel(log_sigma + k * sums.ratio, evidence.forms[k])
     return -twice / 2
 
 
@@ -98,7 +101,7 @@ def log_densities(evidence: Evidence, ratio: Array, log_sigma: Array) -> Array:
     """Return `log_density` for vectors of points."""
     out = np.empty(ratio.size)
     for i in range(ratio.size):
-        out[i] = log_density(evidence, terms_at(evidence, ratio[i]), log_sigma[i])
+        out[i] = log_density(evidence, sums_at(evidence, ratio[i]), log_sigma[i])
     return out
 
 
@@ -107,7 +110,7 @@ class Marginal:
     """Evidence × hyperpriors over ρ = log(τ/σ) and log σ: O(M) for each ρ, then O(1) for each σ.
 
     With singular values d and targets p, each pⱼ is N(0, σ² + τ²dⱼ²), and the residual is noise.
-    A flat prior has no τ, and there ρ only places σ, against the size of the residual.
+    A flat prior has no τ, and there ρ is the log of the residual's length over σ.
     """
 
     problem: Problem
@@ -169,14 +172,14 @@ class Marginal:
             # A remainder that is rounding error would let a vast τ explain any conflict away.
             unseen *= unseen > 1e-20 * float(row[first:] @ row[first:])
         forms = np.zeros((2, 6))
-        for k, law in enumerate((self.sigma, self.tau)):
-            if self.hyperpriors and isinstance(law, Hyperprior):
-                forms[k] = law.form
-        pin, tie = np.nan, 0.0
+        for k, prior in enumerate((self.sigma, self.tau)):
+            if self.hyperpriors and isinstance(prior, Hyperprior):
+                forms[k] = prior.form
+        sigma_offset, sigma_slope = np.nan, 0.0
         if not isinstance(self.sigma, Hyperprior):
-            pin = np.log(self.sigma)
+            sigma_offset = np.log(self.sigma)
         elif not isinstance(self.tau, Hyperprior):
-            pin, tie = np.log(self.tau or np.sqrt(spectrum.rss) or 1.0), -1.0
+            sigma_offset, sigma_slope = np.log(self.tau or np.sqrt(spectrum.rss) or 1.0), -1.0
         return Evidence(
             squares=(sd * values) ** 2,
             signals=targets**2,
@@ -186,13 +189,13 @@ class Marginal:
             flat=self.tau is None,
             has_intercept_prior=problem.intercept_prior is not None,
             mean=mean,
-            pulls=sd**2 * seen[1:] * values * targets if seen.size else np.empty(0),
-            reaches=(sd * seen[1:]) ** 2,
+            prior_products=sd**2 * seen[1:] * values * targets if seen.size else np.empty(0),
+            prior_squares=(sd * seen[1:]) ** 2,
             level=level,
             unseen=sd**2 * unseen,
             forms=forms,
-            pin=float(pin),
-            tie=tie,
+            sigma_offset=float(sigma_offset),
+            sigma_slope=sigma_slope,
         )
 
     def log_evidence(self, sigma: Array, tau: Array | None) -> Array:

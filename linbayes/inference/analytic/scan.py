@@ -1,11 +1,14 @@
-"""A map of the scales' density along ρ = log(τ/σ), fine wherever it has mass."""
+"""The scales' density on a grid of ρ = log(τ/σ), refined wherever it has mass.
+
+It can have several peaks. The grid finds them all, for `best_scales` to climb and `draw` to sample.
+"""
 
 from math import log
 from typing import NamedTuple
 
 import numpy as np
 
-from linbayes.inference.analytic.marginal import Evidence, Marginal, Terms, log_density, terms_at
+from linbayes.inference.analytic.marginal import Evidence, Marginal, Sums, log_density, sums_at
 from linbayes.runtime import Array, compilable, compiled
 
 # How far ρ is followed past the spectrum. At the end, one scale is e⁻¹⁰⁰ of any that matters.
@@ -38,7 +41,7 @@ def scan(marginal: Marginal, depth: float = 20.0, roughness: float = 0.4) -> Sca
     cells = int(3 * (high - low))
     core = low + (high - low) / cells * np.arange(cells + 1)
     ratio = np.concatenate([low - _TAIL[::-1], core, core[-1] + _TAIL])
-    found = _crests(evidence, ratio, -np.inf)
+    found = _peaks(evidence, ratio, -np.inf)
     for _ in range(12):
         top = float(found[1].max())
         added = _finer(ratio, found, top - depth, float(roughness))
@@ -47,7 +50,7 @@ def scan(marginal: Marginal, depth: float = 20.0, roughness: float = 0.4) -> Sca
         ratio = np.concatenate([ratio, added])
         order = ratio.argsort()
         ratio = ratio[order]
-        found = np.concatenate([found, _crests(evidence, added, top)], axis=2).take(order, axis=2)
+        found = np.concatenate([found, _peaks(evidence, added, top)], axis=2).take(order, axis=2)
     return Scan(ratio, found[0], found[1], found[2])
 
 
@@ -59,7 +62,7 @@ def _slope(ratio: Array, values: Array, cell: int) -> float:
 
 
 @compilable
-def _bend(ratio: Array, values: Array, cell: int) -> float:
+def _curvature(ratio: Array, values: Array, cell: int) -> float:
     """Return the larger change of slope at a cell's two ends, times its length."""
     here = _slope(ratio, values, cell)
     left, right = _slope(ratio, values, cell - 1), _slope(ratio, values, cell + 1)
@@ -68,7 +71,7 @@ def _bend(ratio: Array, values: Array, cell: int) -> float:
 
 @compiled
 def _finer(ratio: Array, found: Array, floor: float, roughness: float) -> Array:
-    """Return further ρ for the cells that may rise above `floor`, the more the more they bend."""
+    """Return further ρ for the cells that may rise above `floor`, more where they are more curved."""
     added, count = np.empty(_MOST_PIECES * ratio.size), 0
     for cell in range(ratio.size - 1):
         span, rough = ratio[cell + 1] - ratio[cell], 0.0
@@ -78,8 +81,8 @@ def _finer(ratio: Array, found: Array, floor: float, roughness: float) -> Array:
             from_left = height[cell] + max(_slope(ratio, height, cell - 1), 0.0) * span
             from_right = height[cell + 1] - min(_slope(ratio, height, cell + 1), 0.0) * span
             if max(min(from_left, from_right), max(height[cell], height[cell + 1])) > floor:
-                rough = max(rough, _bend(ratio, height, cell))
-                rough = max(rough, _bend(ratio, centre, cell) / width[cell + 1] / 2)
+                rough = max(rough, _curvature(ratio, height, cell))
+                rough = max(rough, _curvature(ratio, centre, cell) / width[cell + 1] / 2)
         pieces = int(min(2 * np.sqrt(rough / roughness), _MOST_PIECES)) if rough > roughness else 1
         for piece in range(1, pieces if span > 1e-12 else 0):
             added[count] = ratio[cell] + span * piece / pieces
@@ -88,23 +91,23 @@ def _finer(ratio: Array, found: Array, floor: float, roughness: float) -> Array:
 
 
 @compiled
-def _crests(evidence: Evidence, ratio: Array, top: float) -> Array:
+def _peaks(evidence: Evidence, ratio: Array, top: float) -> Array:
     """Return the centre, height and width of each peak in log σ, at each ρ.
 
     `top` is the greatest height that is known.
     """
-    pinned = not np.isnan(evidence.pin)
-    found = np.empty((3, 2 if evidence.has_intercept_prior and not pinned else 1, ratio.size))
+    one_free = not np.isnan(evidence.sigma_offset)
+    found = np.empty((3, 2 if evidence.has_intercept_prior and not one_free else 1, ratio.size))
     for i in range(ratio.size):
-        terms = terms_at(evidence, ratio[i])
+        sums = sums_at(evidence, ratio[i])
         for peak in range(found.shape[1]):
-            if pinned:
-                centre = evidence.pin + evidence.tie * ratio[i]
-                height, width = log_density(evidence, terms, centre), 1.0
+            if one_free:
+                centre = evidence.sigma_offset + evidence.sigma_slope * ratio[i]
+                height, width = log_density(evidence, sums, centre), 1.0
             else:
-                misfit = terms.misfit + (terms.gap**2 / terms.spread if peak else 0.0)
+                misfit = sums.misfit + (sums.residual**2 / sums.spread if peak else 0.0)
                 start = np.log(misfit / max(evidence.rows, 1)) / 2 if misfit > 0 else 0.0
-                centre, height, width = _climb(evidence, terms, start, top)
+                centre, height, width = _climb(evidence, sums, start, top)
             height = height if height > -1e200 else -1e200  # NaN too
             found[0, peak, i], found[1, peak, i], found[2, peak, i] = centre, height, width
             top = max(top, height)
@@ -112,16 +115,14 @@ def _crests(evidence: Evidence, ratio: Array, top: float) -> Array:
 
 
 @compilable
-def _climb(
-    evidence: Evidence, terms: Terms, point: float, top: float
-) -> tuple[float, float, float]:
+def _climb(evidence: Evidence, sums: Sums, point: float, top: float) -> tuple[float, float, float]:
     """Return the centre, height and width of a peak in log σ, by Newton's method in a bracket."""
     low, high = -np.inf, np.inf
     height = step = gain = curvature = 0.0
-    for reach in range(2, 60):
-        height = log_density(evidence, terms, point)
-        left = log_density(evidence, terms, point - _STEP)
-        right = log_density(evidence, terms, point + _STEP)
+    for stride in range(2, 60):
+        height = log_density(evidence, sums, point)
+        left = log_density(evidence, sums, point - _STEP)
+        right = log_density(evidence, sums, point + _STEP)
         slope, curvature = (right - left) / (2 * _STEP), (2 * height - left - right) / _STEP**2
         curvature = curvature if curvature > 1e-3 else 1e-3
         step = slope / curvature
@@ -130,9 +131,9 @@ def _climb(
         if not gain > 1e-3 * (1 + max(top - height, 0.0)):
             break
         low, high = (point, high) if slope > 0 else (low, point)
-        # On an exponential wall a Newton step is about ½ however far the peak is; stride instead.
-        strides = abs(step) > (0.4 if reach > 3 else reach)
-        point += (reach if step > 0 else -reach) if strides else step
+        # Where the log density is exponential, Newton steps stay near ½; take growing ones.
+        strides = abs(step) > (0.4 if stride > 3 else stride)
+        point += (stride if step > 0 else -stride) if strides else step
         if not low < point < high:
             point = (low + high) / 2
     if abs(step) < 0.1:

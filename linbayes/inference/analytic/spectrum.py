@@ -1,4 +1,4 @@
-"""The one decomposition behind every closed form."""
+"""The SVD of a problem's columns, from which every closed form and ridge path is computed."""
 
 from dataclasses import dataclass
 from math import sqrt
@@ -107,10 +107,10 @@ def _by_svd(matrix: Array, rank: int) -> tuple[Array, Array, Array]:
         short, sizes = short.T, np.full_like(norms, values[0])
     else:
         # Jacobi's method with full pivoting (Drmač and Veselić 2008) ignores the columns' units.
-        values, long, short, work, _, failed = lapack.dgejsv(tall, joba=2, jobr=0, jobp=0)
+        values, long, short, scale, _, failed = lapack.dgejsv(tall, joba=2, jobr=0, jobp=0)
         if failed:
             raise np.linalg.LinAlgError("The SVD did not converge. Pass standardize=True.")
-        values, sizes = values * (work[0] / work[1]), norms
+        values, sizes = values * (scale[0] / scale[1]), norms
     left, right = (short, long.T) if wide else (long, short.T)
     noise = 8 * EPSILON * np.sqrt(len(values)) * np.linalg.norm(right * sizes, axis=1)
     kept = np.flatnonzero(values > noise)[:rank]

@@ -24,24 +24,24 @@ def _sweep(
     order: Any,
     x: Array,
     rate: float,
-    before: Array,
-    drift: Array,
-    stiffness: Array,
+    baseline: Array,
+    shared: Array,
+    curvature: Array,
 ) -> None:
     """Update x ← x + η·loss′(tᵢ − x·zᵢ)·zᵢ for each row in turn: LMS, if the loss is quadratic.
 
-    Each row's slope is taken less `before`. `drift` − `stiffness`·(x − the first x) is the rest of
-    the downhill gradient for each row, taken implicitly so that a strong prior stays stable.
+    `baseline` is subtracted from each row's slope. The rest of the negative gradient is modelled as
+    `shared` − `curvature`·(x − the first x), and applied implicitly to keep a strong prior stable.
     """
     residual, slope = np.empty(1), np.empty(1)
-    pull, damping = drift + stiffness * x, 1 / (1 + rate * stiffness)
+    gradient, damping = shared + curvature * x, 1 / (1 + rate * curvature)
     for i in order:
         residual[0] = t[i]
         for j in range(len(x)):
             residual[0] -= Z[i, j] * x[j]
         energy(residual, 1.0, shape, slope)
         for j in range(len(x)):
-            x[j] = (x[j] + rate * ((slope[0] - before[i]) * Z[i, j] + pull[j])) * damping[j]
+            x[j] = (x[j] + rate * ((slope[0] - baseline[i]) * Z[i, j] + gradient[j])) * damping[j]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,23 +77,21 @@ class Descent:
     def _theta(self, x: Array) -> Array:
         return self._basis * x if self._basis.ndim == 1 else self._basis @ x
 
-    def _pulled_back(self, rows: Array) -> Array:
+    def _in_x(self, rows: Array) -> Array:
         return rows * self._basis if self._basis.ndim == 1 else rows @ self._basis
 
-    def _priors(self, theta: Array) -> Array:
-        """Return the priors' downhill gradient with respect to x, over N."""
-        pull, (prior, intercept_prior) = (
-            np.zeros(len(theta)),
-            (self.objective.prior, self.objective.intercept_prior),
-        )
+    def _prior_gradient(self, theta: Array) -> Array:
+        """Return the priors' negative gradient with respect to x, over N."""
+        prior, intercept_prior = self.objective.prior, self.objective.intercept_prior
+        gradient = np.zeros(len(theta))
         if prior is not None:
-            pull[self.problem.first :] = -prior.slope(theta[self.problem.first :])
+            gradient[self.problem.first :] = -prior.slope(theta[self.problem.first :])
         if intercept_prior is not None:
-            pull += (intercept_prior[1] - intercept_prior[0] @ theta) * intercept_prior[0]
-        return self._pulled_back(pull) / self.problem.count
+            gradient += (intercept_prior[1] - intercept_prior[0] @ theta) * intercept_prior[0]
+        return self._in_x(gradient) / self.problem.count
 
     def _at(self, x: Array) -> tuple[float, Array]:
-        """Return the objective, and its downhill gradient over N."""
+        """Return the objective, and its negative gradient over N."""
         theta, loss = self._theta(x), self.objective.loss
 
         def part(Z: Array, t: Array) -> tuple[float, Array]:
@@ -101,9 +99,11 @@ class Descent:
             return float(loss.value(r).sum()), loss.slope(r) @ Z
 
         with np.errstate(over="ignore", invalid="ignore"):
-            value, pull = part(*self.rows.root) if loss.quadratic else self.rows.reduce(part, add)
-            pull = self._pulled_back(pull) / self.problem.count + self._priors(theta)
-            return value + self.objective.penalty(theta), pull
+            value, gradient = (
+                part(*self.rows.root) if loss.quadratic else self.rows.reduce(part, add)
+            )
+            gradient = self._in_x(gradient) / self.problem.count + self._prior_gradient(theta)
+            return value + self.objective.penalty(theta), gradient
 
     def _check(self, value: float, history: list[float], allowance: float) -> None:
         if not value <= allowance * history[0]:
@@ -122,10 +122,10 @@ class Descent:
     def batch(self, steps: int) -> tuple[Solution, Array]:
         """Repeat x ← x − η∇E. By default η is Barzilai and Borwein's, halved until E falls."""
         x = np.zeros(self.problem.size)
-        value, pull = self._at(x)
+        value, gradient = self._at(x)
         history, rate = [value], self.rate or 1 / len(x)
         for _ in range(steps):
-            new_value, new_pull = self._at(x + rate * pull)
+            new_value, new_gradient = self._at(x + rate * gradient)
             if self.rate:
                 self._check(new_value, history, 1 + 1e-9)
             else:
@@ -133,22 +133,22 @@ class Descent:
                     if new_value <= value:
                         break
                     rate /= 2
-                    new_value, new_pull = self._at(x + rate * pull)
+                    new_value, new_gradient = self._at(x + rate * gradient)
                 else:
                     break
-            step, turn = rate * pull, pull - new_pull
-            x, value, pull = x + step, new_value, new_pull
+            step, change = rate * gradient, gradient - new_gradient
+            x, value, gradient = x + step, new_value, new_gradient
             history.append(value)
             stalled = len(history) > 30 and 0 <= history[-30] - value <= 1e-15 * value
-            small = pull @ pull * self.problem.count <= 1e-20 * value
+            small = gradient @ gradient * self.problem.count <= 1e-20 * value
             if stalled or small or value <= 1e-26 * history[0]:
                 break
             if not self.rate:
-                rate = float(step @ turn / (turn @ turn)) if step @ turn > 0 else 2 * rate
+                rate = float(step @ change / (change @ change)) if step @ change > 0 else 2 * rate
         return self._finish(x, history)
 
     def stochastic(
-        self, table: InMemory, epochs: int, rng: np.random.Generator
+        self, rows: InMemory, epochs: int, rng: np.random.Generator
     ) -> tuple[Solution, Array]:
         """Sweep the rows in random order, one at a time.
 
@@ -156,19 +156,19 @@ class Descent:
         their mean (Johnson and Zhang 2013), which lets a constant rate reach the minimum itself.
         """
         noise, count = self.objective.loss.density, self.problem.count
-        Z, t = np.ascontiguousarray(self._pulled_back(table.Z) / self._sigma), table.t / self._sigma
+        Z, t = np.ascontiguousarray(self._in_x(rows.Z) / self._sigma), rows.t / self._sigma
         x, energy = np.zeros(self.problem.size), energy_pointer(noise.energy)
-        value, pull = self._at(x)
+        value, gradient = self._at(x)
         history, plain = [value], True
-        bend = float(noise.curvature(np.zeros(1))[0])
-        rate = self.rate or 0.5 / (bend * float(np.einsum("ij,ij->i", Z, Z).max()) or 1.0)
+        peak = float(noise.curvature(np.zeros(1))[0])
+        rate = self.rate or 0.5 / (peak * float(np.einsum("ij,ij->i", Z, Z).max()) or 1.0)
         for _ in range(epochs):
             theta, new = self._theta(x), x.copy()
-            before = np.zeros(count) if plain else noise.slope(t - Z @ x)
-            drift = self._priors(theta) if plain else pull
-            order, stiffness = rng.permutation(count), self._stiffness(theta)
-            _sweep(energy, noise.shape, Z, t, order, new, rate, before, drift, stiffness)
-            new_value, new_pull = self._at(new)
+            baseline = np.zeros(count) if plain else noise.slope(t - Z @ x)
+            shared = self._prior_gradient(theta) if plain else gradient
+            order, curvature = rng.permutation(count), self._prior_curvature(theta)
+            _sweep(energy, noise.shape, Z, t, order, new, rate, baseline, shared, curvature)
+            new_value, new_gradient = self._at(new)
             if self.rate:
                 self._check(new_value, history, 100.0 if len(history) < 10 else 1 + 1e-9)
             elif not new_value <= value * (1 + 1e-14):
@@ -176,24 +176,22 @@ class Descent:
                 history.append(value)
                 continue
             plain = plain and new_value < 0.99 * value
-            x, value, pull = new, new_value, new_pull
+            x, value, gradient = new, new_value, new_gradient
             history.append(value)
-            if pull @ pull * count <= 1e-16 * value or value <= 1e-24 * history[0]:
+            if gradient @ gradient * count <= 1e-16 * value or value <= 1e-24 * history[0]:
                 break
         return self._finish(x, history)
 
-    def _stiffness(self, theta: Array) -> Array:
+    def _prior_curvature(self, theta: Array) -> Array:
         """Return a diagonal that bounds the priors' curvature with respect to x, over N."""
-        bends, (prior, intercept_prior) = (
-            np.zeros(len(theta)),
-            (self.objective.prior, self.objective.intercept_prior),
-        )
+        prior, intercept_prior = self.objective.prior, self.objective.intercept_prior
+        diagonal, first = np.zeros(len(theta)), self.problem.first
         if prior is not None:
-            u = theta[self.problem.first :]
-            bends[self.problem.first :] = np.maximum(prior.secant(u), prior.curvature(u) * (u != 0))
+            u = theta[first:]
+            diagonal[first:] = np.maximum(prior.secant(u), prior.curvature(u) * (u != 0))
         sizes = np.abs(self._basis)
-        bound = bends * sizes**2 if sizes.ndim == 1 else (bends * sizes.sum(axis=1)) @ sizes
+        bound = diagonal * sizes**2 if sizes.ndim == 1 else (diagonal * sizes.sum(axis=1)) @ sizes
         if intercept_prior is not None:
-            row = np.abs(self._pulled_back(intercept_prior[0]))
+            row = np.abs(self._in_x(intercept_prior[0]))
             bound = bound + row * row.sum()
         return np.asarray(bound / self.problem.count)

@@ -1,4 +1,4 @@
-"""The front door to the posterior mode."""
+"""`find_map`: check its arguments, set the scales, run a solver and report the mode."""
 
 from typing import Any
 
@@ -108,17 +108,14 @@ def find_map(
         )
 
     problem = model.problem
-    has_intercept_prior = problem.intercept_prior is not None and scales.sigma
-    if model.likelihood.quadratic and not (
-        model.prior.proper or has_intercept_prior or solver != "auto"
-    ):
+    has_prior = model.prior.proper or (problem.intercept_prior is not None and scales.sigma)
+    if model.likelihood.quadratic and solver == "auto" and not has_prior:
         working, reported = refined(model, found.theta)
     else:
         working = problem.working(found.theta)
         reported = problem.reported(working)
-    clipped = (
-        problem.outliers.clipped_loss / scales.sigma if problem.outliers and scales.sigma else 0
-    )
+    outliers = problem.outliers
+    clipped = outliers.clipped_loss / scales.sigma if outliers and scales.sigma else 0
     reported = reported + 0.0  # no negative zeros
     freeze(working, reported, history)
     warn_if_captured(model, working)

@@ -61,7 +61,7 @@ class Fitting:
 
     @cached_property
     def rows(self) -> Passes:
-        """The rows."""
+        """The rows on all the columns."""
         return read(self.model.data.rows, self.model.problem, self.model.likelihood.quadratic)
 
     @cached_property
@@ -129,9 +129,8 @@ class Fitting:
         """The σ that is no more than the rounding error of the data and of the fit."""
         problem, theta = self.model.problem, self._least_squares
         moments, working = problem.summary.weighted, problem.working(theta)
-        stored = hypot(length(moments.rms[:-1] * working[1:]), moments.rms[-1]) * sqrt(
-            moments.weight
-        )
+        stored = hypot(length(moments.rms[:-1] * working[1:]), moments.rms[-1])
+        stored *= sqrt(moments.weight)
         floor = EPSILON * (2 * stored + 64 * self.rows.magnitude(theta)) / sqrt(problem.count)
         return max(float(floor), 1e-100)
 
@@ -157,10 +156,10 @@ class Fitting:
             theta = scales.near
         Z, _ = self.rows.root
         if prior is not None and theta[first:].any() and self.plain_rows is not self.rows:
-            # Of all the weights that give this fit, the prior picks one, however faint it is.
+            # Of all the weights that give this fit, even the weakest prior picks one.
             target = Z @ theta
-            faint = 1e-12 * (target @ target) / prior.value(theta[first:]).sum()
-            prior = replace(prior, weight=prior.weight * faint)
+            weak = 1e-12 * (target @ target) / prior.value(theta[first:]).sum()
+            prior = replace(prior, weight=prior.weight * weak)
             theta = search(InMemory(Z, target), Objective(SQUARES, prior, first)).theta
         if prior is not None and prior.kinked:
             sizes = np.abs(theta) * self.rows.norms[0] / np.sqrt(self.rows.shape[0])
@@ -170,20 +169,13 @@ class Fitting:
 
     @cached_property
     def _rotated(self) -> tuple[Array, InMemory, tuple[Array, float] | None]:
-        """A basis of the span of the rows, and the rows and the anchor in it."""
-        table, first, intercept_prior = (
-            self.rows.loaded,
-            self.model.problem.first,
-            self.model.problem.intercept_prior,
-        )
-        Z = table.Z if intercept_prior is None else np.vstack([table.Z, intercept_prior[0]])
+        """A basis of the span of the rows, and the rows and the intercept's prior in that basis."""
+        rows, problem = self.rows.loaded, self.model.problem
+        first, prior = problem.first, problem.intercept_prior
+        Z = rows.Z if prior is None else np.vstack([rows.Z, prior[0]])
         basis, square = row_space(Z[:, first:])
         Z = np.hstack([Z[:, :first], square])
-        return (
-            basis,
-            InMemory(Z[: len(table.t)], table.t),
-            intercept_prior and (Z[-1], intercept_prior[1]),
-        )
+        return basis, InMemory(Z[: len(rows.t)], rows.t), prior and (Z[-1], prior[1])
 
     def mode(
         self,

@@ -13,7 +13,7 @@ from linbayes.inference.modes.solvers.solve import search, solve
 from linbayes.runtime import Array
 
 _COUNT = 100
-# A grid goes on by this many penalties at a time, to no less than this share of its first end.
+# A grid is extended by this many penalties at a time, down to this share of its original end.
 _FURTHER, _DEEPEST = 50, 1e-8
 # This many median sizes are 10 standard deviations of a normal.
 _GROSS = 15.0
@@ -29,7 +29,10 @@ def gross_size(sizes: Array, floor: float, weights: Array | None = None) -> floa
 
 @dataclass(frozen=True, eq=False)
 class _NullFit:
-    """The fit with no weights, and its gradient, read so that outlying rows set no scale."""
+    """The fit with no weights, and its gradient, with outlying rows left out or clipped.
+
+    Wild x are found here, from the columns alone, because `problem.outliers` has none on wide data.
+    """
 
     fitting: Fitting
     objective: Objective
@@ -55,16 +58,16 @@ class _NullFit:
     @cached_property
     def _sample(self) -> tuple[InMemory, Array]:
         """Rows to take medians of, and how much each counts."""
-        table, counts = self._rows.pilot if self._rows.large else (self._rows.loaded, 1.0)
-        return table, counts * self._weights(table.Z)
+        sample, counts = self._rows.pilot if self._rows.large else (self._rows.loaded, 1.0)
+        return sample, counts * self._weights(sample.Z)
 
     @cached_property
     def _centre(self) -> Array:
         """The columns' medians; without an intercept, the origin."""
-        table, weights = self._sample
+        sample, weights = self._sample
         if not self.objective.first:
-            return np.zeros(table.shape[1])
-        unweighted = table.Z / table.Z[:, :1]
+            return np.zeros(sample.shape[1])
+        unweighted = sample.Z / sample.Z[:, :1]
         return np.asarray(np.quantile(unweighted, 0.5, 0, weights=weights, method="inverted_cdf"))
 
     def _distances(self, Z: Array) -> Array:
@@ -75,8 +78,8 @@ class _NullFit:
         """The distance beyond which an x is wild, if any is and the loss can ignore it."""
         if self.objective.loss.density.convex:
             return None
-        table, weights = self._sample
-        distances = self._distances(table.Z)
+        sample, weights = self._sample
+        distances = self._distances(sample.Z)
         limit = gross_size(distances, 1e-9 * np.quantile(distances, 0.75), weights)
         return limit if distances.max() > limit else None
 
@@ -101,22 +104,22 @@ class _NullFit:
         loss, first, theta = self.objective.loss, self.objective.first, self._theta
         limit, lightest = np.inf, 0.0
         if not loss.quadratic:
-            table, weights = self._sample
-            limit = gross_size(np.abs(table.t - table.Z @ theta), self.fitting.floor, weights)
+            sample, weights = self._sample
+            limit = gross_size(np.abs(sample.t - sample.Z @ theta), self.fitting.floor, weights)
             lightest = 1e-6 * weights.sum() / self._rows.shape[0]
 
-        def gather(Z: Array, t: Array) -> tuple[Array, float, float]:
+        def sums(Z: Array, t: Array) -> tuple[Array, float, float]:
             kept = self._ordinary(Z)
             Z, r = Z[kept], (t - Z @ theta)[kept]
             v = loss.slope(r)
             counted = v * (self._weights(Z) >= lightest)
             return v @ Z, float(counted @ v), float(counted @ r.clip(-limit, limit))
 
-        gradient, squares, work = self._rows.reduce(gather, add)
+        gradient, squares, products = self._rows.reduce(sums, add)
         if self.objective.intercept_prior is not None:
             row, mean = self.objective.intercept_prior
             gradient = gradient + (mean - row @ theta) * row
-        return np.abs(gradient[first:] - gradient[:first] @ self.columns[1]), squares, work
+        return np.abs(gradient[first:] - gradient[:first] @ self.columns[1]), squares, products
 
 
 def _unpenalised(fitting: Fitting, scales: Scales, objective: Objective) -> Array:
@@ -137,21 +140,21 @@ def default_penalties(fitting: Fitting, scales: Scales) -> Array:
     prior, first, null = objective.prior, objective.first, _NullFit(fitting, objective)
     if prior is None or size == first:
         return np.geomspace(1, 1e-4, _COUNT)
-    (gradient, squares, work), columns = null.gradient(), null.columns[0]
+    (gradient, squares, products), columns = null.gradient(), null.columns[0]
     lengths = np.linalg.norm(columns, axis=0)
-    if not ((varies := lengths > 0).any() and gradient[varies].any() and work):
+    if not ((varies := lengths > 0).any() and gradient[varies].any() and products):
         return np.geomspace(1, 1e-4, _COUNT)
     gradient, lengths = gradient[varies], lengths[varies]
     # For each column: the steepest that its gradient could be, the weight with which it could
     # explain the bulk of the response, and the largest weight that it must be free to take.
-    steepest, reach = np.sqrt(squares) * lengths, work / np.sqrt(squares) / lengths
-    largest = np.maximum(reach, _unpenalised(fitting, scales, objective)[varies])
+    steepest, explaining = np.sqrt(squares) * lengths, products / np.sqrt(squares) / lengths
+    largest = np.maximum(explaining, _unpenalised(fitting, scales, objective)[varies])
 
     if not prior.kinked:
         root = columns[:, varies] / lengths
         values = np.linalg.eigvalsh(root.T @ root if count > size else root @ root.T)
         values = values[values > 1e-12 * values[-1]]
-        top = values[-1] * np.max(steepest / prior.slope(reach / 100))
+        top = values[-1] * np.max(steepest / prior.slope(explaining / 100))
         end = 1e-3 * min(1, values[0]) * np.min(steepest / prior.slope(largest))
         return np.geomspace(top, end, _COUNT)
 
@@ -160,10 +163,10 @@ def default_penalties(fitting: Fitting, scales: Scales) -> Array:
         margin = 1e-12 if objective.loss.quadratic else 1e-4  # for the solver's own error
         top = float(gradient.max() / prior.kink[1]) * (1 + margin)
     else:
-        top, depth = 2 * float(np.max(gradient * reach / prior.value(reach))), depth / 10
+        top, depth = 2 * float(np.max(gradient * explaining / prior.value(explaining))), depth / 10
     # The gradient only bounds the top from below where rows lie on the fit, which leaves their
-    # slopes open, and where a distant mode can beat zero. So there the top is tried.
-    negligible = 0.0 if null.farthest is None else reach / 100
+    # slopes open, and where a distant mode can beat zero. There, raise it until the fit is null.
+    negligible = 0.0 if null.farthest is None else explaining / 100
     for _ in range(60 if objective.loss.kinked or not objective.convex else 0):
         if (np.abs(fitting.mode(scales, top).theta[first:][varies]) <= negligible).all():
             break

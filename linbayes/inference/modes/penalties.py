@@ -36,13 +36,13 @@ def follow(fitting: Fitting, scales: Scales, penalties: Array) -> tuple[Array, f
     solved = _at_once(fitting, fitting.objective(scales, 1.0), descending[descending > 0])
     thetas[order[: len(solved)]] = solved
     start, rest = solved[-1] if len(solved) else None, descending[len(solved) :].tolist()
-    # A mode that moves smoothly is followed, and tried against other starts ten times in all.
+    # Under a convex prior the mode moves smoothly, so other starts are tried only ten times.
     stride = max(1, len(order) // 10) if fitting.model.prior.convex else 1
     modes: list[Solution] = []
     for turn, penalty in enumerate(rest):
         modes.append(fitting.mode(scales, penalty, start, explore=not turn % stride))
         start = modes[-1].theta
-    # A better mode that turns up may have been the better one at larger penalties too.
+    # Sweep back up: a mode found at a small penalty may also be the better one at larger ones.
     for turn in () if fitting.model.likelihood.convex else range(len(rest) - 2, 0, -1):
         theta, value, _ = modes[turn + 1]
         here, there = (fitting.objective(scales, rest[k]).penalty(theta) for k in (turn, turn + 1))

@@ -46,34 +46,34 @@ def _gradient(model: Regression, errors: Array | None, high: Array, low: Array) 
         cut = slice(start, start + step)
         phi, y, weights = batch.take(cut)
         columns = np.vstack([np.ones(len(y)), phi.T])
-        slight = np.zeros_like(columns)
+        column_errors = np.zeros_like(columns)
         if errors is not None:
-            slight[1:] = errors[cut].T
+            column_errors[1:] = errors[cut].T
         product, error = _two_product(columns, -high[:, None])
-        error -= columns * low[:, None] + slight * high[:, None]
+        error -= columns * low[:, None] + column_errors * high[:, None]
         r, r_low = _sum(np.vstack([y, product]), error)
         if weights is not None:
             r, error = _two_product(r, weights)
             r_low = r_low * weights + error
         product, error = _two_product(columns, r)
-        parts += _sum(product.T, (error + columns * r_low + slight * r).T)
+        parts += _sum(product.T, (error + columns * r_low + column_errors * r).T)
     return np.array([fsum(column) for column in np.transpose(parts)])
 
 
 def _needs_more(model: Regression, working: Array, reported: Array) -> bool:
     """Return whether rounding may have cost a coefficient one of its first twelve digits."""
     problem, (R, c) = model.problem, model.problem.reduced
-    size, first, held = problem.size, problem.first, problem.summary.weighted
+    size, first, moments = problem.size, problem.first, problem.summary.weighted
     # The map from whitened errors in the fit to the working coefficients.
     white, gain = invert_upper(R[:size]).T, np.zeros((size, len(working)))
     gain[:, 1:][:, problem.assumptions.kept] = white[:, first:] @ problem.unscaling.T
     if first:
-        gain[:, 0] = white[:, 0] - gain[:, 1:] @ held.mean[:-1]
+        gain[:, 0] = white[:, 0] - gain[:, 1:] @ moments.mean[:-1]
     spread = lengths(problem.reported(gain))
-    columns = (held.sd if first else held.rms)[:-1] * sqrt(held.weight)
+    columns = (moments.sd if first else moments.rms)[:-1] * sqrt(moments.weight)
     condition = 1 + length((gain[:, 1:] * columns).ravel())
     error = 4 * EPSILON * condition * (length(c) + length(columns * working[1:])) * spread
-    sizes, means, expansion = np.abs(working), np.abs(held.mean), problem.design.expansion
+    sizes, means, expansion = np.abs(working), np.abs(moments.mean), problem.design.expansion
     sizes[0] = first * (means[-1] + means[:-1] @ sizes[1:])
     error += EPSILON * (sizes if expansion is None else np.abs(expansion) @ sizes)
     if problem.count * size <= _SMALL:

@@ -35,10 +35,8 @@ def folds(model: Regression, cv: Any, seed: Any) -> list[Fold]:
             'cv must be a number of folds, "loo", a scikit-learn splitter or (train, test) pairs '
             f"of positions; got {cv!r}."
         )
-    pairs, positions = (
-        cv.split(batch.phi, batch.y) if hasattr(cv, "split") else cv,
-        np.arange(count),
-    )
+    pairs = cv.split(batch.phi, batch.y) if hasattr(cv, "split") else cv
+    positions = np.arange(count)
     try:
         found = [(positions[np.asarray(a)], positions[np.asarray(b)]) for a, b in pairs]
     except (IndexError, TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Subsamples, globs and streams must end where a solve on all the rows does."""
+"""Subsamples, pooled rows and streams must end where a solve on all the rows does."""
 
 import tracemalloc
 

@@ -1,4 +1,7 @@
-"""Two iterations towards the weights and the noise's scales that call for each other."""
+"""Two ways to find θ and the noise's scales that are each optimal given the other.
+
+`alternate` alternates full solves. `simultaneous` needs fewer passes, but only works from close by.
+"""
 
 from functools import partial
 from math import exp, sqrt
@@ -6,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.inference.modes.scales.noise import TOLERANCE, Observer, Rule, Seen, Settled
+from linbayes.inference.modes.scales.noise import TOLERANCE, FixedPoint, Observer, ScaleRule, Seen
 from linbayes.inference.modes.solvers.certificate import certify
 from linbayes.inference.modes.solvers.newton import square_model
 from linbayes.inference.modes.solvers.objective import CERTIFIED, ScaledLoss
@@ -32,7 +35,7 @@ def _extrapolate(points: list[Array], moves: list[Array]) -> Array:
 
 
 def _stride(points: list[Array], moves: list[Array], last: Array, longest: float) -> Array:
-    """Return the extrapolated step. It may outgo the plain move only up to `longest`."""
+    """Return the extrapolated step. It may exceed the plain move only up to `longest`."""
     move, guess = moves[-1], _extrapolate(points, moves)
     size = np.abs(move).max()
     if guess @ move <= 0:  # no fixed point in sight: speed up
@@ -40,7 +43,7 @@ def _stride(points: list[Array], moves: list[Array], last: Array, longest: float
     return np.asarray(guess * min(1.0, max(size, min(longest, 100 * size)) / np.abs(guess).max()))
 
 
-def in_turn(rule: Rule, logs: Array, theta: Array | None, rough: bool) -> Settled:
+def alternate(rule: ScaleRule, logs: Array, theta: Array | None, rough: bool) -> FixedPoint:
     """Solve for θ and for the scales by turns, extrapolating the scales."""
     points: list[Array] = []
     moves: list[Array] = []
@@ -50,24 +53,26 @@ def in_turn(rule: Rule, logs: Array, theta: Array | None, rough: bool) -> Settle
     for turn in range(_MOST_TURNS):
         objective = rule.at(logs)
         found = solve(rule.rows, objective, theta, rough)
-        theta, new = found.theta, rule.called_for(objective, found, logs)
+        theta, new = found.theta, rule.estimate_scales(objective, found, logs)
         if rule.likelihood.scale_free and stated.prior is None and not stated.intercept_prior:
             # σ only multiplies this objective, so θ will not move.
             power = 2 if objective.loss.quadratic else 1
-            return Settled(found._replace(value=found.value * exp(power * (logs[0] - new[0]))), new)
+            return FixedPoint(
+                found._replace(value=found.value * exp(power * (logs[0] - new[0]))), new
+            )
         if rule.collapsed(new):
-            return Settled(found, new)
-        move, blur = new - logs, sampling + rule.blur(new)
-        if (np.abs(move) <= TOLERANCE + blur * (11 if turn > _PATIENCE else 1)).all():
-            return Settled(found, logs)
+            return FixedPoint(found, new)
+        move, rounding = new - logs, sampling + rule.rounding(new)
+        if (np.abs(move) <= TOLERANCE + rounding * (11 if turn > _PATIENCE else 1)).all():
+            return FixedPoint(found, logs)
         points, moves = [*points[-memory:], logs], [*moves[-memory:], move]
         # A long leap could pass a local maximum of the likelihood, and fall to σ = 0.
         step = _stride(points, moves, step, 2.0 if objective.convex or logs[0] < top - 5 else 0.2)
         logs = rule.bounded(logs + (step if turn < 2 * _PATIENCE or turn % 8 == 0 else move))
-    return Settled(found, points[-1], float(np.abs(move).max()))
+    return FixedPoint(found, points[-1], float(np.abs(move).max()))
 
 
-def together(rule: Rule, logs: Array, theta: Array) -> Settled | None:
+def simultaneous(rule: ScaleRule, logs: Array, theta: Array) -> FixedPoint | None:
     """From close by, take a Newton step in θ and update the scales in each single pass.
 
     Returns None if the steps do not shrink as they should.
@@ -79,19 +84,22 @@ def together(rule: Rule, logs: Array, theta: Array) -> Settled | None:
     fresh, previous = True, np.inf
     for turn in range(_MOST_PASSES):
         objective, observer = rule.at(logs), rule.observer(logs)
-        (pull, bent), seen = rows.reduce(
+        (gradient, curvature), seen = rows.reduce(
             partial(_expand, objective.loss, theta, fresh, observer), partial(_merge, observer)
         )
         if fresh:
-            hessian = bent * objective.loss.scale**2
-        model, new = square_model(pull, hessian / objective.loss.scale**2), rule.rescale(seen, logs)
+            hessian = curvature * objective.loss.scale**2
+        model, new = (
+            square_model(gradient, hessian / objective.loss.scale**2),
+            rule.rescale(seen, logs),
+        )
         if model is None or rule.collapsed(new):
             return None
-        proposal, blur = model_step(objective, *model, theta), rule.blur(new)
+        proposal, rounding = model_step(objective, *model, theta), rule.rounding(new)
         distance = length(model[0] @ (proposal - theta)) / root_count
-        if distance < 1e-8 + blur and (np.abs(new - logs) <= 10 * TOLERANCE + blur).all():
+        if distance < 1e-8 + rounding and (np.abs(new - logs) <= 10 * TOLERANCE + rounding).all():
             found = certify(rows, objective, proposal)
-            return Settled(found, logs) if found.gap <= CERTIFIED else None
+            return FixedPoint(found, logs) if found.gap <= CERTIFIED else None
         if distance > (1.0 if turn < 3 else 0.1):
             return None
         # In memory the Hessian costs more than the pass, and is kept while it serves.

@@ -5,8 +5,8 @@ from math import exp, log, sqrt
 
 import numpy as np
 
-from linbayes.inference.modes.scales.fixed_point import in_turn, together
-from linbayes.inference.modes.scales.noise import Rule, Settled
+from linbayes.inference.modes.scales.fixed_point import alternate, simultaneous
+from linbayes.inference.modes.scales.noise import FixedPoint, ScaleRule
 from linbayes.inference.modes.scales.residuals import MAD, cost_of_scales
 from linbayes.inference.modes.solvers.solve import on_pilot, search, solve
 from linbayes.inference.starts import is_elsewhere, median_residual, resistant_starts
@@ -20,62 +20,63 @@ _MOST_SEARCHES = 4
 _HEADROOM = 1e3
 
 
-def settle(rule: Rule, logs: Array, spread: float) -> Settled:
+def best_fixed_point(rule: ScaleRule, logs: Array, spread: float) -> FixedPoint:
     """Return the most likely fixed point. A free σ starts at `spread`, that of least squares.
 
-    Where the priors conflict with the data, a far larger σ that gives way to them may be a second
-    fixed point. Under normal noise and priors that takes a penalty of N/4; the test is stricter.
+    Where the priors conflict with the data, there may be a second fixed point, which follows the
+    priors and has a far larger σ. Under normal noise and priors it needs a penalty of N/4 at the
+    first; to be safe, it is sought from N/20.
     """
     if not rule.free[0]:
-        return _from(rule, logs)
+        return _fixed_point(rule, logs)
     close = None
     if spread > _HEADROOM * rule.floor:
-        close = _from(rule, np.array([log(spread), logs[1]]))
+        close = _fixed_point(rule, np.array([log(spread), logs[1]]))
         if rule.objective.penalty(close.solution.theta) < rule.rows.shape[0] / 20:
             return close
-    far = _from(rule, np.array([log(_yielding_sigma(rule) or 1.0), logs[1]]))
+    far = _fixed_point(rule, np.array([log(_sigma_at_priors(rule) or 1.0), logs[1]]))
     return far if close is None else _likelier(rule, far, close)
 
 
-def _yielding_sigma(rule: Rule) -> float:
+def _sigma_at_priors(rule: ScaleRule) -> float:
     """Return the root mean square residual of the fit that the priors alone would choose."""
     (Z, t), prior = rule.rows.root, rule.objective.intercept_prior
     residual = t if prior is None else t - Z[:, 0] * (prior[1] / prior[0][0])
     return length(residual) / sqrt(rule.rows.shape[0])
 
 
-def _likelier(rule: Rule, known: Settled, other: Settled) -> Settled:
+def _likelier(rule: ScaleRule, known: FixedPoint, other: FixedPoint) -> FixedPoint:
     """Return the better of two fixed points. One whose σ has collapsed is a last resort."""
     loss, rows = rule.objective.loss, rule.rows.shape[0]
     count = rows if loss.uniform else float(loss.weight.sum())
 
-    def cost(settled: Settled) -> tuple[bool, float]:
-        scales = cost_of_scales(rule.likelihood, count, settled.logs, rule.free)
-        return rule.collapsed(settled.logs), settled.solution.value + scales
+    def cost(found: FixedPoint) -> tuple[bool, float]:
+        scales = cost_of_scales(rule.likelihood, count, found.logs, rule.free)
+        return rule.collapsed(found.logs), found.solution.value + scales
 
     return min(known, other, key=cost)
 
 
-def _from(rule: Rule, logs: Array, rough: bool = False) -> Settled:
+def _fixed_point(rule: ScaleRule, logs: Array, rough: bool = False) -> FixedPoint:
     """Return the fixed point that a first guess at the scales leads to."""
     loss = rule.objective.loss
     if loss.quadratic or not rule.rows.large:
         theta = None
         if not (loss.linear or loss.quadratic):
             logs, theta = _start(rule, logs)
-        settled = in_turn(rule, logs, theta, rough)
-        return settled if rule.objective.convex else _best_mode(rule, settled, rough)
+        found = alternate(rule, logs, theta, rough)
+        return found if rule.objective.convex else _best_mode(rule, found, rough)
     pilot, sampled = on_pilot(rule.rows, rule.objective)
-    # Passes in memory are cheaper than care over the pilot.
-    first = _from(replace(rule, rows=pilot, objective=sampled), logs, rule.rows.in_memory)
+    # In memory, further passes cost less than an accurate fit to the subsample.
+    first = _fixed_point(replace(rule, rows=pilot, objective=sampled), logs, rule.rows.in_memory)
     logs, theta = first.logs.copy(), first.solution.theta
     if rule.collapsed(logs):
         logs[0] = log(_HEADROOM * rule.floor)
     smooth = not (loss.kinked or sampled.concave_prior)
-    return (smooth and together(rule, logs, theta)) or in_turn(rule, logs, theta, rough)
+    return (smooth and simultaneous(rule, logs, theta)) or alternate(rule, logs, theta, rough)
 
 
-def _start(rule: Rule, logs: Array) -> tuple[Array, Array]:
+def _start(rule: ScaleRule, logs: Array) -> tuple[Array, Array]:
     """Start from least squares, as R's rlm does, or from the median fit if tails are heavy."""
     convex, rows = rule.likelihood.convex, rule.rows.loaded
     simpler = rule.at(logs).with_loss(Gaussian() if convex else Laplace())
@@ -88,23 +89,23 @@ def _start(rule: Rule, logs: Array) -> tuple[Array, Array]:
     return np.array([log(max(guess, _HEADROOM * rule.floor)), logs[1]]), theta
 
 
-def _best_mode(rule: Rule, settled: Settled, rough: bool) -> Settled:
-    """Look for a better mode at the settled scales, and settle again from it."""
+def _best_mode(rule: ScaleRule, found: FixedPoint, rough: bool) -> FixedPoint:
+    """Look for a better mode at the fixed point's scales, and iterate again from it."""
     for _ in range(_MOST_SEARCHES):
-        if rule.collapsed(settled.logs):
-            return settled
-        other = search(rule.rows, rule.at(settled.logs), settled.solution)
-        if other is settled.solution:
+        if rule.collapsed(found.logs):
+            return found
+        other = search(rule.rows, rule.at(found.logs), found.solution)
+        if other is found.solution:
             break
-        settled = in_turn(rule, settled.logs, other.theta, rough)
-    return settled if rule.likelihood.convex else _or_resistant(rule, settled, rough)
+        found = alternate(rule, found.logs, other.theta, rough)
+    return found if rule.likelihood.convex else _or_resistant(rule, found, rough)
 
 
-def _or_resistant(rule: Rule, known: Settled, rough: bool) -> Settled:
+def _or_resistant(rule: ScaleRule, known: FixedPoint, rough: bool) -> FixedPoint:
     """Try the fits that ignore outlying x. Their modes show only at their own, smaller, σ."""
     Z, t = rule.rows.loaded.Z, rule.rows.loaded.t
     for theta, spread in () if rule.collapsed(known.logs) else resistant_starts(Z, t):
         if is_elsewhere(Z, t, theta, known.solution.theta, min(spread, exp(known.logs[0]))):
             logs = np.where(rule.free, np.log([spread, 1.5]), known.logs)
-            known = _likelier(rule, known, in_turn(rule, logs, theta, rough))
+            known = _likelier(rule, known, alternate(rule, logs, theta, rough))
     return known

@@ -19,11 +19,8 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
     way, a model whose priors all follow the data's units gives them in any units.
     """
     assumed, rows = model.assumptions, model.data.rows
-    stated = (
-        assumed.likelihood.scale,
-        getattr(assumed.prior, "scale", 1),
-        model.problem.intercept_prior,
-    )
+    tau = getattr(assumed.prior, "scale", 1)
+    stated = assumed.likelihood.scale, tau, model.problem.intercept_prior
     follows = all(value is None for value in stated) and assumed.standardized
     if assumed.likelihood.quadratic or not (follows and rows.in_memory) or assumed.center.any():
         return None

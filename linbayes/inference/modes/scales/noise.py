@@ -1,4 +1,4 @@
-"""The noise's scales that a fit's residuals call for."""
+"""How σ and ν are estimated from a fit's residuals, whether those are in memory or streamed."""
 
 from dataclasses import dataclass
 from math import exp, inf, log, sqrt
@@ -21,7 +21,7 @@ TOLERANCE = np.array([1e-10, 1e-7])
 _MOST_RESIDUALS = 200_000
 
 
-class Settled(NamedTuple):
+class FixedPoint(NamedTuple):
     """A solution and its (log σ, log ν). `drift` is how far they would still move, if at all."""
 
     solution: Solution
@@ -54,8 +54,8 @@ class Observer(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
-    """Sets those of (σ, ν) that are `free`. A σ at `floor` is rounding error: zero.
+class ScaleRule:
+    """Estimates those of (σ, ν) that are `free`. A σ as small as `floor` counts as zero.
 
     σ is the median absolute residual over 0.6745 if `by_median`, and else the most likely.
     The most likely σ is at most `ceiling`. `objective` supplies the priors, and the rows' weights
@@ -80,7 +80,7 @@ class Rule:
         """Return whether σ has gone to zero."""
         return bool(self.free[0] and logs[0] <= log(self.floor))
 
-    def blur(self, logs: Array) -> float:
+    def rounding(self, logs: Array) -> float:
         """Return how far rounding error alone can move the log scales."""
         return self.floor / exp(logs[0]) / 8
 
@@ -102,7 +102,7 @@ class Rule:
         return np.array([log(max(sigma, self.floor / 2)), logs[1]])
 
     def rescale(self, seen: Seen, logs: Array) -> Array:
-        """Return the scales that some residuals call for, starting from `logs`."""
+        """Estimate the scales from some residuals, starting from `logs`."""
         residuals, window = seen
         if not self.objective.loss.uniform:
             residuals = Residuals(residuals.values, self.objective.loss.weight)
@@ -112,8 +112,8 @@ class Rule:
         median = (window and window.median(self.rows.shape[0])) or residuals.median_size()
         return self._with_sigma(median / MAD, logs)
 
-    def called_for(self, objective: Objective, found: Solution, logs: Array) -> Array:
-        """Return the scales that a solution of the objective at `logs` calls for."""
+    def estimate_scales(self, objective: Objective, found: Solution, logs: Array) -> Array:
+        """Estimate the scales from the residuals of a solution of the objective at `logs`."""
         theta, count = found.theta, self.rows.shape[0]
         if objective.loss.quadratic:
             Z, t = self.rows.root
@@ -126,5 +126,5 @@ class Rule:
             observer = self.observer(logs)
             seen = self.rows.reduce(lambda Z, t: observer.see(t - Z @ theta), observer.join)
             return self.rescale(seen, logs)
-        # One residual with the mean loss stands for all.
+        # Only the mean loss matters here, so one residual that has it can stand for all.
         return self.rescale((Residuals(np.array([size]), np.array([float(count)])), None), logs)

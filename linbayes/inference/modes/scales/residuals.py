@@ -1,4 +1,4 @@
-"""The scales that a set of residuals calls for: by their median, or by maximum likelihood."""
+"""Estimates of σ and ν from given residuals: by their median, or by maximum likelihood."""
 
 from typing import Any, NamedTuple
 
@@ -109,9 +109,11 @@ def _hyperpriors(likelihood: Likelihood, free: Any) -> tuple[Hyperprior | None, 
 
 def cost_of_scales(likelihood: Likelihood, rows: float, logs: Array, free: Any) -> float:
     """Return what `most_likely` minimises, less the summed loss."""
-    laws = zip(_hyperpriors(likelihood, free), logs, strict=True)
+    priors = zip(_hyperpriors(likelihood, free), logs, strict=True)
     normaliser = likelihood.given(float(np.exp(logs[1]))).log_normaliser
-    return float(rows * (logs[0] + normaliser) + sum(_hyper(law, log)[0] for law, log in laws))
+    return float(
+        rows * (logs[0] + normaliser) + sum(_hyper(prior, log)[0] for prior, log in priors)
+    )
 
 
 def most_likely(
@@ -132,10 +134,13 @@ def most_likely(
 
     def expand(logs: Array) -> tuple[float, Array, Array]:
         z = residuals.values * np.exp(-logs[0])
-        (fit, work), bend = at(z, logs[1]), likelihood.given(float(np.exp(logs[1]))).curvature(z)
+        (fit, products), curvature = (
+            at(z, logs[1]),
+            likelihood.given(float(np.exp(logs[1]))).curvature(z),
+        )
         sigma, nu = _hyper(given, logs[0]), _hyper(nu_prior, logs[1])
-        gradient = np.array([rows - work + sigma[1], nu[1]])
-        hessian = np.diag([work + total(z * z * bend) + sigma[2], nu[2]])
+        gradient = np.array([rows - products + sigma[1], nu[1]])
+        hessian = np.diag([products + total(z * z * curvature) + sigma[2], nu[2]])
         if free[1]:
             left, right = at(z, logs[1] - _STEP), at(z, logs[1] + _STEP)
             gradient[1] += (right[0] - left[0]) / (2 * _STEP)
@@ -148,9 +153,9 @@ def most_likely(
         moving = free & ~((logs <= least) & (gradient > 0))
         if not moving.any() or (free[0] and logs[0] <= least[0]):
             break
-        bends, axes = np.linalg.eigh(hessian[moving][:, moving])
+        eigenvalues, axes = np.linalg.eigh(hessian[moving][:, moving])
         step = np.zeros(2)
-        step[moving] = -axes @ (gradient[moving] @ axes / np.maximum(np.abs(bends), 1e-9))
+        step[moving] = -axes @ (gradient[moving] @ axes / np.maximum(np.abs(eigenvalues), 1e-9))
         step /= max(1.0, np.abs(step).max() / 2)
         if np.abs(step).max() < 1e-7:
             return np.where(free, np.maximum(logs + step, least), logs)

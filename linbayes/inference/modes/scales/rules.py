@@ -7,8 +7,8 @@ import numpy as np
 from linbayes.exceptions import ConvergenceWarning, ImproperPosteriorError, warn
 from linbayes.inference.analytic.exact_fits import TiesError, refuse_ties
 from linbayes.inference.modes.fitting import Fitting, Scales
-from linbayes.inference.modes.scales.joint import settle
-from linbayes.inference.modes.scales.noise import Rule
+from linbayes.inference.modes.scales.joint import best_fixed_point
+from linbayes.inference.modes.scales.noise import ScaleRule
 from linbayes.inference.modes.scales.residuals import Residuals, most_likely
 from linbayes.models.regression import Regression
 
@@ -44,21 +44,21 @@ def penalised_scales(fitting: Fitting) -> Scales:
         scales = _at_zero(fitting, scales)
     elif free.keys() & {"sigma", "nu"}:
         refuse_ties(model)
-        roomy = model.problem.count > 2 * model.problem.width
-        scales = _joint(fitting, penalised=False) if roomy else _from_posterior(fitting)
+        tall = model.problem.count > 2 * model.problem.width
+        scales = _joint(fitting, penalised=False) if tall else _from_posterior(fitting)
         if not scales.sigma and _on_ties(model):
             scales = _from_posterior(fitting)
     return scales._replace(tau=None, solution=None)
 
 
 def _on_ties(model: Regression) -> bool:
-    """Return whether a σ of zero would be the work of ties, which is no limit that anyone means."""
+    """Return whether a σ of zero would be caused by tied responses, not by an exact fit."""
     return bool(model.screening.ties) and not model.likelihood.convex
 
 
 def _by_median(model: Regression) -> bool:
-    roomy = model.problem.count > 2 * model.problem.width
-    return roomy and model.likelihood.scale_from_mad and "sigma" in model.assumptions.free
+    tall = model.problem.count > 2 * model.problem.width
+    return tall and model.likelihood.scale_from_mad and "sigma" in model.assumptions.free
 
 
 def _fixed(value: object) -> float | None:
@@ -83,14 +83,14 @@ def _joint(fitting: Fitting, penalised: bool) -> Scales:
         rows, objective = fitting.plain_rows, objective.unpenalised
     moving, given = np.array(["sigma" in free, "nu" in free]), [stated.sigma, stated.nu or 1.0]
     ceiling = free["sigma"].upper if "sigma" in free else np.inf
-    rule = Rule(
+    rule = ScaleRule(
         rows, objective, model.likelihood, moving, _by_median(model), fitting.floor, ceiling
     )
-    found, logs, drift = settle(rule, np.log(given), min(fitting.spread, ceiling))
+    found, logs, drift = best_fixed_point(rule, np.log(given), min(fitting.spread, ceiling))
     if rule.by_median and rule.collapsed(logs) and model.screening.ties:
         # Tied responses have made the median residual zero, though there is noise.
         rule = replace(rule, by_median=False)
-        found, logs, drift = settle(rule, np.log(given), min(fitting.spread, ceiling))
+        found, logs, drift = best_fixed_point(rule, np.log(given), min(fitting.spread, ceiling))
     if drift:
         warn(
             f"The noise's scales were still changing, by a share of {drift:.1g} a step. "

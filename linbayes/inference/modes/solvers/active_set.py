@@ -22,7 +22,7 @@ _FAILED = -1
 
 
 class _Columns(NamedTuple):
-    """The problem: a row of X for each weight, its length, and the rounding error of Xr over it."""
+    """The problem. X has a row for each weight, of length `norm`; Xr errs by `noise`·`norm`."""
 
     X: Array
     c: Array
@@ -32,14 +32,14 @@ class _Columns(NamedTuple):
     noise: float
 
 
-class _Work(NamedTuple):
-    """The solver's state, changed in place. `active`, `pull` and `step` are in L's order."""
+class _State(NamedTuple):
+    """The solver's state, changed in place. `active`, `gradient` and `step` are in L's order."""
 
     u: Array
     sign: Array
     L: Array
     active: Index
-    pull: Array
+    gradient: Array
     step: Array
     r: Array
     """c − Xᵀu."""
@@ -50,7 +50,7 @@ class _Work(NamedTuple):
     """How far each watched column is past its threshold."""
     before: Array
     """r at the last check of all the columns."""
-    slack: Array
+    staleness: Array
     """How far r has travelled since each entry of g was computed."""
 
 
@@ -63,9 +63,9 @@ def _dot(a: Array, b: Array, count: int) -> float:
 
 
 @compilable
-def _subtract(target: Array, factor: float, source: Array, count: int) -> None:
+def _subtract(target: Array, penalty: float, source: Array, count: int) -> None:
     for i in range(count):
-        target[i] -= factor * source[i]
+        target[i] -= penalty * source[i]
 
 
 @compilable
@@ -82,11 +82,11 @@ def _backward(L: Array, x: Array, count: int) -> None:
 
 
 @compilable
-def _remove(L: Array, active: Index, pull: Array, position: int, count: int) -> None:
+def _remove(L: Array, active: Index, gradient: Array, position: int, count: int) -> None:
     """Delete one of `count` active columns, and restore the triangle by rotations."""
     cosine, sine = np.empty(count), np.empty(count)
     for i in range(position, count - 1):
-        active[i], pull[i] = active[i + 1], pull[i + 1]
+        active[i], gradient[i] = active[i + 1], gradient[i + 1]
         row, old = L[i], L[i + 1]
         for j in range(position):
             row[j] = old[j]
@@ -99,9 +99,9 @@ def _remove(L: Array, active: Index, pull: Array, position: int, count: int) -> 
 
 
 @compilable
-def _advance(work: _Work, count: int, length: float) -> tuple[int, float]:
+def _advance(state: _State, count: int, length: float) -> tuple[int, float]:
     """Move along `step` until a weight reaches zero; return its position (or −1) and how far."""
-    u, sign, active, step = work.u, work.sign, work.active, work.step
+    u, sign, active, step = state.u, state.sign, state.active, state.step
     blocker = -1
     for i in range(count):
         j = active[i]
@@ -127,7 +127,7 @@ def _extend(X: Array, L: Array, active: Index, count: int, j: int, diagonal: flo
 
 @compilable
 def _restart(
-    X: Array, L: Array, u: Array, sign: Array, active: Index, l2: Array, factor: float
+    X: Array, L: Array, u: Array, sign: Array, active: Index, l2: Array, penalty: float
 ) -> int:
     """Factor the non-zero weights afresh, zeroing any that do not fit; return how many remain."""
     chosen, total, count = np.zeros(len(u), np.int64), 0, 0
@@ -147,7 +147,7 @@ def _restart(
         for i in range(count):
             row[i] = gram[k, places[i]]
         _forward(L, row, count)
-        diagonal = gram[k, k] + factor * l2[j]
+        diagonal = gram[k, k] + penalty * l2[j]
         pivot = diagonal - _dot(row, row, count)
         if pivot > _DEPENDENT * diagonal:
             row[count], active[count], places[count], sign[j] = np.sqrt(pivot), j, k, np.sign(u[j])
@@ -158,35 +158,35 @@ def _restart(
 
 
 @compilable
-def _descend(work: _Work, count: int) -> int:
+def _descend(state: _State, count: int) -> int:
     """Minimise over the active weights, dropping those that reach zero; return how many remain."""
-    L, active, pull, step = work.L, work.active, work.pull, work.step
+    L, active, gradient, step = state.L, state.active, state.gradient, state.step
     while count:
         for i in range(count):
-            step[i] = pull[i]
+            step[i] = gradient[i]
         _forward(L, step, count)
         _backward(L, step, count)
-        blocker, length = _advance(work, count, 1.0)
+        blocker, length = _advance(state, count, 1.0)
         if blocker < 0:
             break
         for i in range(count):
-            pull[i] *= 1 - length
-        _remove(L, active, pull, blocker, count)
+            gradient[i] *= 1 - length
+        _remove(L, active, gradient, blocker, count)
         count -= 1
     return count
 
 
 @compilable
-def _excess(data: _Columns, work: _Work, j: int, factor: float) -> float:
+def _excess(data: _Columns, state: _State, j: int, penalty: float) -> float:
     """Recompute column j's product with r; return by how much it passes its threshold, or 0."""
-    work.g[j] = _dot(data.X[j], work.r, work.r.size)
-    over = abs(work.g[j]) - factor * data.l1[j] * (1 + 1e-13)
+    state.g[j] = _dot(data.X[j], state.r, state.r.size)
+    over = abs(state.g[j]) - penalty * data.l1[j] * (1 + 1e-13)
     return float(over / data.norm[j]) if over > data.noise * data.norm[j] else 0.0
 
 
 @compilable
-def _update_residual(data: _Columns, work: _Work, count: int) -> None:
-    X, r, u, active = data.X, work.r, work.u, work.active
+def _update_residual(data: _Columns, state: _State, count: int) -> None:
+    X, r, u, active = data.X, state.r, state.u, state.active
     for i in range(r.size):
         r[i] = data.c[i]
     for i in range(count):
@@ -194,102 +194,104 @@ def _update_residual(data: _Columns, work: _Work, count: int) -> None:
 
 
 @compilable
-def _find_pull(data: _Columns, work: _Work, count: int, factor: float, measure: bool) -> bool:
-    """Write the active weights' downhill gradient; return whether it is more than rounding."""
-    X, r, u, g, active, norm = data.X, work.r, work.u, work.g, work.active, data.norm
-    fit, real = 0.0, False
+def _find_gradient(
+    data: _Columns, state: _State, count: int, penalty: float, recompute: bool
+) -> bool:
+    """Write the active weights' negative gradient; return whether it is more than rounding."""
+    X, r, u, g, active, norm = data.X, state.r, state.u, state.g, state.active, data.norm
+    fit, nonzero = 0.0, False
     for i in range(count):
         fit += (norm[active[i]] * u[active[i]]) ** 2
     rounding = 8 * data.noise + 8e-15 * np.sqrt(fit)
     for i in range(count):
         j = active[i]
-        if measure:
+        if recompute:
             g[j] = _dot(X[j], r, r.size)
-        wanted = factor * (data.l1[j] * work.sign[j] + data.l2[j] * u[j])
-        work.pull[i] = g[j] - wanted
-        real = real or abs(work.pull[i]) > 1e-11 * abs(wanted) + rounding * norm[j]
-    return real
+        slope = penalty * (data.l1[j] * state.sign[j] + data.l2[j] * u[j])
+        state.gradient[i] = g[j] - slope
+        nonzero = nonzero or abs(state.gradient[i]) > 1e-11 * abs(slope) + rounding * norm[j]
+    return nonzero
 
 
 @compilable
-def _check_watched(data: _Columns, work: _Work, watching: int, factor: float) -> int:
+def _check_watched(data: _Columns, state: _State, watching: int, penalty: float) -> int:
     """Return how many of the watched columns should enter."""
     found = 0
     for k in range(watching):
-        j = work.watched[k]
-        work.excess[k] = _excess(data, work, j, factor) if work.sign[j] == 0 else 0.0
-        found += work.excess[k] > 0
+        j = state.watched[k]
+        state.excess[k] = _excess(data, state, j, penalty) if state.sign[j] == 0 else 0.0
+        found += state.excess[k] > 0
     return found
 
 
 @compilable
-def _check_others(data: _Columns, work: _Work, watching: int, factor: float) -> int:
+def _check_others(data: _Columns, state: _State, watching: int, penalty: float) -> int:
     """Watch the other columns that should enter, and return how many are watched now."""
-    g, slack, size = work.g, work.slack, work.r.size
-    _subtract(work.before, 1.0, work.r, size)
-    travelled = np.sqrt(_dot(work.before, work.before, size))
+    g, staleness, size = state.g, state.staleness, state.r.size
+    _subtract(state.before, 1.0, state.r, size)
+    travelled = np.sqrt(_dot(state.before, state.before, size))
     for i in range(size):
-        work.before[i] = work.r[i]
+        state.before[i] = state.r[i]
     for k in range(watching):
-        slack[work.watched[k]] = -1.0
+        staleness[state.watched[k]] = -1.0
     for j in range(g.size):
-        if slack[j] < 0:
-            slack[j] = 0.0
+        if staleness[j] < 0:
+            staleness[j] = 0.0
             continue
-        slack[j] += travelled
-        # A column whose product with r cannot have reached its threshold is skipped.
-        if abs(g[j]) + data.norm[j] * slack[j] > factor * data.l1[j]:
-            slack[j] = 0.0
-            if _excess(data, work, j, factor):
-                work.watched[watching] = j
+        staleness[j] += travelled
+        # A column whose correlation with r cannot have grown to its threshold is skipped.
+        if abs(g[j]) + data.norm[j] * staleness[j] > penalty * data.l1[j]:
+            staleness[j] = 0.0
+            if _excess(data, state, j, penalty):
+                state.watched[watching] = j
                 watching += 1
     return watching
 
 
 @compilable
-def _trade(work: _Work, count: int, j: int) -> bool:
+def _trade(state: _State, count: int, j: int) -> bool:
     """Trade active weights for column j, which is a mix of them, until one runs out."""
-    side = np.sign(work.g[j])
+    side = np.sign(state.g[j])
     for i in range(count):
-        work.step[i] = -side * work.L[count, i]
-    _backward(work.L, work.step, count)
-    blocker, length = _advance(work, count, np.inf)
+        state.step[i] = -side * state.L[count, i]
+    _backward(state.L, state.step, count)
+    blocker, length = _advance(state, count, np.inf)
     if blocker >= 0:
-        _remove(work.L, work.active, work.pull, blocker, count)
-        work.u[j] = length * side
+        _remove(state.L, state.active, state.gradient, blocker, count)
+        state.u[j] = length * side
     return blocker >= 0
 
 
 @compilable
 def _enter(
-    data: _Columns, work: _Work, count: int, watching: int, found: int, factor: float
+    data: _Columns, state: _State, count: int, watching: int, found: int, penalty: float
 ) -> tuple[int, bool]:
     """Activate the columns furthest past their thresholds.
 
     Returns the new count, and whether a trade has moved the weights.
     """
-    L, excess = work.L, work.excess
+    L, excess = state.L, state.excess
     for i in range(count):
-        work.pull[i] = 0.0
+        state.gradient[i] = 0.0
     for entered in range(min(found, _MOST_ENTERING)):
         k = 0
         for other in range(watching):
             k = other if excess[other] > excess[k] else k
-        j, excess[k] = work.watched[k], 0.0
+        j, excess[k] = state.watched[k], 0.0
         if count == len(L) - 1:
             return _FAILED, False
-        diagonal = data.norm[j] ** 2 + factor * data.l2[j]
-        pivot = _extend(data.X, L, work.active, count, j, diagonal)
+        diagonal = data.norm[j] ** 2 + penalty * data.l2[j]
+        pivot = _extend(data.X, L, state.active, count, j, diagonal)
         dependent = pivot <= _DEPENDENT * diagonal or (count >= data.c.size and not data.l2[j])
         if dependent:
             if entered:
                 break
-            if not _trade(work, count, j):
+            if not _trade(state, count, j):
                 return _FAILED, False
             count -= 1
-            pivot = max(_extend(data.X, L, work.active, count, j, diagonal), 1e-15 * diagonal)
-        L[count, count], work.active[count], work.sign[j] = np.sqrt(pivot), j, np.sign(work.g[j])
-        work.pull[count] = work.g[j] - factor * data.l1[j] * work.sign[j]
+            pivot = max(_extend(data.X, L, state.active, count, j, diagonal), 1e-15 * diagonal)
+        L[count, count], state.active[count], state.sign[j] = np.sqrt(pivot), j, np.sign(state.g[j])
+        state.gradient[count] = state.g[j] - penalty * data.l1[j] * state.sign[j]
         count += 1
         if dependent:
             return count, True
@@ -297,36 +299,36 @@ def _enter(
 
 
 @compilable
-def _solve(data: _Columns, work: _Work, count: int, factor: float, bar: float) -> int:
-    """Minimise at one λ, from a right `pull`; return how many weights are active.
+def _solve(data: _Columns, state: _State, count: int, penalty: float, cutoff: float) -> int:
+    """Minimise at one λ, given a current `gradient`; return how many weights are active.
 
-    At first only the columns past their threshold at the λ of `bar` are watched.
+    At first only the columns past their threshold at the λ of `cutoff` are watched.
     """
     watching = repairs = 0
-    for j in range(work.u.size):
-        if work.sign[j] != 0 or abs(work.g[j]) > bar * data.l1[j]:
-            work.watched[watching] = j
+    for j in range(state.u.size):
+        if state.sign[j] != 0 or abs(state.g[j]) > cutoff * data.l1[j]:
+            state.watched[watching] = j
             watching += 1
     solved = False
-    for _ in range(30 + 20 * len(work.L)):
+    for _ in range(30 + 20 * len(state.L)):
         if not solved:
-            count = _descend(work, count)
-            _update_residual(data, work, count)
+            count = _descend(state, count)
+            _update_residual(data, state, count)
         solved = False
-        found = _check_watched(data, work, watching, factor)
+        found = _check_watched(data, state, watching, penalty)
         if found:
-            count, traded = _enter(data, work, count, watching, found, factor)
+            count, traded = _enter(data, state, count, watching, found, penalty)
             if count == _FAILED:
                 break
             if traded:
-                _update_residual(data, work, count)
-                _find_pull(data, work, count, factor, True)
-        elif _find_pull(data, work, count, factor, True):  # rounding has built up in L
+                _update_residual(data, state, count)
+                _find_gradient(data, state, count, penalty, True)
+        elif _find_gradient(data, state, count, penalty, True):  # rounding has built up in L
             repairs += 1
             if repairs > _MOST_REPAIRS:
                 break
         else:
-            before, watching = watching, _check_others(data, work, watching, factor)
+            before, watching = watching, _check_others(data, state, watching, penalty)
             if watching == before:
                 return count
             solved = True
@@ -334,29 +336,29 @@ def _solve(data: _Columns, work: _Work, count: int, factor: float, bar: float) -
 
 
 @compiled
-def _follow(data: _Columns, work: _Work, factors: Array, curved: bool, path: Array) -> int:
+def _follow(data: _Columns, state: _State, penalties: Array, has_l2: bool, path: Array) -> int:
     count = 0
-    for index, factor in enumerate(factors):
+    for index, penalty in enumerate(penalties):
         # L depends on λ through l2, and is then built anew from the last solution.
-        afresh = index == 0 or curved
+        afresh = index == 0 or has_l2
         if afresh:
-            count = _restart(data.X, work.L, work.u, work.sign, work.active, data.l2, factor)
-            _update_residual(data, work, count)
-        _find_pull(data, work, count, factor, afresh)
+            count = _restart(data.X, state.L, state.u, state.sign, state.active, data.l2, penalty)
+            _update_residual(data, state, count)
+        _find_gradient(data, state, count, penalty, afresh)
         # Tibshirani's strong rule picks the columns to watch.
-        bar = factor if index == 0 else min(factor, 2 * factor - factors[index - 1])
-        count = _solve(data, work, count, factor, bar)
+        cutoff = penalty if index == 0 else min(penalty, 2 * penalty - penalties[index - 1])
+        count = _solve(data, state, count, penalty, cutoff)
         if count == _FAILED:
             return index
-        for j in range(work.u.size):
-            path[index, j] = work.u[j]
-    return len(factors)
+        for j in range(state.u.size):
+            path[index, j] = state.u[j]
+    return len(penalties)
 
 
 def solve_path(
-    X: Array, c: Array, l1: Array, l2: Array, factors: Array, start: Array, capacity: int
+    X: Array, c: Array, l1: Array, l2: Array, penalties: Array, start: Array, capacity: int
 ) -> Array:
-    """Minimise ½‖c − Xᵀu‖² + λ Σ (l1·|u| + l2·u²/2) for each λ of `factors` in turn.
+    """Minimise ½‖c − Xᵀu‖² + λ Σ (l1·|u| + l2·u²/2) for each λ of `penalties` in turn.
 
     X has a row for each weight. Returns a row of u for each λ that was solved before more than
     `capacity` weights were non-zero.
@@ -364,19 +366,19 @@ def solve_path(
     size, room = len(X), capacity + 1
     norm = np.sqrt(np.einsum("ij,ij->i", X, X))
     data = _Columns(X, c.copy(), l1, l2, norm, 1e-15 * float(np.sqrt(c @ c)))
-    work = _Work(
+    state = _State(
         u=start.copy(),
         sign=np.zeros(size),
         L=np.empty((room, room)),
         active=np.zeros(room, np.int64),
-        pull=np.zeros(room),
+        gradient=np.zeros(room),
         step=np.zeros(room),
         r=c.copy(),
         g=X @ c,
         watched=np.zeros(size, np.int64),
         excess=np.zeros(size),
         before=c.copy(),
-        slack=np.zeros(size),
+        staleness=np.zeros(size),
     )
-    path = np.zeros((len(factors), size))
-    return path[: _follow(data, work, factors.copy(), bool(l2.any()), path)]
+    path = np.zeros((len(penalties), size))
+    return path[: _follow(data, state, penalties.copy(), bool(l2.any()), path)]

@@ -17,32 +17,40 @@ from linbayes.runtime import EPSILON, Array
 _ROUNDING = 16 * EPSILON
 
 
-def fenchel_gap(term: ScaledLoss, x: Array, v: Array) -> float:
+def fenchel_gap(function: ScaledLoss, x: Array, v: Array) -> float:
     """Bound Σ f(x) + f*(v) − vx from above, for v within the range of f's slopes."""
-    low, high = term.kink
+    low, high = function.kink
     at_zero = (low <= v) & (v <= high)
-    total = float((term.value(x) - v * x)[at_zero].sum())
+    total = float((function.value(x) - v * x)[at_zero].sum())
     # Elsewhere the gap is ∫(v − f′) from x to where f′ = v: walk until that point is passed.
-    excess = v - term.slope(x)
+    excess = v - function.slope(x)
     left = np.flatnonzero(~at_zero & (np.abs(excess) > _ROUNDING * np.abs(v)))
-    term, x, v, excess = term.take(left), x[left], v[left], excess[left]
+    function, x, v, excess = function.take(left), x[left], v[left], excess[left]
     with np.errstate(divide="ignore", over="ignore"):
-        newton = np.abs(excess / term.curvature(x))
-    reach = np.clip(1.01 * newton, EPSILON * np.abs(x) + 1e-60 * term.scale, np.abs(x) + term.scale)
+        newton = np.abs(excess / function.curvature(x))
+    step = np.clip(
+        1.01 * newton, EPSILON * np.abs(x) + 1e-60 * function.scale, np.abs(x) + function.scale
+    )
     for _ in range(200):
         if not len(x):
             return total
-        there = term.slope(x + np.copysign(reach, excess))
+        there = function.slope(x + np.copysign(step, excess))
         passed = (there - v) * np.sign(excess) >= -_ROUNDING * np.abs(v)
-        total += float(np.abs(excess[passed]) @ reach[passed])
+        total += float(np.abs(excess[passed]) @ step[passed])
         rest = ~passed
-        term, x, v, excess, reach = term.take(rest), x[rest], v[rest], excess[rest], 4 * reach[rest]
+        function, x, v, excess, step = (
+            function.take(rest),
+            x[rest],
+            v[rest],
+            excess[rest],
+            4 * step[rest],
+        )
     return np.inf
 
 
-def _overshoot(term: ScaledLoss, v: Array) -> float:
+def _overshoot(function: ScaledLoss, v: Array) -> float:
     """Return the least factor, 1 or more, that v must be divided by to be a slope of the term."""
-    low, high = term.tails
+    low, high = function.tails
     return float(np.maximum(v / low, v / high).max(initial=1.0))
 
 
@@ -60,22 +68,22 @@ def certify(
 ) -> Solution:
     """Return θ with its objective and its relative duality gap, net of rounding error.
 
-    `dual` is v for rows held as one batch; by default it is the slope at each residual. A smooth
+    `dual` is v for rows in memory; by default it is the slope at each residual. A smooth
     loss that is not convex is treated as the parabolas that touch it at θ. At a minimum this takes
     one pass, and otherwise two.
     """
-    witness, size = _Witness(rows, objective, theta, dual), len(theta)
-    if witness.stationary:
-        return Solution(theta, witness.value, 0.0)
+    point, size = _DualPoint(rows, objective, theta, dual), len(theta)
+    if point.stationary:
+        return Solution(theta, point.value, 0.0)
     # v must be orthogonal to the columns that have no prior. A weak prior is served better so too.
-    gap = witness.gap(objective.free(size))
+    gap = point.gap(objective.free(size))
     if gap > CERTIFIED and objective.free(size) < size < rows.shape[0]:
-        gap = min(gap, witness.gap(size))
-    return Solution(theta, witness.value, gap)
+        gap = min(gap, point.gap(size))
+    return Solution(theta, point.value, gap)
 
 
-class _Witness:
-    """A dual point v for θ: its `pull` Zᵀv, what the prior `wanted` that to be, and its `noise`."""
+class _DualPoint:
+    """A dual point v for θ. At a minimum, `gradient` = Zᵀv equals `prior_slopes` to within `noise`."""
 
     def __init__(
         self, rows: Passes, objective: Objective, theta: Array, dual: Array | None
@@ -83,93 +91,99 @@ class _Witness:
         self.rows, self.objective, self.theta, self.dual = rows, objective, theta, dual
         self.reduce = rows.reduce if dual is None else InMemory(rows.loaded.Z, rows.loaded.t).reduce
         loss, prior, first = objective.loss, objective.prior, objective.first
-        fit, self.pull, squares, stiffness = self.reduce(partial(_gather, loss, theta, dual), add)
+        fit, self.gradient, squares, curvatures = self.reduce(
+            partial(_row_sums, loss, theta, dual), add
+        )
         self.value, self.length = fit + objective.penalty(theta), sqrt(squares)
         self.magnitude = rows.magnitude(theta)
-        force = max(self.length, _steepest(rows, loss))
-        force += sqrt(stiffness / rows.shape[0]) * self.magnitude
-        self.noise = _ROUNDING * force * rows.norms[0]
-        self.offset = self.tension = 0.0
+        slopes = max(self.length, _steepest(rows, loss))
+        slopes += sqrt(curvatures / rows.shape[0]) * self.magnitude
+        self.noise = _ROUNDING * slopes * rows.norms[0]
+        self.intercept_error = self.intercept_dual = 0.0
         if objective.intercept_prior is not None:
-            self._add_anchor(*objective.intercept_prior)
-        self.wanted = np.zeros(len(theta))
+            self._add_intercept_prior(*objective.intercept_prior)
+        self.prior_slopes = np.zeros(len(theta))
         if prior is not None:
             u = theta[first:]
-            self.wanted[first:] = prior.slope(u)
+            self.prior_slopes[first:] = prior.slope(u)
             if not u.all():
-                self.wanted[first:][u == 0] = self.pull[first:].clip(*prior.kink)[u == 0]
+                self.prior_slopes[first:][u == 0] = self.gradient[first:].clip(*prior.kink)[u == 0]
 
-    def _add_anchor(self, row: Array, mean: float) -> None:
-        """Find the anchor's residual, `offset`, and its dual variable, `tension`."""
-        self.offset = float(row @ self.theta - mean)
-        blur = _ROUNDING * (np.abs(row) @ np.abs(self.theta) + abs(mean))
-        # A tight anchor's residual is all rounding error, so the rows say what it must be.
-        self.tension, limit = self.pull[0] / row[0], self.noise[0] / abs(row[0])
-        if limit > blur:
-            self.tension, limit = self.offset, blur
-        self.pull, self.noise = self.pull - self.tension * row, self.noise + limit * np.abs(row)
+    def _add_intercept_prior(self, row: Array, mean: float) -> None:
+        """Find the residual and the dual variable of the intercept's prior."""
+        self.intercept_error = float(row @ self.theta - mean)
+        error = _ROUNDING * (np.abs(row) @ np.abs(self.theta) + abs(mean))
+        # Under a tight prior the residual is all rounding error, so take the dual from Zᵀv.
+        self.intercept_dual, limit = self.gradient[0] / row[0], self.noise[0] / abs(row[0])
+        if limit > error:
+            self.intercept_dual, limit = self.intercept_error, error
+        self.gradient, self.noise = (
+            self.gradient - self.intercept_dual * row,
+            self.noise + limit * np.abs(row),
+        )
 
     @property
     def stationary(self) -> bool:
-        """Whether the slopes themselves balance, to within rounding."""
-        own = self.dual is None and self.offset == self.tension
-        return own and bool((np.abs(self.pull - self.wanted) <= self.noise).all())
+        """Whether the objective's gradient is zero, to within rounding."""
+        own = self.dual is None and self.intercept_error == self.intercept_dual
+        return own and bool((np.abs(self.gradient - self.prior_slopes) <= self.noise).all())
 
-    def _forgive(self, pull: Array) -> Array:
-        """Give the rounding error in Zᵀv the benefit of the doubt."""
-        excess = pull - self.wanted
-        return np.asarray(self.wanted + (excess - excess.clip(-self.noise, self.noise)))
+    def _denoised(self, gradient: Array) -> Array:
+        """Move Zᵀv towards the prior's slopes by as much as rounding error could explain."""
+        excess = gradient - self.prior_slopes
+        return np.asarray(self.prior_slopes + (excess - excess.clip(-self.noise, self.noise)))
 
     def gap(self, matched: int) -> float:
-        """Return the gap, after moving v until Zᵀv is as wanted on so many leading columns."""
+        """Return the gap, after moving v until Zᵀv is optimal on `matched` leading columns."""
         rows, theta, objective = self.rows, self.theta, self.objective
         loss, prior, first = objective.loss, objective.prior, objective.first
-        gap, shrink, pull, projection = 0.0, 1.0, self._forgive(self.pull), np.zeros(len(theta))
-        if (excess := (pull - self.wanted)[:matched]).any():
+        gap, shrink, gradient, projection = (
+            0.0,
+            1.0,
+            self._denoised(self.gradient),
+            np.zeros(len(theta)),
+        )
+        if (excess := (gradient - self.prior_slopes)[:matched]).any():
             root, unit = rows.root[0], rows.units[:matched]
             inverse = np.linalg.pinv(root[:, :matched] / unit, rtol=1e-13)
             projection[:matched] = inverse @ (excess / unit @ inverse) / unit
-            pull = self._forgive(pull - (excess / unit @ inverse) @ root)
-            pull[: objective.free(len(theta))] = 0
+            gradient = self._denoised(gradient - (excess / unit @ inverse) @ root)
+            gradient[: objective.free(len(theta))] = 0
         if prior is not None:
-            shrink = 1 / _overshoot(prior, pull[first:])
-            gap += fenchel_gap(prior, theta[first:], np.clip(shrink * pull[first:], *prior.tails))
-        gap += (self.offset - shrink * self.tension) ** 2 / 2
+            shrink = 1 / _overshoot(prior, gradient[first:])
+            gap += fenchel_gap(
+                prior, theta[first:], np.clip(shrink * gradient[first:], *prior.tails)
+            )
+        gap += (self.intercept_error - shrink * self.intercept_dual) ** 2 / 2
         if self.dual is not None or shrink < 1 or projection.any():
-            settle = partial(_settle, loss, theta, self.dual, shrink, projection)
-            rest, work, over = self.reduce(settle, _sum_and_max)
-            gap += rest + 2 * (1 - 1 / over) * (work + np.abs(pull) @ np.abs(theta))
-        blurred = np.array([_ROUNDING * self.magnitude])
-        gap -= 4 * rounding(rows, loss, theta, self.length) + loss.value(blurred).max()
-        # Zero is a lower bound too.
+            settle = partial(_row_gaps, loss, theta, self.dual, shrink, projection)
+            rest, products, over = self.reduce(settle, _sum_and_max)
+            gap += rest + 2 * (1 - 1 / over) * (products + np.abs(gradient) @ np.abs(theta))
+        error = np.array([_ROUNDING * self.magnitude])
+        gap -= 4 * rounding(rows, loss, theta, self.length) + loss.value(error).max()
+        # The objective is never negative, so the relative gap is at most 1.
         return 0.0 if gap <= 0 or self.value <= 0 else min(1.0, float(gap / self.value))
 
 
-def _gather(
+def _row_sums(
     loss: ScaledLoss, theta: Array, dual: Array | None, Z: Array, t: Array
 ) -> tuple[Any, ...]:
     """Return some rows' loss, Zᵀv, vᵀv and summed squared curvature."""
     r = t - Z @ theta
-    v, bend = (loss.slope(r), loss.curvature(r)) if dual is None else (dual, np.zeros(1))
-    return float(loss.value(r).sum()), v @ Z, v @ v, np.vdot(bend, bend)
+    v, curvature = (loss.slope(r), loss.curvature(r)) if dual is None else (dual, np.zeros(1))
+    return float(loss.value(r).sum()), v @ Z, v @ v, np.vdot(curvature, curvature)
 
 
-def _settle(
-    loss: ScaledLoss,
-    theta: Array,
-    dual: Array | None,
-    shrink: float,
-    projection: Array,
-    Z: Array,
-    t: Array,
+def _row_gaps(
+    loss: ScaledLoss, theta: Array, dual: Any, shrink: float, projection: Array, Z: Array, t: Array
 ) -> tuple[float, float, float]:
     """Return some rows' Fenchel gap at the moved v, Σ|v·r|, and how far v overshoots the slopes."""
     r = t - Z @ theta
     start = loss.slope(r) if dual is None else dual
-    v, work = shrink * (start - Z @ projection), float(np.abs(start) @ np.abs(r))
+    v, products = shrink * (start - Z @ projection), float(np.abs(start) @ np.abs(r))
     if not loss.density.convex:
-        return float(((v - loss.slope(r)) ** 2 / loss.secant(r)).sum() / 2), work, 1.0
-    return fenchel_gap(loss, r, np.clip(v, *loss.tails)), work, _overshoot(loss, v)
+        return float(((v - loss.slope(r)) ** 2 / loss.secant(r)).sum() / 2), products, 1.0
+    return fenchel_gap(loss, r, np.clip(v, *loss.tails)), products, _overshoot(loss, v)
 
 
 def _sum_and_max(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, float, float]:

@@ -22,22 +22,24 @@ _ENOUGH = 1e-11
 
 
 def _most_steps(count: int) -> int:
-    """Tens of steps are usual. Ties can bend the path, and the worst case grows as √N."""
+    """Tens of steps are usual. Ties can slow the method, and the worst case grows as √N."""
     return 150 + 4 * isqrt(count)
 
 
 class _Iterate:
-    """θ with the slopes and multipliers of its terms: the loss's, then any prior's."""
+    """θ, with the primal and dual variables of the loss and of any prior in `parts`."""
 
     def __init__(self, rows: InMemory, objective: Objective, theta: Array, level: float) -> None:
         self.rows, self.objective, self.theta = rows, objective, theta
-        terms = [term for term in (objective.loss, objective.prior) if term is not None]
-        self.sides = [
-            Parabola(term, z) if term.quadratic else Split(term, z, level)
-            for term, z in zip(terms, self._arguments(), strict=False)
+        functions = [
+            function for function in (objective.loss, objective.prior) if function is not None
         ]
-        self.pairs = sum(side.pairs for side in self.sides)
-        # The anchor is one more row, under a parabola of its own.
+        self.parts = [
+            Parabola(function, z) if function.quadratic else Split(function, z, level)
+            for function, z in zip(functions, self._arguments(), strict=False)
+        ]
+        self.pairs = sum(part.pairs for part in self.parts)
+        # A normal prior on the intercept is one more row, with a squared loss.
         intercept_prior = objective.intercept_prior
         self.matrix = rows.Z if intercept_prior is None else np.vstack([rows.Z, intercept_prior[0]])
 
@@ -45,40 +47,46 @@ class _Iterate:
         return self.rows.t - self.rows.Z @ self.theta, self.theta[self.objective.first :]
 
     def linearise(self) -> tuple[float, float]:
-        """Factor Newton's system, and return the complementary slack and the strain."""
+        """Factor Newton's system, and return the complementarity gap and the dual error."""
         prior, first = self.objective.prior, self.objective.first
         (count, size), (self.residuals, u) = self.rows.shape, self._arguments()
-        for side, z in zip(self.sides, (self.residuals, u), strict=False):
-            side.linearise(z)
-        weights, diagonal = self.sides[0].weights, np.zeros(size)
+        for part, z in zip(self.parts, (self.residuals, u), strict=False):
+            part.linearise(z)
+        weights, diagonal = self.parts[0].weights, np.zeros(size)
         if prior is not None:
-            diagonal[first:] = self.sides[1].weights
+            diagonal[first:] = self.parts[1].weights
             if size > count:  # the wide system magnifies rounding by the inverse of this
                 diagonal[first:] += 1e-8 * prior.secant(u) * (u != 0)
         if self.objective.intercept_prior is not None:
             row, mean = self.objective.intercept_prior
-            weights, self.miss = np.append(weights, 1.0), mean - row @ self.theta
+            weights, self.intercept_residual = np.append(weights, 1.0), mean - row @ self.theta
         self.system = NormalEquations(self.matrix, weights, diagonal, first)
-        return sum(side.slack() for side in self.sides), sum(side.strain() for side in self.sides)
+        return sum(part.complementarity() for part in self.parts), sum(
+            part.dual_error() for part in self.parts
+        )
 
-    def aim(self, target: float, correct: bool, refine: bool) -> tuple[float, float]:
+    def find_direction(self, target: float, correct: bool, refine: bool) -> tuple[float, float]:
         """Find the direction to the barrier `target`; return the longest primal and dual steps."""
-        (count, size), first, (loss, *priors) = self.rows.shape, self.objective.first, self.sides
+        (count, size), first, (loss, *priors) = self.rows.shape, self.objective.first, self.parts
         p, g = loss.offset(target, correct), np.zeros(size)
         if self.objective.intercept_prior is not None:
-            p = np.append(p, self.miss)
+            p = np.append(p, self.intercept_residual)
         for prior in priors:
             g[first:] = -prior.offset(target, correct)
         self.step, v = self.system(p, g, refine)
         self.v, change = v[:count], self.step[first:]
-        reach = [loss.direct(self.v, -(self.rows.Z @ self.step))]
-        reach += [prior.direct(prior.weights * change - g[first:], change) for prior in priors]
-        return min(item[0] for item in reach), min(item[1] for item in reach)
+        longest = [loss.set_direction(self.v, -(self.rows.Z @ self.step))]
+        longest += [
+            prior.set_direction(prior.weights * change - g[first:], change) for prior in priors
+        ]
+        return min(item[0] for item in longest), min(item[1] for item in longest)
 
     def _barrier(self, length: float, target: float) -> float:
-        total = sum(side.barrier(length, target) for side in self.sides)
+        total = sum(part.barrier(length, target) for part in self.parts)
         if (intercept_prior := self.objective.intercept_prior) is not None:
-            total += float(self.miss - length * (intercept_prior[0] @ self.step)) ** 2 / 2
+            total += (
+                float(self.intercept_residual - length * (intercept_prior[0] @ self.step)) ** 2 / 2
+            )
         return total
 
     def _backtrack(
@@ -89,25 +97,25 @@ class _Iterate:
         for halving in range(tries):
             if self._barrier(length, target) <= here + 64 * EPSILON * abs(here) + 16 * noise:
                 return length, True
-            for side in self.sides if halving > 1 else ():
-                side.stiffen(length)
+            for part in self.parts if halving > 1 else ():
+                part.record_secant(length)
             length /= 2
         return length, False
 
-    def advance(self, target: float, slack: float, refine: bool, noise: float) -> None:
+    def advance(self, target: float, gap: float, refine: bool, noise: float) -> None:
         """Step towards the barrier `target`, with Mehrotra's corrector if that serves."""
-        curved = any(side.curved for side in self.sides)
+        curved = any(part.curved for part in self.parts)
         # A parabola ties its slope to its argument, so both must then take the same step.
-        all_split = all(side.pairs for side in self.sides)
-        tied = self.objective.intercept_prior is not None or not all_split
+        all_split = all(part.pairs for part in self.parts)
+        same_step = self.objective.intercept_prior is not None or not all_split
         for correct in (True, False):
-            primal, dual = self.aim(target, correct, refine)
+            primal, dual = self.find_direction(target, correct, refine)
             if correct and min(primal, dual) < 0.1:  # off centre, where the corrector misleads
-                target = max(target, 0.2 * slack / max(self.pairs, 1))
+                target = max(target, 0.2 * gap / max(self.pairs, 1))
                 continue
-            keep = 0.9 + (0.09 if curved else 0.0995) * min(1.0, 1.25 * primal, 1.25 * dual)
-            primal, dual = min(1.0, keep * primal), min(1.0, keep * dual)
-            if tied:
+            fraction = 0.9 + (0.09 if curved else 0.0995) * min(1.0, 1.25 * primal, 1.25 * dual)
+            primal, dual = min(1.0, fraction * primal), min(1.0, fraction * dual)
+            if same_step:
                 primal = dual = min(primal, dual)
             if not curved:
                 break
@@ -115,8 +123,8 @@ class _Iterate:
             if descends:
                 break
         self.theta = self.theta + primal * self.step
-        for side in self.sides:
-            side.move(primal, dual)
+        for part in self.parts:
+            part.move(primal, dual)
 
 
 class _StoppingRule:
@@ -143,12 +151,12 @@ class _StoppingRule:
         # Where many rows tie, the predictor's duals overshoot their bounds. The iterate's own do
         # not, so one is saved before rounding can spoil it.
         if not self.feasible_duals and error <= _ENOUGH * value:
-            self.feasible_duals = [point.sides[0].v]
+            self.feasible_duals = [point.parts[0].v]
         stuck = stalling and error <= 1e-10 * typical + 100 * self.noise
         if not (error <= _TOLERANCE * typical + self.noise or stuck or last):
             return False
         end, duals = point.theta + length * point.step, self.recent_duals + self.feasible_duals
-        found = _polish(rows, objective, end, point.sides, duals)
+        found = _polish(rows, objective, end, point.parts, duals)
         self.best = min(found, self.best, key=lambda solution: solution.gap)
         self.polished += 1
         return self.best.gap <= _ENOUGH or self.polished > (2 if self.best.gap <= CERTIFIED else 10)
@@ -166,18 +174,18 @@ def interior_point(
     point = _Iterate(rows, objective, start, initial / count)
     stop, previous = _StoppingRule(point, rough), np.inf
     for remaining in reversed(range(_most_steps(count))):
-        slack, strain = point.linearise()
-        if not np.isfinite(error := slack + strain):
+        gap, dual_error = point.linearise()
+        if not np.isfinite(error := gap + dual_error):
             break
-        late, last = slack < 1e-6 * initial, not (remaining and point.pairs)
+        late, last = gap < 1e-6 * initial, not (remaining and point.pairs)
         # The predictor aims at a barrier of zero. The further it can go, the lower the next one.
-        primal, dual = (min(1.0, length) for length in point.aim(0.0, False, late))
-        if (late or rough or last) and stop.is_met(error, slack > previous / 2, primal, last):
+        primal, dual = (min(1.0, length) for length in point.find_direction(0.0, False, late))
+        if (late or rough or last) and stop.is_met(error, gap > previous / 2, primal, last):
             break
-        previous = slack
-        ratio = sum(side.slack(primal, dual) for side in point.sides) / (slack or 1)
-        target = max(min(0.2, max(ratio**3, 1e-4)) * slack, min(slack, 0.1 * strain))
-        point.advance(target / max(point.pairs, 1), slack, late, stop.noise)
+        previous = gap
+        ratio = sum(part.complementarity(primal, dual) for part in point.parts) / (gap or 1)
+        target = max(min(0.2, max(ratio**3, 1e-4)) * gap, min(gap, 0.1 * dual_error))
+        point.advance(target / max(point.pairs, 1), gap, late, stop.noise)
     if np.isfinite(stop.best.gap):
         return stop.best
     return Solution(point.theta, _value(rows, objective, point.theta), 1.0)
@@ -200,8 +208,8 @@ def _starting_point(rows: InMemory, objective: Objective, start: Array | None) -
 def _shifted_fit(rows: InMemory, objective: Objective) -> Array:
     """Return least squares, moved to the quantile that a piecewise linear loss seeks."""
     Z, t = rows.root
-    faint = 1e-8 * rows.units**2
-    theta = NormalEquations(Z, np.ones(len(t)), faint, 0)(t, 0 * faint)[0]
+    tiny = 1e-8 * rows.units**2
+    theta = NormalEquations(Z, np.ones(len(t)), tiny, 0)(t, 0 * tiny)[0]
     if objective.first and (rows.Z[:, 0] > 0).all():
         low, high = objective.loss.density.kink
         theta[0] += np.quantile((rows.t - rows.Z @ theta) / rows.Z[:, 0], high / (high - low))
@@ -209,12 +217,12 @@ def _shifted_fit(rows: InMemory, objective: Objective) -> Array:
 
 
 def _polish(
-    rows: InMemory, objective: Objective, theta: Array, sides: list[Parabola], duals: list[Array]
+    rows: InMemory, objective: Objective, theta: Array, parts: list[Parabola], duals: list[Array]
 ) -> Solution:
     """Put θ exactly on the kinks that it is converging to, unless that makes it worse."""
-    zero, exact = np.zeros(len(theta), bool), sides[0].pinned()
-    if len(sides) > 1:
-        zero[objective.first :] = sides[1].pinned()
+    zero, exact = np.zeros(len(theta), bool), parts[0].at_kink()
+    if len(parts) > 1:
+        zero[objective.first :] = parts[1].at_kink()
         zero &= np.abs(theta) * rows.norms[0] <= 1e-5 * rows.magnitude(theta)
     snapped = np.where(zero, 0.0, theta)
     candidates = [snapped, theta] if zero.any() else [theta]

@@ -10,23 +10,27 @@ from linbayes.runtime import EPSILON, Array
 from linbayes.triangles import cholesky, length, solve_upper, triangle
 
 
-def _bend(loss: ScaledLoss, r: Array, damping: float) -> Array:
-    """Return each row's curvature, held to at least a share of its reweighting weight."""
-    bend = loss.curvature(r)
-    return np.maximum(bend, damping * loss.secant(r)) if damping else bend
+def _damped_curvature(loss: ScaledLoss, r: Array, damping: float) -> Array:
+    """Return each row's curvature, floored at `damping` times its IRLS weight."""
+    curvature = loss.curvature(r)
+    return np.maximum(curvature, damping * loss.secant(r)) if damping else curvature
 
 
 def _expand(loss: ScaledLoss, damping: float, Z: Array, r: Array) -> tuple[float, Array, Array]:
-    """Return the loss of a batch's residuals, its downhill gradient and its Hessian."""
-    return float(loss.value(r).sum()), loss.slope(r) @ Z, weighted_gram(Z, _bend(loss, r, damping))
+    """Return the loss of a batch's residuals, its negative gradient and its Hessian."""
+    return (
+        float(loss.value(r).sum()),
+        loss.slope(r) @ Z,
+        weighted_gram(Z, _damped_curvature(loss, r, damping)),
+    )
 
 
-def square_model(pull: Array, hessian: Array) -> tuple[Array, Array] | None:
+def square_model(gradient: Array, hessian: Array) -> tuple[Array, Array] | None:
     """Return a quadratic model as least-squares rows, unless it has no minimum."""
-    root = cholesky(hessian, jitter=1e-14 * len(pull))
+    root = cholesky(hessian, jitter=1e-14 * len(gradient))
     if root is None:
         return None
-    return root, solve_upper(root, pull, transposed=True)
+    return root, solve_upper(root, gradient, transposed=True)
 
 
 def _model(
@@ -35,13 +39,15 @@ def _model(
     if rows.in_memory and rows.ill_conditioned:
         Z, t = rows.loaded.Z, rows.loaded.t
         r = t - Z @ theta
-        root = np.sqrt(_bend(loss, r, damping))
+        root = np.sqrt(_damped_curvature(loss, r, damping))
         stack = np.column_stack([Z * root[:, None], loss.slope(r) / root])
         if len(stack) > len(theta):
             stack = triangle(stack)[: len(theta)]
         return float(loss.value(r).sum()), (stack[:, :-1], stack[:, -1])
-    value, pull, hessian = rows.reduce(lambda Z, t: _expand(loss, damping, Z, t - Z @ theta), add)
-    return value, square_model(pull, hessian)
+    value, gradient, hessian = rows.reduce(
+        lambda Z, t: _expand(loss, damping, Z, t - Z @ theta), add
+    )
+    return value, square_model(gradient, hessian)
 
 
 def newton(rows: Passes, objective: Objective, theta: Array, steps: int, rough: bool) -> Solution:
@@ -69,8 +75,8 @@ def newton(rows: Passes, objective: Objective, theta: Array, steps: int, rough: 
             previous = distance
             eased = least if damping <= 1e-4 else damping / 10
             new_fit, new_model = _model(rows, loss, proposal, eased)
-            slack = 32 * EPSILON * value + np.sqrt(rounding * unit)
-            if new_fit + objective.penalty(proposal) <= value + slack:
+            allowance = 32 * EPSILON * value + np.sqrt(rounding * unit)
+            if new_fit + objective.penalty(proposal) <= value + allowance:
                 theta, fit, model, damping = proposal, new_fit, new_model, eased
                 continue
         if damping > 1e6:

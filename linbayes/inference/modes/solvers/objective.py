@@ -16,7 +16,7 @@ CERTIFIED = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class ScaledLoss:
-    """The function weight·loss(x/scale) of each x. An infinite weight holds its x at zero."""
+    """The function weight·loss(x/scale) of each x. An infinite weight forces its x to zero."""
 
     density: Density
     scale: float = 1.0
@@ -24,7 +24,7 @@ class ScaledLoss:
 
     @classmethod
     def zero_constraint(cls, count: int) -> "ScaledLoss":
-        """Return the term that holds every x at zero."""
+        """Return the penalty that forces each of `count` values to zero."""
         return cls(Laplace(), 1.0, np.full(count, np.inf))
 
     @property
@@ -38,7 +38,7 @@ class ScaledLoss:
         return np.where(values == 0, 0.0, self.weight) * values
 
     def value(self, x: Array) -> Array:
-        """Return the term at each x."""
+        """Return the function at each x."""
         return np.asarray(self._times(self.density.loss(x / self.scale)))
 
     def slope(self, x: Array) -> Array:
@@ -55,7 +55,7 @@ class ScaledLoss:
         return self.slope(x) / x
 
     def take(self, positions: Any) -> "ScaledLoss":
-        """Return the term for some of the x."""
+        """Return the function for some of the x."""
         return (
             self if self.uniform else ScaledLoss(self.density, self.scale, self.weight[positions])
         )
@@ -79,25 +79,25 @@ class ScaledLoss:
 
     @cached_property
     def linear(self) -> bool:
-        """Whether the term is a straight line on either side of 0."""
+        """Whether the function is a straight line on either side of 0."""
         return self.kinked and self.density.kink == self.density.tail_slopes
 
     @cached_property
     def elastic(self) -> tuple[Any, Any] | None:
-        """(a, c) if the term is a|x| + c·x²/2."""
+        """(a, c) if the function is a|x| + c·x²/2."""
         if (parts := self.density.elastic) is None:
             return None
         return self._times(parts[0] / self.scale), self._times(parts[1] / self.scale**2)
 
     @cached_property
     def quadratic(self) -> bool:
-        """Whether the term is a parabola."""
+        """Whether the function is a parabola."""
         return not self.kinked and self.density.elastic is not None
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Σ loss(t − Zθ) + Σ prior(θ[first:]) + ½(a·θ − m)², where `anchor` is (a, m)."""
+    """Σ loss(t − Zθ) + Σ prior(θ[first:]) + ½(a·θ − m)², where `intercept_prior` is (a, m)."""
 
     loss: ScaledLoss
     prior: ScaledLoss | None

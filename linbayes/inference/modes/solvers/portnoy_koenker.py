@@ -25,7 +25,7 @@ from linbayes.triangles import length
 
 _STREAM_CELLS = 10_000_000
 _ATTEMPTS = 60
-# After so many, more rows are kept each time if all are in memory.
+# After this many attempts, each keeps more rows, if all are in memory.
 _PATIENCE = 6
 _SHARES = 2.0 ** -np.arange(0, 24, 0.5)
 _BANDS = 2.0 ** np.arange(-9, 6)
@@ -60,29 +60,29 @@ class _Pools(NamedTuple):
 
 
 class _Screen(NamedTuple):
-    """The loss at θ, the pools' sums, and the rows [z, r] that are nearest for their reach."""
+    """The loss at θ, the pools' sums, and the rows [z, r] of least `distance`, |r|/√leverage."""
 
     value: float
     sums: Array
     near: Array
     distance: Array
-    reach: Array
+    norm: Array
 
     def nearest(self, count: int) -> "_Screen":
         if len(self.near) <= count:
             return self
         kept = np.argpartition(self.distance, count)[:count]
-        return _Screen(*self[:2], self.near[kept], self.distance[kept], self.reach[kept])
+        return _Screen(*self[:2], self.near[kept], self.distance[kept], self.norm[kept])
 
 
-def _screen(
+def _screen_batch(
     loss: ScaledLoss, theta: Array, pools: _Pools, count: int, Z: Array, t: Array, leverage: Array
 ) -> _Screen:
-    r, reach = t - Z @ theta, np.sqrt(leverage) + 1e-100
-    distance = np.abs(r) / reach
+    r, norm = t - Z @ theta, np.sqrt(leverage) + 1e-100
+    distance = np.abs(r) / norm
     kept = np.argpartition(distance, count)[:count] if len(r) > count else slice(None)
     sums, near = pools.sums(Z, r), np.column_stack([Z[kept], r[kept]])
-    return _Screen(float(loss.value(sums[:, -2]).sum()), sums, near, distance[kept], reach[kept])
+    return _Screen(float(loss.value(sums[:, -2]).sum()), sums, near, distance[kept], norm[kept])
 
 
 def _merge(count: int, a: _Screen, b: _Screen) -> _Screen:
@@ -90,15 +90,15 @@ def _merge(count: int, a: _Screen, b: _Screen) -> _Screen:
     return _Screen(a.value + b.value, a.sums + b.sums, *joined).nearest(count)
 
 
-def _along(loss: ScaledLoss, start: Array, end: Array, Z: Array, t: Array) -> Array:
+def _losses_along(loss: ScaledLoss, start: Array, end: Array, Z: Array, t: Array) -> Array:
     """Return the loss at each of `_SHARES` of the way from `start` to `end`."""
     before, after = t - Z @ start, t - Z @ end
     crosses = before * after < 0
     # The loss of a row that keeps its side changes linearly.
     first, last = (loss.value(r).sum(where=~crosses) for r in (before, after))
     before, after = before[crosses], after[crosses]
-    bent = [loss.value((1 - share) * before + share * after).sum() for share in _SHARES]
-    return np.asarray((1 - _SHARES) * first + _SHARES * last + bent)
+    crossing = [loss.value((1 - share) * before + share * after).sum() for share in _SHARES]
+    return np.asarray((1 - _SHARES) * first + _SHARES * last + crossing)
 
 
 def _typical_residual(rows: Passes, theta: Array) -> float:
@@ -116,8 +116,10 @@ def kept_rows(rows: Passes) -> int:
     return int(max(20 * size, min(max(400 * size, 30 * np.sqrt(count)), _STREAM_CELLS // size)))
 
 
-def _look(rows: Passes, objective: Objective, theta: Array, pools: _Pools, count: int) -> _Screen:
-    function = partial(_screen, objective.loss, theta, pools, count)
+def _screen_rows(
+    rows: Passes, objective: Objective, theta: Array, pools: _Pools, count: int
+) -> _Screen:
+    function = partial(_screen_batch, objective.loss, theta, pools, count)
     screen: _Screen = rows.reduce_with_leverage(function, partial(_merge, count))
     return screen._replace(value=screen.value + objective.penalty(theta))
 
@@ -125,22 +127,22 @@ def _look(rows: Passes, objective: Objective, theta: Array, pools: _Pools, count
 def _approach(rows: Passes, objective: Objective, theta: Array) -> tuple[Array, _Screen]:
     """Take Newton steps until the minimum is within the band of the kept rows."""
     (low, high), (total, size), count = objective.loss.kink, rows.shape, kept_rows(rows)
-    screen = _look(rows, objective, theta, _Pools(), count)
+    screen = _screen_rows(rows, objective, theta, _Pools(), count)
     for _ in range(8):
         band = screen.distance.max()
         if band <= 1e3 * EPSILON * rows.magnitude(theta) or count >= total:
             break
-        hessian = weighted_gram(screen.near[:, :-1], (high - low) / (2 * band * screen.reach))
+        hessian = weighted_gram(screen.near[:, :-1], (high - low) / (2 * band * screen.norm))
         model = square_model(high * screen.sums[0, :size] + low * screen.sums[1, :size], hessian)
         if model is None:
             break
         proposal = model_step(objective, *model, theta)
-        # A change of whitened length d moves a typical row by d/√size of its reach.
+        # A change of whitened length d moves a typical row by d/√size times its √leverage.
         moved = np.linalg.norm(rows.root[0] @ (proposal - theta)) * min(1, 5 / np.sqrt(size))
         if moved <= band:
             enough = max(20 * size, int(1.5 * count * moved / band))
             return theta, screen.nearest(enough) if rows.in_memory else screen
-        further = _look(rows, objective, proposal, _Pools(), count)
+        further = _screen_rows(rows, objective, proposal, _Pools(), count)
         if further.value >= screen.value:
             break
         theta, screen = proposal, further
@@ -150,27 +152,27 @@ def _approach(rows: Passes, objective: Objective, theta: Array) -> tuple[Array, 
 def _solve_on_few(objective: Objective, theta: Array, screen: _Screen, pools: _Pools) -> Solution:
     """Minimise over the near rows and the sums of the rest."""
     near = screen.near
-    globs = screen.sums - pools.sums(near[:, :-1], near[:, -1])
-    few = np.vstack([near, globs[globs[:, -1] > 0.5, :-1]])
+    pooled = screen.sums - pools.sums(near[:, :-1], near[:, -1])
+    few = np.vstack([near, pooled[pooled[:, -1] > 0.5, :-1]])
     Z = np.ascontiguousarray(few[:, :-1])
     return interior_point(InMemory(Z, few[:, -1] + Z @ theta), objective, theta)
 
 
 def _planes(rows: Passes, tried: list[Array]) -> Array:
-    """Return the last steps, which part the rows that they moved up and down, and random planes."""
-    cuts, inverse, size = tried[-_CUTS:], rows.whitener, rows.shape[1]
+    """Return the last steps, which separate the rows they raised and lowered, and random planes."""
+    cuts, whitener, size = tried[-_CUTS:], rows.whitener, rows.shape[1]
     # Enough to tell the levels of a factor apart, if there is room for their pools.
     room = _POOL_CELLS // (2 * len(_BANDS) * size)
     count = max(8, min(size.bit_length() + 5, room.bit_length() - 1))
     white = np.random.default_rng(len(tried)).standard_normal(
-        (inverse.shape[-1], count - len(cuts))
+        (whitener.shape[-1], count - len(cuts))
     )
     return np.column_stack(
-        [*cuts, inverse[:, None] * white if inverse.ndim == 1 else inverse @ white]
+        [*cuts, whitener[:, None] * white if whitener.ndim == 1 else whitener @ white]
     )
 
 
-def glob(rows: Passes, objective: Objective, theta: Array) -> Solution:
+def portnoy_koenker(rows: Passes, objective: Objective, theta: Array) -> Solution:
     """Minimise from a θ that is near the minimum, such as that of a subsample."""
     loss, total, count = objective.loss, rows.shape[0], kept_rows(rows)
     theta, screen = _approach(rows, objective, theta)
@@ -179,11 +181,11 @@ def glob(rows: Passes, objective: Objective, theta: Array) -> Solution:
     for attempt in range(_ATTEMPTS):
         found = _solve_on_few(objective, theta, screen, pools)
         bound = max(bound, found.value * (1 - found.gap))
-        values: Array = rows.reduce(partial(_along, loss, theta, found.theta), operator.add)
-        reached = float(values[0]) + objective.penalty(found.theta)
-        gap = max(0.0, reached - bound - 4 * rounding(rows, loss, theta, 0.0)) / (reached or 1.0)
+        values: Array = rows.reduce(partial(_losses_along, loss, theta, found.theta), operator.add)
+        value = float(values[0]) + objective.penalty(found.theta)
+        gap = max(0.0, value - bound - 4 * rounding(rows, loss, theta, 0.0)) / (value or 1.0)
         if gap <= 1e-13 + found.gap or len(screen.near) >= total:
-            return Solution(found.theta, reached, gap)
+            return Solution(found.theta, value, gap)
 
         tried.append(found.theta - theta)
         values += [objective.penalty(theta + share * tried[-1]) for share in _SHARES]
@@ -198,5 +200,5 @@ def glob(rows: Passes, objective: Objective, theta: Array) -> Solution:
         pools = _Pools(width, _planes(rows, tried))
         if rows.in_memory and attempt >= _PATIENCE:
             count = min(total, 4 * count)
-        screen = _look(rows, objective, theta, pools, count)
+        screen = _screen_rows(rows, objective, theta, pools, count)
     return Solution(theta, screen.value, max(0.0, 1 - bound / screen.value))

@@ -9,7 +9,7 @@ from linbayes.inference.modes.solvers.interior_point import interior_point
 from linbayes.inference.modes.solvers.newton import newton
 from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, ScaledLoss, Solution
 from linbayes.inference.modes.solvers.passes import InMemory, Passes
-from linbayes.inference.modes.solvers.portnoy_koenker import glob, kept_rows
+from linbayes.inference.modes.solvers.portnoy_koenker import kept_rows, portnoy_koenker
 from linbayes.inference.modes.solvers.squares import least_squares
 from linbayes.inference.starts import resistant_starts
 from linbayes.models.families.gaussian import Gaussian
@@ -23,7 +23,7 @@ def solve(
     """Return the minimum, or the local one that `start` leads to. A `rough` one is only a start."""
     loss = objective.loss
     if start is None and not objective.convex:
-        start = solve(rows, _convex_kin(objective), rough=True).theta
+        start = solve(rows, _convex_relaxation(objective), rough=True).theta
     if start is not None and objective.concave_prior:
         return _reweight(rows, objective, start, rough)
     if loss.quadratic:
@@ -31,7 +31,7 @@ def solve(
     if start is None and rows.large:
         start = solve(*on_pilot(rows, objective), rough=rows.in_memory).theta
     if start is not None and loss.linear and _has_rows_to_pool(rows):
-        return glob(rows, objective, start)
+        return portnoy_koenker(rows, objective, start)
     if loss.kinked or (loss.density.convex and _is_hard_for_newton(rows, objective)):
         return interior_point(rows.loaded, objective, start, rough)
     return _minimise_smooth(rows, objective, start, rough)
@@ -65,12 +65,12 @@ def _minimise_smooth(
 
 def on_pilot(rows: Passes, objective: Objective) -> tuple[InMemory, Objective]:
     """Return a subsample, and the objective on it that estimates the whole."""
-    table, weights = rows.pilot
-    return table, replace(objective, loss=replace(objective.loss, weight=weights))
+    sample, weights = rows.pilot
+    return sample, replace(objective, loss=replace(objective.loss, weight=weights))
 
 
-def _convex_kin(objective: Objective) -> Objective:
-    """Put an absolute value in the place of each term that is not convex."""
+def _convex_relaxation(objective: Objective) -> Objective:
+    """Put an absolute value in the place of a loss or a prior that is not convex."""
     if (prior := objective.prior) is not None and objective.concave_prior:
         objective = replace(objective, prior=replace(prior, density=Lasso()))
     return objective if objective.convex else objective.with_loss(Laplace())
@@ -96,20 +96,20 @@ def _reweight(rows: Passes, objective: Objective, theta: Array, rough: bool) -> 
 
 
 def _starts(rows: Passes, objective: Objective) -> Iterator[Array]:
-    kin, first = _convex_kin(objective), objective.first
+    convex, first = _convex_relaxation(objective), objective.first
     if not objective.loss.density.convex:
-        yield solve(rows, kin.with_loss(Gaussian())).theta
+        yield solve(rows, convex.with_loss(Gaussian())).theta
         yield from (theta for theta, _ in resistant_starts(rows.loaded.Z, rows.loaded.t))
-        if objective.prior is not None:  # a strong prior may make outliers of the rows
+        if objective.prior is not None:  # under a strong prior, the best fit may ignore the rows
             yield solve(
-                rows, replace(kin, prior=ScaledLoss.zero_constraint(rows.shape[1] - first))
+                rows, replace(convex, prior=ScaledLoss.zero_constraint(rows.shape[1] - first))
             ).theta
     if objective.prior is not None and objective.concave_prior:
-        # Zeros stay zero, so these start from ever more weights, priced as if ever larger.
+        # Reweighting never revives a zero, so start from lassos that leave ever more weights in.
         largest = rows.norms[1] / rows.units[first:] + objective.prior.scale / 1e9
         for share in (0.01, 0.1, 1.0, 100.0):
             tangent = ScaledLoss(Lasso(), 1.0, objective.prior.slope(share * largest))
-            yield solve(rows, replace(kin, prior=tangent)).theta
+            yield solve(rows, replace(convex, prior=tangent)).theta
         yield np.zeros(rows.shape[1])
 
 
@@ -118,35 +118,35 @@ def search(rows: Passes, objective: Objective, known: Solution | None = None) ->
     if objective.convex:
         return known or solve(rows, objective)
     if rows.large and not objective.loss.quadratic:
-        table, sampled = on_pilot(rows, objective)
-        near = known and solve(table, sampled, known.theta)
-        other = search(table, sampled, near)
+        sample, sampled = on_pilot(rows, objective)
+        near = known and solve(sample, sampled, known.theta)
+        other = search(sample, sampled, near)
         if known and other is near:
             return known
         return _better(known, solve(rows, objective, other.theta))
-    best = _rival(rows, objective, known, None) if known else solve(rows, objective)
+    best = _try_start(rows, objective, known, None) if known else solve(rows, objective)
     for start in _starts(rows, objective):
-        best = _rival(rows, objective, best, start)
+        best = _try_start(rows, objective, best, start)
     if objective.concave_prior:
-        # A weight can rest in a local minimum of its own that zero beats.
+        # Try zero for each of the smallest weights, which may be in a local minimum.
         sizes = (np.abs(best.theta) * rows.norms[0])[objective.first :]
         for j in objective.first + np.argsort(sizes)[np.count_nonzero(sizes == 0) :][:8]:
             if best.theta[j]:
                 start = np.where(np.arange(len(best.theta)) == j, 0.0, best.theta)
-                best = _rival(rows, objective, best, start)
+                best = _try_start(rows, objective, best, start)
     return best
 
 
-def _rival(rows: Passes, objective: Objective, held: Solution, start: Array | None) -> Solution:
-    """Return the mode that `start` leads to, if it beats the one held."""
+def _try_start(rows: Passes, objective: Objective, best: Solution, start: Array | None) -> Solution:
+    """Return the mode that `start` leads to, if it beats the `best` so far."""
     if objective.concave_prior:
-        # Reweighting settles slowly, and is finished only if it is going somewhere new.
+        # Reweighting converges slowly, so finish only a run that is likely to win.
         start, value, _ = solve(rows, objective, start, rough=True)
-        alike = np.array_equal(np.sign(start), np.sign(held.theta))
-        if value > held.value * (1 - 1e-9 if alike else 1 + 1e-4):
-            return held
-    return _better(held, solve(rows, objective, start))
+        alike = np.array_equal(np.sign(start), np.sign(best.theta))
+        if value > best.value * (1 - 1e-9 if alike else 1 + 1e-4):
+            return best
+    return _better(best, solve(rows, objective, start))
 
 
-def _better(held: Solution | None, other: Solution) -> Solution:
-    return other if held is None or other.value < held.value * (1 - 1e-9) else held
+def _better(best: Solution | None, other: Solution) -> Solution:
+    return other if best is None or other.value < best.value * (1 - 1e-9) else best

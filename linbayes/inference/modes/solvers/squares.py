@@ -22,7 +22,7 @@ _CAPACITY = 1500
 
 
 def profile(rows: InMemory, objective: Objective) -> tuple[Array, Array, Callable[[Array], Array]]:
-    """Eliminate the intercept from a quadratic loss and the anchor.
+    """Eliminate the intercept from a quadratic loss and its own prior.
 
     Returns (A, c) such that they come to ½‖c − Au‖² at the best intercept, and the map from u to θ.
     """
@@ -31,11 +31,8 @@ def profile(rows: InMemory, objective: Objective) -> tuple[Array, Array, Callabl
     if not objective.first:
         return A * root[:, None], c, lambda u: u
     if intercept_prior is not None:
-        A, c, root = (
-            np.vstack([A, intercept_prior[0]]),
-            np.append(c, intercept_prior[1]),
-            np.append(root, 1.0),
-        )
+        row, mean = intercept_prior
+        A, c, root = np.vstack([A, row]), np.append(c, mean), np.append(root, 1.0)
     level, A = A[:, 0] * root, A[:, 1:] * root[:, None]
     size = level[0]
     if level[1:].any():
@@ -43,9 +40,9 @@ def profile(rows: InMemory, objective: Objective) -> tuple[Array, Array, Callabl
         top, touched = int(np.abs(level).argmax()), level.nonzero()[0]
         size = -copysign(length(level), level[top])
         level[top] -= size
-        mirror = level[touched] / sqrt(-size * level[top])
-        A[touched] -= np.outer(mirror, mirror @ A[touched])
-        c[touched] -= mirror * (mirror @ c[touched])
+        householder = level[touched] / sqrt(-size * level[top])
+        A[touched] -= np.outer(householder, householder @ A[touched])
+        c[touched] -= householder * (householder @ c[touched])
         A[[0, top]], c[[0, top]] = A[[top, 0]], c[[top, 0]]
 
     def complete(u: Array) -> Array:
@@ -55,7 +52,7 @@ def profile(rows: InMemory, objective: Objective) -> tuple[Array, Array, Callabl
 
 
 def sparse_path(
-    A: Array, c: Array, prior: ScaledLoss, factors: Array, start: Array | None = None
+    A: Array, c: Array, prior: ScaledLoss, penalties: Array, start: Array | None = None
 ) -> Array:
     """Return u for each multiple of a kinked elastic prior, as far as the active set can go."""
     from linbayes.inference.modes.solvers.active_set import solve_path
@@ -66,7 +63,7 @@ def sparse_path(
     capacity = min(size, max(2 * count, _CAPACITY) if l2.any() else count + 1)
     start = np.zeros(size) if start is None else np.where(np.isinf(l1), 0.0, start)
     columns = A.T.copy()
-    return solve_path(columns, c, l1, l2, factors, start, int(capacity))
+    return solve_path(columns, c, l1, l2, penalties, start, int(capacity))
 
 
 def unpenalised(A: Array, c: Array) -> Array:
@@ -91,12 +88,12 @@ def least_squares(rows: InMemory, objective: Objective, start: Array | None = No
     if prior is None or not prior.kinked or not A.size:
         u = _unkinked(A, c, prior)[None]
     else:
-        # From nothing, it is quicker to come down by way of larger penalties.
+        # With no start, following a short path down from larger penalties is quicker.
         top = 1.0 if start is not None else max(1.0, float((np.abs(c @ A) / prior.kink[1]).max()))
         stages = min(20, int(log2(top)))
-        factors = top ** (np.arange(stages, -1, -1) / max(stages, 1))
-        u = sparse_path(A, c, prior, factors, None if start is None else start[first:])
-        u = u[len(factors) - 1 :]
+        penalties = top ** (np.arange(stages, -1, -1) / max(stages, 1))
+        u = sparse_path(A, c, prior, penalties, None if start is None else start[first:])
+        u = u[len(penalties) - 1 :]
     found = [certify(rows, objective, complete(each)) for each in u]
     if not found or found[0].gap > CERTIFIED:
         found.append(interior_point(rows, objective, start))
@@ -104,7 +101,7 @@ def least_squares(rows: InMemory, objective: Objective, start: Array | None = No
 
 
 def model_step(objective: Objective, root: Array, slope: Array, theta: Array) -> Array:
-    """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's prior and anchor."""
+    """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's priors."""
     if objective.prior is None and objective.intercept_prior is None:
         return theta + unpenalised(root, slope)
     rows, prior = InMemory(root, root @ theta + slope), objective.prior
