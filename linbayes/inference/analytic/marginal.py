@@ -39,7 +39,7 @@ class Evidence(NamedTuple):
     forms: Array
     """The hyperpriors of σ and τ; zeros for one that is left out."""
     sigma_offset: float
-    """If only one scale is free, log σ is `sigma_offset` + `sigma_slope`·ρ. Otherwise the offset is NaN."""
+    """With one free scale, log σ = `sigma_offset` + `sigma_slope`·ρ. With two, this is NaN."""
     sigma_slope: float
 
 
@@ -75,10 +75,8 @@ def sums_at(evidence: Evidence, ratio: Any) -> Sums:
         else:
             log_det += np.log(product)
             product = inflation
-    residual, spread = (
-        evidence.mean - factor * fitted,
-        evidence.level + factor * (variance + evidence.unseen),
-    )
+    residual = evidence.mean - factor * fitted
+    spread = evidence.level + factor * (variance + evidence.unseen)
     return Sums(ratio, log_det + np.log(product), evidence.rss + misfit, residual, spread)
 
 

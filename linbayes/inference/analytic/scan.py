@@ -71,7 +71,7 @@ def _curvature(ratio: Array, values: Array, cell: int) -> float:
 
 @compiled
 def _finer(ratio: Array, found: Array, floor: float, roughness: float) -> Array:
-    """Return further ρ for the cells that may rise above `floor`, more where they are more curved."""
+    """Return further ρ for the cells that may rise above `floor`, more for the more curved."""
     added, count = np.empty(_MOST_PIECES * ratio.size), 0
     for cell in range(ratio.size - 1):
         span, rough = ratio[cell + 1] - ratio[cell], 0.0

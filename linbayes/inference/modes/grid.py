@@ -47,9 +47,8 @@ class _NullFit:
         objective, size = self.objective, self._rows.shape[1]
         if not objective.first or (objective.loss.quadratic and objective.intercept_prior is None):
             return np.zeros(size)
-        return solve(
-            self._rows, replace(objective, prior=ScaledLoss.zero_constraint(size - 1))
-        ).theta
+        null = replace(objective, prior=ScaledLoss.zero_constraint(size - 1))
+        return solve(self._rows, null).theta
 
     def _weights(self, Z: Array) -> Array:
         """Return the rows' weights, which the intercept's column holds the roots of."""

@@ -34,7 +34,7 @@ def test_a_learned_scale_matches_integration():
     post = lb.sample(model, draws=2000, seed=0)
     drawn = np.log(post.scales["tau"])
     expected = np.average(np.log(taus), weights=np.exp(logs - logs.max()))
-    assert post.method == "spectral"
+    assert post.sampler == "spectral"
     assert abs(drawn.mean() - expected) < 5 * drawn.std() / np.sqrt(drawn.size)
 
 

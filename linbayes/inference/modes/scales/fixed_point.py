@@ -57,9 +57,8 @@ def alternate(rule: ScaleRule, logs: Array, theta: Array | None, rough: bool) ->
         if rule.likelihood.scale_free and stated.prior is None and not stated.intercept_prior:
             # σ only multiplies this objective, so θ will not move.
             power = 2 if objective.loss.quadratic else 1
-            return FixedPoint(
-                found._replace(value=found.value * exp(power * (logs[0] - new[0]))), new
-            )
+            value = found.value * exp(power * (logs[0] - new[0]))
+            return FixedPoint(found._replace(value=value), new)
         if rule.collapsed(new):
             return FixedPoint(found, new)
         move, rounding = new - logs, sampling + rule.rounding(new)
@@ -89,10 +88,8 @@ def simultaneous(rule: ScaleRule, logs: Array, theta: Array) -> FixedPoint | Non
         )
         if fresh:
             hessian = curvature * objective.loss.scale**2
-        model, new = (
-            square_model(gradient, hessian / objective.loss.scale**2),
-            rule.rescale(seen, logs),
-        )
+        model = square_model(gradient, hessian / objective.loss.scale**2)
+        new = rule.rescale(seen, logs)
         if model is None or rule.collapsed(new):
             return None
         proposal, rounding = model_step(objective, *model, theta), rule.rounding(new)

@@ -111,9 +111,8 @@ def cost_of_scales(likelihood: Likelihood, rows: float, logs: Array, free: Any) 
     """Return what `most_likely` minimises, less the summed loss."""
     priors = zip(_hyperpriors(likelihood, free), logs, strict=True)
     normaliser = likelihood.given(float(np.exp(logs[1]))).log_normaliser
-    return float(
-        rows * (logs[0] + normaliser) + sum(_hyper(prior, log)[0] for prior, log in priors)
-    )
+    hyper = sum(_hyper(prior, log)[0] for prior, log in priors)
+    return float(rows * (logs[0] + normaliser) + hyper)
 
 
 def most_likely(
@@ -134,10 +133,8 @@ def most_likely(
 
     def expand(logs: Array) -> tuple[float, Array, Array]:
         z = residuals.values * np.exp(-logs[0])
-        (fit, products), curvature = (
-            at(z, logs[1]),
-            likelihood.given(float(np.exp(logs[1]))).curvature(z),
-        )
+        fit, products = at(z, logs[1])
+        curvature = likelihood.given(float(np.exp(logs[1]))).curvature(z)
         sigma, nu = _hyper(given, logs[0]), _hyper(nu_prior, logs[1])
         gradient = np.array([rows - products + sigma[1], nu[1]])
         hessian = np.diag([products + total(z * z * curvature) + sigma[2], nu[2]])

@@ -81,9 +81,8 @@ class Split(Parabola):
         self.ratio = curvature = self.s * self.inverse
         if self.curved:
             self.slopes = _SIGNS * self.function.slope(_SIGNS * self.x)
-            curvature = curvature + np.maximum(
-                self.function.curvature(_SIGNS * self.x), self.secant
-            )
+            own = self.function.curvature(_SIGNS * self.x)
+            curvature = curvature + np.maximum(own, self.secant)
             self.secant = self.secant / 16
         self.inverse_curvature = 1 / curvature
         self.weights = 1 / (self.inverse_curvature[0] + self.inverse_curvature[1])
@@ -125,9 +124,8 @@ class Split(Parabola):
             moved = step * self.dx
             rise = _SIGNS * self.function.slope(_SIGNS * (self.x + moved)) - self.slopes
             nonzero = np.abs(rise) > 1e-9 * self.slopes
-            self.secant = np.maximum(
-                self.secant, np.where(nonzero, rise, 0) / np.where(nonzero, moved, 1)
-            )
+            secant = np.where(nonzero, rise, 0) / np.where(nonzero, moved, 1)
+            self.secant = np.maximum(self.secant, secant)
 
     def move(self, primal: float, dual: float) -> None:
         self.x, self.s = self.x + primal * self.dx, self.s + dual * self.ds

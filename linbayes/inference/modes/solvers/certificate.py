@@ -17,40 +17,32 @@ from linbayes.runtime import EPSILON, Array
 _ROUNDING = 16 * EPSILON
 
 
-def fenchel_gap(function: ScaledLoss, x: Array, v: Array) -> float:
+def fenchel_gap(f: ScaledLoss, x: Array, v: Array) -> float:
     """Bound Σ f(x) + f*(v) − vx from above, for v within the range of f's slopes."""
-    low, high = function.kink
+    low, high = f.kink
     at_zero = (low <= v) & (v <= high)
-    total = float((function.value(x) - v * x)[at_zero].sum())
+    total = float((f.value(x) - v * x)[at_zero].sum())
     # Elsewhere the gap is ∫(v − f′) from x to where f′ = v: walk until that point is passed.
-    excess = v - function.slope(x)
+    excess = v - f.slope(x)
     left = np.flatnonzero(~at_zero & (np.abs(excess) > _ROUNDING * np.abs(v)))
-    function, x, v, excess = function.take(left), x[left], v[left], excess[left]
+    f, x, v, excess = f.take(left), x[left], v[left], excess[left]
     with np.errstate(divide="ignore", over="ignore"):
-        newton = np.abs(excess / function.curvature(x))
-    step = np.clip(
-        1.01 * newton, EPSILON * np.abs(x) + 1e-60 * function.scale, np.abs(x) + function.scale
-    )
+        newton = np.abs(excess / f.curvature(x))
+    step = np.clip(1.01 * newton, EPSILON * np.abs(x) + 1e-60 * f.scale, np.abs(x) + f.scale)
     for _ in range(200):
         if not len(x):
             return total
-        there = function.slope(x + np.copysign(step, excess))
+        there = f.slope(x + np.copysign(step, excess))
         passed = (there - v) * np.sign(excess) >= -_ROUNDING * np.abs(v)
         total += float(np.abs(excess[passed]) @ step[passed])
         rest = ~passed
-        function, x, v, excess, step = (
-            function.take(rest),
-            x[rest],
-            v[rest],
-            excess[rest],
-            4 * step[rest],
-        )
+        f, x, v, excess, step = f.take(rest), x[rest], v[rest], excess[rest], 4 * step[rest]
     return np.inf
 
 
-def _overshoot(function: ScaledLoss, v: Array) -> float:
-    """Return the least factor, 1 or more, that v must be divided by to be a slope of the term."""
-    low, high = function.tails
+def _overshoot(f: ScaledLoss, v: Array) -> float:
+    """Return the least factor, 1 or more, that v must be divided by to be a slope of f."""
+    low, high = f.tails
     return float(np.maximum(v / low, v / high).max(initial=1.0))
 
 
@@ -83,7 +75,7 @@ def certify(
 
 
 class _DualPoint:
-    """A dual point v for θ. At a minimum, `gradient` = Zᵀv equals `prior_slopes` to within `noise`."""
+    """A dual point v for θ. At a minimum, `gradient` = Zᵀv is `prior_slopes` ± `noise`."""
 
     def __init__(
         self, rows: Passes, objective: Objective, theta: Array, dual: Array | None
@@ -91,9 +83,8 @@ class _DualPoint:
         self.rows, self.objective, self.theta, self.dual = rows, objective, theta, dual
         self.reduce = rows.reduce if dual is None else InMemory(rows.loaded.Z, rows.loaded.t).reduce
         loss, prior, first = objective.loss, objective.prior, objective.first
-        fit, self.gradient, squares, curvatures = self.reduce(
-            partial(_row_sums, loss, theta, dual), add
-        )
+        sums = partial(_row_sums, loss, theta, dual)
+        fit, self.gradient, squares, curvatures = self.reduce(sums, add)
         self.value, self.length = fit + objective.penalty(theta), sqrt(squares)
         self.magnitude = rows.magnitude(theta)
         slopes = max(self.length, _steepest(rows, loss))
@@ -117,10 +108,8 @@ class _DualPoint:
         self.intercept_dual, limit = self.gradient[0] / row[0], self.noise[0] / abs(row[0])
         if limit > error:
             self.intercept_dual, limit = self.intercept_error, error
-        self.gradient, self.noise = (
-            self.gradient - self.intercept_dual * row,
-            self.noise + limit * np.abs(row),
-        )
+        self.gradient = self.gradient - self.intercept_dual * row
+        self.noise = self.noise + limit * np.abs(row)
 
     @property
     def stationary(self) -> bool:
@@ -137,12 +126,8 @@ class _DualPoint:
         """Return the gap, after moving v until Zᵀv is optimal on `matched` leading columns."""
         rows, theta, objective = self.rows, self.theta, self.objective
         loss, prior, first = objective.loss, objective.prior, objective.first
-        gap, shrink, gradient, projection = (
-            0.0,
-            1.0,
-            self._denoised(self.gradient),
-            np.zeros(len(theta)),
-        )
+        gap, shrink, projection = 0.0, 1.0, np.zeros(len(theta))
+        gradient = self._denoised(self.gradient)
         if (excess := (gradient - self.prior_slopes)[:matched]).any():
             root, unit = rows.root[0], rows.units[:matched]
             inverse = np.linalg.pinv(root[:, :matched] / unit, rtol=1e-13)
@@ -151,13 +136,12 @@ class _DualPoint:
             gradient[: objective.free(len(theta))] = 0
         if prior is not None:
             shrink = 1 / _overshoot(prior, gradient[first:])
-            gap += fenchel_gap(
-                prior, theta[first:], np.clip(shrink * gradient[first:], *prior.tails)
-            )
+            slopes = np.clip(shrink * gradient[first:], *prior.tails)
+            gap += fenchel_gap(prior, theta[first:], slopes)
         gap += (self.intercept_error - shrink * self.intercept_dual) ** 2 / 2
         if self.dual is not None or shrink < 1 or projection.any():
-            settle = partial(_row_gaps, loss, theta, self.dual, shrink, projection)
-            rest, products, over = self.reduce(settle, _sum_and_max)
+            gaps = partial(_row_gaps, loss, theta, self.dual, shrink, projection)
+            rest, products, over = self.reduce(gaps, _sum_and_max)
             gap += rest + 2 * (1 - 1 / over) * (products + np.abs(gradient) @ np.abs(theta))
         error = np.array([_ROUNDING * self.magnitude])
         gap -= 4 * rounding(rows, loss, theta, self.length) + loss.value(error).max()

@@ -31,9 +31,7 @@ class _Iterate:
 
     def __init__(self, rows: InMemory, objective: Objective, theta: Array, level: float) -> None:
         self.rows, self.objective, self.theta = rows, objective, theta
-        functions = [
-            function for function in (objective.loss, objective.prior) if function is not None
-        ]
+        functions = filter(None, (objective.loss, objective.prior))
         self.parts = [
             Parabola(function, z) if function.quadratic else Split(function, z, level)
             for function, z in zip(functions, self._arguments(), strict=False)
@@ -61,9 +59,8 @@ class _Iterate:
             row, mean = self.objective.intercept_prior
             weights, self.intercept_residual = np.append(weights, 1.0), mean - row @ self.theta
         self.system = NormalEquations(self.matrix, weights, diagonal, first)
-        return sum(part.complementarity() for part in self.parts), sum(
-            part.dual_error() for part in self.parts
-        )
+        gap = sum(part.complementarity() for part in self.parts)
+        return gap, sum(part.dual_error() for part in self.parts)
 
     def find_direction(self, target: float, correct: bool, refine: bool) -> tuple[float, float]:
         """Find the direction to the barrier `target`; return the longest primal and dual steps."""
@@ -76,17 +73,14 @@ class _Iterate:
         self.step, v = self.system(p, g, refine)
         self.v, change = v[:count], self.step[first:]
         longest = [loss.set_direction(self.v, -(self.rows.Z @ self.step))]
-        longest += [
-            prior.set_direction(prior.weights * change - g[first:], change) for prior in priors
-        ]
+        for prior in priors:
+            longest.append(prior.set_direction(prior.weights * change - g[first:], change))
         return min(item[0] for item in longest), min(item[1] for item in longest)
 
     def _barrier(self, length: float, target: float) -> float:
         total = sum(part.barrier(length, target) for part in self.parts)
-        if (intercept_prior := self.objective.intercept_prior) is not None:
-            total += (
-                float(self.intercept_residual - length * (intercept_prior[0] @ self.step)) ** 2 / 2
-            )
+        if (prior := self.objective.intercept_prior) is not None:
+            total += float(self.intercept_residual - length * (prior[0] @ self.step)) ** 2 / 2
         return total
 
     def _backtrack(

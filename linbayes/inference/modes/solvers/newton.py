@@ -16,15 +16,6 @@ def _damped_curvature(loss: ScaledLoss, r: Array, damping: float) -> Array:
     return np.maximum(curvature, damping * loss.secant(r)) if damping else curvature
 
 
-def _expand(loss: ScaledLoss, damping: float, Z: Array, r: Array) -> tuple[float, Array, Array]:
-    """Return the loss of a batch's residuals, its negative gradient and its Hessian."""
-    return (
-        float(loss.value(r).sum()),
-        loss.slope(r) @ Z,
-        weighted_gram(Z, _damped_curvature(loss, r, damping)),
-    )
-
-
 def square_model(gradient: Array, hessian: Array) -> tuple[Array, Array] | None:
     """Return a quadratic model as least-squares rows, unless it has no minimum."""
     root = cholesky(hessian, jitter=1e-14 * len(gradient))
@@ -36,6 +27,7 @@ def square_model(gradient: Array, hessian: Array) -> tuple[Array, Array] | None:
 def _model(
     rows: Passes, loss: ScaledLoss, theta: Array, damping: float
 ) -> tuple[float, tuple[Array, Array] | None]:
+    """Return the loss at θ, and its quadratic model: by QR if the Hessian would be inaccurate."""
     if rows.in_memory and rows.ill_conditioned:
         Z, t = rows.loaded.Z, rows.loaded.t
         r = t - Z @ theta
@@ -44,9 +36,13 @@ def _model(
         if len(stack) > len(theta):
             stack = triangle(stack)[: len(theta)]
         return float(loss.value(r).sum()), (stack[:, :-1], stack[:, -1])
-    value, gradient, hessian = rows.reduce(
-        lambda Z, t: _expand(loss, damping, Z, t - Z @ theta), add
-    )
+
+    def expand(Z: Array, t: Array) -> tuple[float, Array, Array]:
+        r = t - Z @ theta
+        hessian = weighted_gram(Z, _damped_curvature(loss, r, damping))
+        return float(loss.value(r).sum()), loss.slope(r) @ Z, hessian
+
+    value, gradient, hessian = rows.reduce(expand, add)
     return value, square_model(gradient, hessian)
 
 

@@ -164,12 +164,10 @@ def _planes(rows: Passes, tried: list[Array]) -> Array:
     # Enough to tell the levels of a factor apart, if there is room for their pools.
     room = _POOL_CELLS // (2 * len(_BANDS) * size)
     count = max(8, min(size.bit_length() + 5, room.bit_length() - 1))
-    white = np.random.default_rng(len(tried)).standard_normal(
-        (whitener.shape[-1], count - len(cuts))
-    )
-    return np.column_stack(
-        [*cuts, whitener[:, None] * white if whitener.ndim == 1 else whitener @ white]
-    )
+    rng = np.random.default_rng(len(tried))
+    normal = rng.standard_normal((whitener.shape[-1], count - len(cuts)))
+    planes = whitener[:, None] * normal if whitener.ndim == 1 else whitener @ normal
+    return np.column_stack([*cuts, planes])
 
 
 def portnoy_koenker(rows: Passes, objective: Objective, theta: Array) -> Solution:
