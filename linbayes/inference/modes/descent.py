@@ -80,29 +80,17 @@ class Descent:
     def _in_x(self, rows: Array) -> Array:
         return rows * self._basis if self._basis.ndim == 1 else rows @ self._basis
 
-    def _prior_gradient(self, theta: Array) -> Array:
-        """Return the priors' negative gradient with respect to x, over N."""
-        prior, intercept_prior = self.objective.prior, self.objective.intercept_prior
-        gradient = np.zeros(len(theta))
-        if prior is not None:
-            gradient[self.problem.first :] = -prior.slope(theta[self.problem.first :])
-        if intercept_prior is not None:
-            gradient += (intercept_prior[1] - intercept_prior[0] @ theta) * intercept_prior[0]
-        return self._in_x(gradient) / self.problem.count
-
     def _at(self, x: Array) -> tuple[float, Array]:
         """Return the objective, and its negative gradient over N."""
-        theta, loss = self._theta(x), self.objective.loss
+        theta, loss, count = self._theta(x), self.objective.loss, self.problem.count
 
         def part(Z: Array, t: Array) -> tuple[float, Array]:
             r = t - Z @ theta
             return float(loss.value(r).sum()), loss.slope(r) @ Z
 
         with np.errstate(over="ignore", invalid="ignore"):
-            value, gradient = (
-                part(*self.rows.root) if loss.quadratic else self.rows.reduce(part, add)
-            )
-            gradient = self._in_x(gradient) / self.problem.count + self._prior_gradient(theta)
+            value, gradient = self.rows.reduce(part, add)
+            gradient = self._in_x(gradient + self.objective.prior_gradient(theta)) / count
             return value + self.objective.penalty(theta), gradient
 
     def _check(self, value: float, history: list[float], allowance: float) -> None:
@@ -114,8 +102,7 @@ class Descent:
             )
 
     def _finish(self, x: Array, history: list[float]) -> tuple[Solution, Array]:
-        rows = InMemory(*self.rows.root) if self.objective.loss.quadratic else self.rows
-        found = certify(rows, self.objective, self._theta(x))
+        found = certify(self.rows, self.objective, self._theta(x))
         exact = found.value <= 1e-20 * history[0]
         return found._replace(gap=0.0) if exact else found, np.array(history)
 
@@ -165,7 +152,7 @@ class Descent:
         for _ in range(epochs):
             theta, new = self._theta(x), x.copy()
             baseline = np.zeros(count) if plain else noise.slope(t - Z @ x)
-            shared = self._prior_gradient(theta) if plain else gradient
+            shared = self._in_x(self.objective.prior_gradient(theta)) / count if plain else gradient
             order, curvature = rng.permutation(count), self._prior_curvature(theta)
             _sweep(energy, noise.shape, Z, t, order, new, rate, baseline, shared, curvature)
             new_value, new_gradient = self._at(new)

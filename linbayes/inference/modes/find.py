@@ -189,7 +189,7 @@ def _descend(
         objective = fitting.objective(scales, penalty)
     else:  # in the limit the priors count for nothing
         objective = fitting.objective(scales._replace(sigma=1.0)).unpenalised
-    descent = Descent(fitting.rows, objective, model.problem, rate)
+    descent = Descent(fitting.fewest_rows, objective, model.problem, rate)
     if solver == "gd":
         return descent.batch(steps or 50_000)
     model.data.rows.whole('solver="sgd"')

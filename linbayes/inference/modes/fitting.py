@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import hypot, sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -13,7 +13,6 @@ from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss, So
 from linbayes.inference.modes.solvers.passes import InMemory, Passes, read
 from linbayes.inference.modes.solvers.solve import search, solve
 from linbayes.inference.modes.solvers.squares import SQUARES, unpenalised
-from linbayes.models.data.rows import Batch
 from linbayes.models.families.hyperpriors import Hyperprior
 from linbayes.models.families.laplace import Laplace
 from linbayes.models.problem import Problem
@@ -33,27 +32,6 @@ class Scales(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Narrowed(Problem):
-    """A problem's rows on only some of Z's columns."""
-
-    whole: Problem
-    kept: Any
-
-    @property
-    def size(self) -> int:
-        return len(self.kept)
-
-    def standardize(self, batch: Batch) -> tuple[Array, Array]:
-        Z, t = self.whole.standardize(batch)
-        return Z.take(self.kept, axis=1), t
-
-    @cached_property
-    def reduced(self) -> tuple[Array, Array]:
-        Z, t = self.whole.reduced
-        return Z.take(self.kept, axis=1), t
-
-
-@dataclass(frozen=True, eq=False)
 class Fitting:
     """A model with its rows in the solvers' coordinates."""
 
@@ -65,8 +43,13 @@ class Fitting:
         return read(self.model.data.rows, self.model.problem, self.model.likelihood.quadratic)
 
     @cached_property
+    def fewest_rows(self) -> Passes:
+        """The fewest rows with the same loss: under Gaussian noise, those of the summary."""
+        return InMemory(*self.rows.root) if self.model.likelihood.quadratic else self.rows
+
+    @cached_property
     def _independent(self) -> Problem:
-        """The problem on columns that span the rest, as a fit without a prior needs them."""
+        """The problem with its dependent columns aliased, as a fit without a prior needs it."""
         problem, first = self.model.problem, self.model.problem.first
         if problem.assumptions.scaling.ndim > 1:  # orthogonalised
             return problem
@@ -79,8 +62,10 @@ class Fitting:
         rank = max(1 - first, int(np.count_nonzero(np.abs(triangle.diagonal()) > 1e-13)))
         if rank == problem.width:
             return problem
-        kept = np.append(np.arange(first), first + np.sort(order[:rank]))
-        return _Narrowed(assumed, problem.design, problem.summary, problem, kept)
+        dependent = np.arange(len(assumed.center))[assumed.kept][order[rank:]]
+        aliased = tuple(sorted([*assumed.aliased, *dependent.tolist()]))
+        fewer = replace(assumed, aliased=aliased, scaling=np.delete(assumed.scaling, order[rank:]))
+        return replace(problem, assumptions=fewer)
 
     @cached_property
     def plain_rows(self) -> Passes:
@@ -91,10 +76,12 @@ class Fitting:
 
     def widened(self, found: Solution) -> Solution:
         """Return a solution on `plain_rows` with zeros for the dependent columns."""
-        if not isinstance(self._independent, _Narrowed):
+        problem, first = self.model.problem, self.model.problem.first
+        if self._independent is problem:
             return found
-        theta = np.zeros(self.model.problem.size)
-        theta[self._independent.kept] = found.theta
+        weights = np.zeros(len(problem.assumptions.center))
+        weights[self._independent.assumptions.kept] = found.theta[first:]
+        theta = np.append(found.theta[:first], weights[problem.assumptions.kept])
         return found._replace(theta=theta)
 
     def objective(self, scales: Scales, penalty: float | None = None) -> Objective:
@@ -192,17 +179,15 @@ class Fitting:
         objective, start = self.objective(scales, penalty), scales.near if start is None else start
         (count, size), first = self.rows.shape, objective.first
         normal = objective.prior is not None and objective.prior.quadratic
+
+        def find(rows: Passes, objective: Objective, start: Array | None) -> Solution:
+            known = None if start is None else solve(rows, objective, start)
+            return known if known and not explore else search(rows, objective, known)
+
         if objective.loss.quadratic or not normal or size < count + 3:
-            return _mode(self.rows, objective, start, explore)
+            return find(self.rows, objective, start)
         # A normal prior is alike in every direction, so the weights lie in the span of the rows.
         basis, rows, intercept_prior = self._rotated
         start = None if start is None else np.append(start[:first], start[first:] @ basis)
-        found = _mode(rows, replace(objective, intercept_prior=intercept_prior), start, explore)
+        found = find(rows, replace(objective, intercept_prior=intercept_prior), start)
         return found._replace(theta=np.append(found.theta[:first], basis @ found.theta[first:]))
-
-
-def _mode(rows: Passes, objective: Objective, start: Array | None, explore: bool) -> Solution:
-    if start is None:
-        return search(rows, objective)
-    known = solve(rows, objective, start)
-    return search(rows, objective, known) if explore else known

@@ -34,21 +34,17 @@ class _NullFit:
     Wild x are found here, from the columns alone, because `problem.outliers` has none on wide data.
     """
 
-    fitting: Fitting
+    rows: Passes
     objective: Objective
-
-    @cached_property
-    def _rows(self) -> Passes:
-        rows = self.fitting.rows
-        return InMemory(*rows.root) if self.objective.loss.quadratic else rows
+    floor: float
 
     @cached_property
     def _theta(self) -> Array:
-        objective, size = self.objective, self._rows.shape[1]
+        objective, size = self.objective, self.rows.shape[1]
         if not objective.first or (objective.loss.quadratic and objective.intercept_prior is None):
             return np.zeros(size)
         null = replace(objective, prior=ScaledLoss.zero_constraint(size - 1))
-        return solve(self._rows, null).theta
+        return solve(self.rows, null).theta
 
     def _weights(self, Z: Array) -> Array:
         """Return the rows' weights, which the intercept's column holds the roots of."""
@@ -57,7 +53,7 @@ class _NullFit:
     @cached_property
     def _sample(self) -> tuple[InMemory, Array]:
         """Rows to take medians of, and how much each counts."""
-        sample, counts = self._rows.pilot if self._rows.large else (self._rows.loaded, 1.0)
+        sample, counts = self.rows.pilot if self.rows.large else (self.rows.loaded, 1.0)
         return sample, counts * self._weights(sample.Z)
 
     @cached_property
@@ -88,9 +84,9 @@ class _NullFit:
     @cached_property
     def columns(self) -> tuple[Array, Array]:
         """A root of the cross-products of the penalised columns, centred; and their means."""
-        root, first = self._rows.root[0], self.objective.first
+        root, first = self.rows.root[0], self.objective.first
         if self.farthest is not None:
-            root = self._rows.reduce(
+            root = self.rows.reduce(
                 lambda Z, t: np.linalg.qr(Z[self._ordinary(Z)], mode="r"),
                 lambda a, b: np.linalg.qr(np.vstack([a, b]), mode="r"),
             )
@@ -104,8 +100,8 @@ class _NullFit:
         limit, lightest = np.inf, 0.0
         if not loss.quadratic:
             sample, weights = self._sample
-            limit = gross_size(np.abs(sample.t - sample.Z @ theta), self.fitting.floor, weights)
-            lightest = 1e-6 * weights.sum() / self._rows.shape[0]
+            limit = gross_size(np.abs(sample.t - sample.Z @ theta), self.floor, weights)
+            lightest = 1e-6 * weights.sum() / self.rows.shape[0]
 
         def sums(Z: Array, t: Array) -> tuple[Array, float, float]:
             kept = self._ordinary(Z)
@@ -114,10 +110,8 @@ class _NullFit:
             counted = v * (self._weights(Z) >= lightest)
             return v @ Z, float(counted @ v), float(counted @ r.clip(-limit, limit))
 
-        gradient, squares, products = self._rows.reduce(sums, add)
-        if self.objective.intercept_prior is not None:
-            row, mean = self.objective.intercept_prior
-            gradient = gradient + (mean - row @ theta) * row
+        gradient, squares, products = self.rows.reduce(sums, add)
+        gradient = gradient + replace(self.objective, prior=None).prior_gradient(theta)
         return np.abs(gradient[first:] - gradient[:first] @ self.columns[1]), squares, products
 
 
@@ -136,9 +130,10 @@ def _unpenalised(fitting: Fitting, scales: Scales, objective: Objective) -> Arra
 def default_penalties(fitting: Fitting, scales: Scales) -> Array:
     """Return 100 falling penalties, even in logs."""
     objective, (count, size) = fitting.objective(scales, 1.0), fitting.rows.shape
-    prior, first, null = objective.prior, objective.first, _NullFit(fitting, objective)
+    prior, first = objective.prior, objective.first
     if prior is None or size == first:
         return np.geomspace(1, 1e-4, _COUNT)
+    null = _NullFit(fitting.fewest_rows, objective, fitting.floor)
     (gradient, squares, products), columns = null.gradient(), null.columns[0]
     lengths = np.linalg.norm(columns, axis=0)
     if not ((varies := lengths > 0).any() and gradient[varies].any() and products):

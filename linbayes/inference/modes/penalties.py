@@ -5,7 +5,6 @@ import numpy as np
 from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.solvers.objective import Objective, Solution
-from linbayes.inference.modes.solvers.passes import InMemory
 from linbayes.inference.modes.solvers.squares import profile, sparse_path
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
@@ -24,7 +23,7 @@ def _at_once(fitting: Fitting, objective: Objective, penalties: Array) -> Array:
         return np.empty((0, fitting.rows.shape[1]))
     if not prior.kinked:
         return ridge_posteriors(fitting.model.problem, objective.loss.scale, penalties).mean
-    A, c, complete = profile(InMemory(*fitting.rows.root), objective)
+    A, c, complete = profile(fitting.fewest_rows.loaded, objective)
     return complete(sparse_path(A, c, prior, penalties))
 
 

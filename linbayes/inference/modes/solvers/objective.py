@@ -124,6 +124,16 @@ class Objective:
             total += float(self.intercept_prior[0] @ theta - self.intercept_prior[1]) ** 2 / 2
         return total
 
+    def prior_gradient(self, theta: Array) -> Array:
+        """Return the negative gradient of `penalty`."""
+        gradient = np.zeros(len(theta))
+        if self.prior is not None:
+            gradient[self.first :] = -self.prior.slope(theta[self.first :])
+        if self.intercept_prior is not None:
+            row, mean = self.intercept_prior
+            gradient += (mean - row @ theta) * row
+        return gradient
+
     @property
     def concave_prior(self) -> bool:
         """Whether the prior's penalty is not convex, as under `Bridge(q < 1)`."""
