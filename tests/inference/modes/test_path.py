@@ -197,3 +197,10 @@ def test_conversions_to_glmnet(tmp_path, a, c):
         pytest.skip("needs glmnet")
     ours = mode(X, y, None, lb.ElasticNet(a / (a + c)), a + c)
     np.testing.assert_allclose(np.array(done.stdout.split(), float), ours, atol=1e-7)
+
+
+def test_exact_leave_one_out_keeps_a_column_of_tiny_units():
+    X, y = simulate(40, 4)
+    model = lb.Regression(X * [1e-6, 1, 1e3, 1e8], y, prior=lb.Ridge(), standardize=False)
+    exact, refitted = (lb.regularization_path(model, [1e-9, 1e-12], cv=cv) for cv in ("loo", 40))
+    np.testing.assert_allclose(exact.cv_error, refitted.cv_error, rtol=1e-8)
