@@ -1,6 +1,6 @@
 """scikit-learn estimators. They need the extra: `pip install linbayes[sklearn]`."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -77,6 +77,7 @@ def _without_noise(model: Regression) -> Regression:
     return Regression.assemble(model.data, assumed, model.screening)
 
 
+@dataclass(eq=False, repr=False)
 class BayesianRegressor(_Regressor):
     """A regressor that predicts from the posterior of `linbayes.Regression`.
 
@@ -105,30 +106,17 @@ class BayesianRegressor(_Regressor):
     [10.0]
     """
 
-    def __init__(
-        self,
-        likelihood: Likelihood | None = None,
-        prior: Prior | None = None,
-        *,
-        basis: Any = None,
-        intercept: bool | Normal = True,
-        standardize: bool | None = None,
-        draws: int = 1000,
-        chains: int = 4,
-        sampler: str = "auto",
-        intervals: str | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.likelihood = likelihood
-        self.prior = prior
-        self.basis = basis
-        self.intercept = intercept
-        self.standardize = standardize
-        self.draws = draws
-        self.chains = chains
-        self.sampler = sampler
-        self.intervals = intervals
-        self.random_state = random_state
+    likelihood: Likelihood | None = None
+    prior: Prior | None = None
+    _: KW_ONLY
+    basis: Any = None
+    intercept: bool | Normal = True
+    standardize: bool | None = None
+    draws: int = 1000
+    chains: int = 4
+    sampler: str = "auto"
+    intervals: str | None = None
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any, cluster: Any = None) -> Self:
         """Draw from the posterior. `cluster` labels the rows that are not independent."""
@@ -156,6 +144,7 @@ class BayesianRegressor(_Regressor):
         return self._estimate(self.posterior_, rows)
 
 
+@dataclass(eq=False, repr=False)
 class MAPRegressor(_Regressor):
     """A regressor that predicts from the exact posterior mode of `linbayes.Regression`.
 
@@ -182,22 +171,13 @@ class MAPRegressor(_Regressor):
     [10.0]
     """
 
-    def __init__(
-        self,
-        likelihood: Likelihood | None = None,
-        prior: Prior | None = None,
-        *,
-        penalty: float | None = None,
-        basis: Any = None,
-        intercept: bool | Normal = True,
-        standardize: bool | None = None,
-    ) -> None:
-        self.likelihood = likelihood
-        self.prior = prior
-        self.penalty = penalty
-        self.basis = basis
-        self.intercept = intercept
-        self.standardize = standardize
+    likelihood: Likelihood | None = None
+    prior: Prior | None = None
+    _: KW_ONLY
+    penalty: float | None = None
+    basis: Any = None
+    intercept: bool | Normal = True
+    standardize: bool | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Find the mode."""

@@ -34,7 +34,7 @@ class ClosedForm:
                 f"check_posterior takes at most {_MOST_COEFFICIENTS:,} coefficients, but the model "
                 f"has {size:,}. Check a model with fewer columns."
             )
-        self.stated, self.count = stated, len(rows)
+        self.stated, self.count, self.prior_sd = stated, len(rows), model.prior.normal_sd or 1.0
         self.free = {name: prior for name, prior in assumed.free.items() if name not in fixed}
         self.fixed: dict[str, Any] = {"sigma": assumed.sigma, "tau": assumed.tau or 1.0} | fixed
 
@@ -64,6 +64,7 @@ class ClosedForm:
         """
         scales = self.fixed | dict(zip(self.free, np.exp(logs.T), strict=True))
         sigma, tau = (np.broadcast_to(scales[name], len(logs)) for name in ("sigma", "tau"))
+        tau = tau * self.prior_sd
         noise, prior = sigma[:, None] ** -2, self.shrunk / tau[:, None] ** 2
         variance = 1 / (self.values**2 * noise + prior)
         mean = variance * noise * self.values * self.projected

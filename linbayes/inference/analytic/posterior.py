@@ -231,7 +231,8 @@ def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> Gau
     Parameters
     ----------
     model : Regression
-        With `Gaussian` noise, and a `Flat`, `WeaklyInformative` or `Ridge` prior.
+        With `Gaussian` noise, and a flat or normal prior: `Flat`, `WeaklyInformative`, `Ridge` or
+        `Bridge(2)`.
     evidence_only : bool
         Leave out the hyperpriors, as is always done under `Flat()`. The maximum is then often at
         σ = 0 on wide data or τ = 0 on weak data, with intervals of no width.

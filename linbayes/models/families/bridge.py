@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from linbayes.arguments import positive
-from linbayes.models.families.base import Energy, Mixer, ShrinkagePrior, Size
+from linbayes.models.families.base import Mixer, ShrinkagePrior, Size
 from linbayes.runtime import Array, compiled
 
 
@@ -71,6 +71,8 @@ class Bridge(ShrinkagePrior):
 
     q: float
 
+    energy = staticmethod(_energy)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("q", positive)
@@ -85,10 +87,6 @@ class Bridge(ShrinkagePrior):
     @property
     def log_normaliser(self) -> float:
         return log(2) + lgamma(1 + 1 / self.q)
-
-    @property
-    def energy(self) -> Energy:
-        return _energy
 
     @property
     def mixer(self) -> Mixer | None:

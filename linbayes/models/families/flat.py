@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.families.base import Energy, InvariantPrior, Size
+from linbayes.models.families.base import InvariantPrior, Size
 from linbayes.runtime import Array, compiled
 
 
@@ -28,27 +28,16 @@ class Flat(InvariantPrior):
     [2.5]
     """
 
+    proper = False
+    log_normaliser = 0.0
+    energy = staticmethod(_energy)
+    tail_slopes = (0.0, 0.0)
+
     def fixed_scale(self, spread: float) -> None:
         return None
 
-    @property
-    def proper(self) -> bool:
-        return False
-
     def loss(self, z: Any, xp: Any = np) -> Any:
         return xp.zeros_like(z)
-
-    @property
-    def log_normaliser(self) -> float:
-        return 0.0
-
-    @property
-    def energy(self) -> Energy:
-        return _energy
-
-    @property
-    def tail_slopes(self) -> tuple[float, float]:
-        return 0.0, 0.0
 
     def draw(self, rng: np.random.Generator, size: Size) -> Array:
         raise ValueError(

@@ -10,7 +10,6 @@ import numpy as np
 from linbayes.arguments import finite, positive
 from linbayes.models.families.base import (
     Density,
-    Energy,
     InvariantPrior,
     Likelihood,
     ShrinkagePrior,
@@ -33,20 +32,12 @@ def _energy(values: Array, factor: float, shape: Array, slope: Array) -> float:
 class NormalDensity(Density):
     """exp(−z²/2)."""
 
+    log_normaliser = float(np.log(2 * np.pi) / 2)
+    energy = staticmethod(_energy)
+    quadratic = True
+
     def loss(self, z: Any, xp: Any = np) -> Any:
         return z * z / 2
-
-    @property
-    def log_normaliser(self) -> float:
-        return float(np.log(2 * np.pi) / 2)
-
-    @property
-    def energy(self) -> Energy:
-        return _energy
-
-    @property
-    def quadratic(self) -> bool:
-        return True
 
     def slope(self, z: Array) -> Array:
         return np.array(z, float)

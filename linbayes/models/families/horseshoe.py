@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from linbayes.models.families.base import Energy, Mixer, ShrinkagePrior, Size
+from linbayes.models.families.base import ShrinkagePrior, Size
 from linbayes.runtime import Array, compiled
 
 _TINY = 1e-300
@@ -86,32 +86,15 @@ class Horseshoe(ShrinkagePrior):
     [3.0, 0.1]
     """
 
+    log_normaliser = float(np.log(2 * np.pi**3) / 2)
+    energy = staticmethod(_energy)
+    mixer = staticmethod(_mixer)
+    convex = False
+    has_mode = False
+    has_local_scales = True
+
     def loss(self, z: Any, xp: Any = np) -> Any:
         return -np.log(special.hyperu(1, 1, z * z / 2))
-
-    @property
-    def log_normaliser(self) -> float:
-        return float(np.log(2 * np.pi**3) / 2)
-
-    @property
-    def energy(self) -> Energy:
-        return _energy
-
-    @property
-    def mixer(self) -> Mixer:
-        return _mixer
-
-    @property
-    def convex(self) -> bool:
-        return False
-
-    @property
-    def has_mode(self) -> bool:
-        return False
-
-    @property
-    def has_local_scales(self) -> bool:
-        return True
 
     def draw(self, rng: np.random.Generator, size: Size) -> Array:
         return np.asarray(rng.standard_normal(size) * np.abs(rng.standard_cauchy(size)))

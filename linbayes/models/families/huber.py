@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from linbayes.arguments import positive
-from linbayes.models.families.base import Energy, Likelihood, Size
+from linbayes.models.families.base import Likelihood, Size
 from linbayes.runtime import Array, compiled
 
 
@@ -50,6 +50,9 @@ class Huber(Likelihood):
 
     delta: float = 1.345
 
+    energy = staticmethod(_energy)
+    scale_from_mad = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("delta", positive)
@@ -73,16 +76,8 @@ class Huber(Likelihood):
         return log(sum(self._masses))
 
     @property
-    def energy(self) -> Energy:
-        return _energy
-
-    @property
     def tail_slopes(self) -> tuple[float, float]:
         return -self.delta, self.delta
-
-    @property
-    def scale_from_mad(self) -> bool:
-        return True
 
     def curvature(self, z: Array) -> Array:
         return (np.abs(z) <= self.delta).astype(float)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.families.base import Density, Energy, Likelihood, Mixer, ShrinkagePrior, Size
+from linbayes.models.families.base import Density, Likelihood, ShrinkagePrior, Size
 from linbayes.runtime import Array, compiled
 
 
@@ -38,18 +38,13 @@ def kinked_mixer(z: Array, shape: Array, rng: np.random.Generator, precision: Ar
 class KinkedDensity(Density):
     """A density whose loss is a|z| + b·z + c·z²/2, where `shape` is (a, b, c)."""
 
+    energy = staticmethod(kinked_energy)
+    mixer = staticmethod(kinked_mixer)
+
     def loss(self, z: Any, xp: Any = np) -> Any:
         rate, tilt, curvature = self.shape
         loss = rate * xp.abs(z)
         return loss + z * (tilt + curvature / 2 * z) if tilt or curvature else loss
-
-    @property
-    def energy(self) -> Energy:
-        return kinked_energy
-
-    @property
-    def mixer(self) -> Mixer:
-        return kinked_mixer
 
     @property
     def kink(self) -> tuple[float, float]:
@@ -72,13 +67,11 @@ class KinkedDensity(Density):
 class LaplaceDensity(KinkedDensity):
     """exp(−|z|)."""
 
+    log_normaliser = float(np.log(2))
+
     @property
     def shape(self) -> Array:
         return np.array([1.0, 0.0, 0.0])
-
-    @property
-    def log_normaliser(self) -> float:
-        return float(np.log(2))
 
     def draw(self, rng: np.random.Generator, size: Size) -> Array:
         return rng.laplace(size=size)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.families.base import Energy, Likelihood, Size
+from linbayes.models.families.base import Likelihood, Size
 from linbayes.runtime import Array, compiled
 
 
@@ -37,20 +37,12 @@ class Logistic(Likelihood):
     [1.0]
     """
 
+    log_normaliser = float(np.log(4))
+    energy = staticmethod(_energy)
+    tail_slopes = (-1.0, 1.0)
+
     def loss(self, z: Any, xp: Any = np) -> Any:
         return xp.abs(z) - 2 * xp.log1p(xp.abs(xp.tanh(z / 2)))
-
-    @property
-    def log_normaliser(self) -> float:
-        return float(np.log(4))
-
-    @property
-    def energy(self) -> Energy:
-        return _energy
-
-    @property
-    def tail_slopes(self) -> tuple[float, float]:
-        return -1.0, 1.0
 
     def draw(self, rng: np.random.Generator, size: Size) -> Array:
         return rng.logistic(size=size)

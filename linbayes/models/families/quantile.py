@@ -40,6 +40,8 @@ class Quantile(KinkedDensity, Likelihood):
 
     q: float = 0.5
 
+    describes_noise = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("q", probability)
@@ -47,10 +49,6 @@ class Quantile(KinkedDensity, Likelihood):
     @property
     def shape(self) -> Array:
         return np.array([0.5, self.q - 0.5, 0.0])
-
-    @property
-    def describes_noise(self) -> bool:
-        return False
 
     @property
     def log_normaliser(self) -> float:

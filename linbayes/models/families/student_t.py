@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from linbayes.models.families.base import Energy, Likelihood, Mixer, Size
+from linbayes.models.families.base import Likelihood, Size
 from linbayes.models.families.hyperpriors import GammaAboveOne, Hyperprior, parameter
 from linbayes.runtime import Array, compiled
 
@@ -71,6 +71,12 @@ class StudentT(Likelihood):
 
     nu: Any = None
 
+    energy = staticmethod(_energy)
+    mixer = staticmethod(_mixer)
+    tilt = 0.0
+    convex = False
+    tail_slopes = (0.0, 0.0)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("nu", parameter)
@@ -98,26 +104,6 @@ class StudentT(Likelihood):
     @property
     def log_normaliser(self) -> Any:
         return np.log(self.nu) / 2 + special.betaln(0.5, self.nu / 2)
-
-    @property
-    def energy(self) -> Energy:
-        return _energy
-
-    @property
-    def mixer(self) -> Mixer:
-        return _mixer
-
-    @property
-    def tilt(self) -> float:
-        return 0.0
-
-    @property
-    def convex(self) -> bool:
-        return False
-
-    @property
-    def tail_slopes(self) -> tuple[float, float]:
-        return 0.0, 0.0
 
     def curvature(self, z: Array) -> Array:
         return np.asarray((self.nu + 1) * (self.nu - z * z) / (self.nu + z * z) ** 2)
