@@ -1,7 +1,9 @@
 """A regression in the coordinates that every solver and sampler works in."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,39 @@ from linbayes.models.families.hyperpriors import Normal
 from linbayes.models.screening import Outliers
 from linbayes.runtime import Array
 from linbayes.triangles import invert_upper, triangle
+
+
+@dataclass(frozen=True, eq=False)
+class PriorRows:
+    """Normal priors as further observations: each of `means` − `rows`·θ is standard normal.
+
+    There may be none, and then every method leaves its argument as it is, or adds nothing.
+    """
+
+    rows: Array = field(default_factory=lambda: np.empty((0, 0)))
+    means: Array = field(default_factory=lambda: np.empty(0))
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    def __iter__(self) -> Iterator[tuple[Array, float]]:
+        return zip(self.rows, self.means.tolist(), strict=True)
+
+    def residuals(self, theta: Array) -> Array:
+        """Return the residuals at θ, along the last axis."""
+        return self.means - theta @ self.rows.T if self else theta[..., :0]
+
+    def loss(self, theta: Array) -> Any:
+        """Return half the sum of the squared residuals."""
+        return np.square(self.residuals(theta)).sum(axis=-1) / 2
+
+    def below(self, matrix: Array) -> Array:
+        """Return a matrix with these rows after its own."""
+        return np.vstack([matrix, self.rows]) if self else matrix
+
+    def in_basis(self, change: Callable[[Array], Array]) -> "PriorRows":
+        """Return the priors with their rows mapped to other coordinates."""
+        return PriorRows(change(self.rows), self.means) if self else self
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,15 +158,18 @@ class Problem:
         return Aliasing.of(self.summary.plain, self.design.intercept, self.assumptions.aliased)
 
     @cached_property
-    def intercept_prior(self) -> tuple[Array, float] | None:
-        """(a, m) such that a·θ − m is standard normal, if the intercept has a normal prior."""
-        prior = self.assumptions.intercept
+    def prior_rows(self) -> PriorRows:
+        """The normal priors with fixed scales: so far, only one on the intercept."""
+        prior, expansion = self.assumptions.intercept, self.design.expansion
         if not isinstance(prior, Normal):
-            return None
-        expansion = self.design.expansion
+            return PriorRows()
         at_zero = np.zeros(len(self.means) - 1) if expansion is None else expansion[0, 1:]
         row, offset = self.features(at_zero[None])
-        return row[0] / prior.scale, float(prior.mean - offset[0]) / prior.scale
+        return PriorRows(row / prior.scale, (prior.mean - offset) / prior.scale)
+
+    @property
+    def intercept_prior(self) -> Any:
+        return next(iter(self.prior_rows), None)
 
     def working(self, theta: Array) -> Array:
         """Convert θ to [intercept, weights] on the working columns."""

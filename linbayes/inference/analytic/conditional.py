@@ -62,7 +62,7 @@ class Conditional:
     @cached_property
     def _update(self) -> tuple[Array, float, Array, Array]:
         """a, m, the gain Σa/(1 + aᵀΣa) and 1 + aᵀΣa; a is zero under a flat intercept."""
-        row, mean = self.problem.intercept_prior or (np.zeros(self.problem.size), 0.0)
+        row, mean = next(iter(self.problem.prior_rows), (np.zeros(self.problem.size), 0.0))
         seen, unseen = self.spectrum.split(row)
         scaled = self.sigma**2 * self._inverse * seen
         covariance, total = scaled @ self.spectrum.axes, 1 + scaled @ seen[:, None]
@@ -86,7 +86,7 @@ class Conditional:
         if not spectrum.complete:
             noise *= self._prior_sd
             theta += noise
-        if self.problem.intercept_prior is not None:
+        if self.problem.prior_rows:
             row, mean, gain, _ = self._update
             theta += (mean + rng.standard_normal(size) - theta @ row)[:, None] * gain
         return np.asarray(theta)
@@ -95,14 +95,14 @@ class Conditional:
     def mean(self) -> Array:
         """The mean of θ."""
         theta = self._coordinates @ self.spectrum.axes
-        if self.problem.intercept_prior is not None:
+        if self.problem.prior_rows:
             row, mean, gain, _ = self._update
             theta += (mean - theta @ row)[..., None] * gain
         return np.asarray(theta)
 
     def _split(self, rows: Array) -> tuple[Array, Array, Array]:
         """Split vectors as the spectrum does, after taking out the update's share of each."""
-        if self.problem.intercept_prior is None:
+        if not self.problem.prior_rows:
             return *self.spectrum.split(rows), rows[:, :0]
         row, _, gain, _ = self._update
         share = rows @ gain[:, None]
@@ -111,7 +111,7 @@ class Conditional:
     def root(self, rows: Array) -> Array:
         """Return F such that FFᵀ is the covariance of rows·θ. Sums of its squares never cancel."""
         spreads = self.sigma * np.sqrt(self._inverse)
-        if self.spectrum.complete and self.problem.intercept_prior is None:
+        if self.spectrum.complete and not self.problem.prior_rows:
             return np.asarray(rows @ (self.spectrum.axes.T * spreads))
         seen, unseen, share = self._split(rows)
         return np.hstack([seen * spreads, unseen * self._prior_sd, share])
@@ -156,7 +156,7 @@ class Conditional:
     @property
     def effective_dof(self) -> float:
         """The trace of the hat matrix."""
-        taken = 0.0 if self.problem.intercept_prior is None else self._hat_update @ self._hat_update
+        taken = 0.0 if not self.problem.prior_rows else self._hat_update @ self._hat_update
         return float(self.shrinkage.sum() - taken)
 
     def residuals(self, rows: Array, target: Array) -> tuple[Array, Array]:
@@ -170,7 +170,7 @@ class Conditional:
         shrunk = self.penalty * self._inverse
         shrunk[..., : spectrum.first] = 0
         residual, slack = (shrunk * spectrum.targets) @ left.T, shrunk @ (left**2).T
-        if self.problem.intercept_prior is not None:
+        if self.problem.prior_rows:
             row, mean, _, total = self._update
             error = (mean - self._coordinates @ (spectrum.axes @ row))[..., None]
             update = self._hat_update @ left.T

@@ -25,7 +25,7 @@ def best_scales(problem: Problem, hyperpriors: bool = True) -> tuple[float, floa
     """
     marginal = Marginal.of(problem, hyperpriors and problem.assumptions.tau is not None)
     spectrum = marginal.spectrum
-    if marginal.tau is None and marginal.free and not (spectrum.rss and problem.intercept_prior):
+    if marginal.tau is None and marginal.free and not (spectrum.rss and problem.prior_rows):
         return float(np.sqrt(spectrum.rss / max(spectrum.spare, 1))), None
     if not marginal.collapses:
         return _maximise(marginal)

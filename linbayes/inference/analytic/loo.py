@@ -87,7 +87,7 @@ def _weak(normal: Conditional) -> bool:
     """Return whether the coefficients' priors are too weak to say anything of σ."""
     problem = normal.problem
     weak = problem.assumptions.scaling.ndim > 1 and normal.spectrum.spare > 1
-    return (weak or normal.tau is None) and problem.intercept_prior is None
+    return (weak or normal.tau is None) and not problem.prior_rows
 
 
 def _sigma_dof(normal: Conditional) -> float:
@@ -98,8 +98,7 @@ def _sigma_dof(normal: Conditional) -> float:
     rows, target = problem.reduced
     residual, u = target - rows @ theta, theta[problem.first :]
     misfit = (residual @ residual + normal.penalty * (u @ u)) / normal.sigma**2
-    if problem.intercept_prior is not None:
-        misfit += (problem.intercept_prior[0] @ theta - problem.intercept_prior[1]) ** 2
+    misfit += 2 * problem.prior_rows.loss(theta)
     # Where the other rows say next to nothing of σ, its prior does, which by default has ν = 3.
     return max(float(misfit), 2.0 if normal.spectrum.spare > 1 else 4.0)
 

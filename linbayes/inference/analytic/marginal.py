@@ -163,8 +163,8 @@ class Marginal:
         # Scaling the columns by the prior's sd at τ = 1 makes any normal prior that of ridge.
         sd = problem.assumptions.prior.normal_sd or 1.0
         mean, level, unseen, seen = 0.0, 0.0, 0.0, values[:0]
-        if problem.intercept_prior is not None:
-            row, mean = problem.intercept_prior
+        if problem.prior_rows:
+            ((row, mean),) = problem.prior_rows
             seen, rest = spectrum.split(row)
             level, unseen = float(seen[0] / spectrum.values[0]) ** 2, float(rest @ rest)
             # A remainder that is rounding error would let a vast τ explain any conflict away.
@@ -185,7 +185,7 @@ class Marginal:
             rss=spectrum.rss if "sigma" in self.free else 0.0,
             rows=self.count,
             flat=self.tau is None,
-            has_intercept_prior=problem.intercept_prior is not None,
+            has_intercept_prior=bool(problem.prior_rows),
             mean=mean,
             prior_products=sd**2 * seen[1:] * values * targets if seen.size else np.empty(0),
             prior_squares=(sd * seen[1:]) ** 2,
@@ -201,8 +201,8 @@ class Marginal:
         problem, summary = self.problem, self.problem.summary
         constant = summary.log_weight - self.count * _LOG_2PI
         constant -= problem.first * np.log(summary.weighted.weight)
-        if problem.intercept_prior is not None:
-            constant += 2 * np.log(problem.intercept_prior[0][0]) - _LOG_2PI
+        for row in problem.prior_rows.rows:
+            constant += 2 * np.log(row[0]) - _LOG_2PI
         if tau is None:
             constant -= 2 * np.log(problem.assumptions.scaling.diagonal()).sum()
             if problem.design.expansion is not None:

@@ -171,14 +171,12 @@ class Descent:
 
     def _prior_curvature(self, theta: Array) -> Array:
         """Return a diagonal that bounds the priors' curvature with respect to x, over N."""
-        prior, intercept_prior = self.objective.prior, self.objective.intercept_prior
-        diagonal, first = np.zeros(len(theta)), self.problem.first
+        prior, diagonal, first = self.objective.prior, np.zeros(len(theta)), self.problem.first
         if prior is not None:
             u = theta[first:]
             diagonal[first:] = np.maximum(prior.secant(u), prior.curvature(u) * (u != 0))
         sizes = np.abs(self._basis)
         bound = diagonal * sizes**2 if sizes.ndim == 1 else (diagonal * sizes.sum(axis=1)) @ sizes
-        if intercept_prior is not None:
-            row = np.abs(self._in_x(intercept_prior[0]))
+        for row in np.abs([self._in_x(row) for row in self.objective.prior_rows.rows]):
             bound = bound + row * row.sum()
         return np.asarray(bound / self.problem.count)

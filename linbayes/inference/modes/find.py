@@ -108,7 +108,7 @@ def find_map(
         )
 
     problem = model.problem
-    has_prior = model.prior.proper or (problem.intercept_prior is not None and scales.sigma)
+    has_prior = model.prior.proper or (problem.prior_rows and scales.sigma)
     if model.likelihood.quadratic and solver == "auto" and not has_prior:
         working, reported = refined(model, found.theta)
     else:

@@ -15,7 +15,7 @@ from linbayes.inference.modes.solvers.solve import search, solve
 from linbayes.inference.modes.solvers.squares import SQUARES, unpenalised
 from linbayes.models.families.hyperpriors import Hyperprior
 from linbayes.models.families.laplace import Laplace
-from linbayes.models.problem import Problem
+from linbayes.models.problem import PriorRows, Problem
 from linbayes.models.regression import Regression
 from linbayes.runtime import EPSILON, Array
 from linbayes.triangles import length
@@ -96,7 +96,7 @@ class Fitting:
         elif width and penalty:
             prior = ScaledLoss(model.prior, 1.0, penalty)
         loss = ScaledLoss(model.likelihood.given(scales.nu), scales.sigma)
-        return Objective(loss, prior, model.problem.first, model.problem.intercept_prior)
+        return Objective(loss, prior, model.problem.first, model.problem.prior_rows)
 
     @cached_property
     def _least_squares(self) -> Array:
@@ -155,14 +155,14 @@ class Fitting:
         return Solution(theta, value, gap)
 
     @cached_property
-    def _rotated(self) -> tuple[Array, InMemory, tuple[Array, float] | None]:
+    def _rotated(self) -> tuple[Array, InMemory, PriorRows]:
         """A basis of the span of the rows, and the rows and the intercept's prior in that basis."""
         rows, problem = self.rows.loaded, self.model.problem
-        first, prior = problem.first, problem.intercept_prior
-        Z = rows.Z if prior is None else np.vstack([rows.Z, prior[0]])
+        first, Z = problem.first, problem.prior_rows.below(rows.Z)
         basis, square = row_space(Z[:, first:])
         Z = np.hstack([Z[:, :first], square])
-        return basis, InMemory(Z[: len(rows.t)], rows.t), prior and (Z[-1], prior[1])
+        own, below = np.split(Z, [len(rows.t)])
+        return basis, InMemory(own, rows.t), PriorRows(below, problem.prior_rows.means)
 
     def mode(
         self,
@@ -187,7 +187,7 @@ class Fitting:
         if objective.loss.quadratic or not normal or size < count + 3:
             return find(self.rows, objective, start)
         # A normal prior is alike in every direction, so the weights lie in the span of the rows.
-        basis, rows, intercept_prior = self._rotated
+        basis, rows, prior_rows = self._rotated
         start = None if start is None else np.append(start[:first], start[first:] @ basis)
-        found = find(rows, replace(objective, intercept_prior=intercept_prior), start)
+        found = find(rows, replace(objective, prior_rows=prior_rows), start)
         return found._replace(theta=np.append(found.theta[:first], basis @ found.theta[first:]))

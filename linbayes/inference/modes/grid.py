@@ -41,7 +41,7 @@ class _NullFit:
     @cached_property
     def _theta(self) -> Array:
         objective, size = self.objective, self.rows.shape[1]
-        if not objective.first or (objective.loss.quadratic and objective.intercept_prior is None):
+        if not objective.first or (objective.loss.quadratic and not objective.prior_rows):
             return np.zeros(size)
         null = replace(objective, prior=ScaledLoss.zero_constraint(size - 1))
         return solve(self.rows, null).theta

@@ -118,7 +118,7 @@ def _robust_losses(
 def has_exact_loo(model: Regression) -> bool:
     """Return whether the fit is linear in y, by a map that one decomposition gives for every λ."""
     linear = model.assumptions.closed_form and model.prior.proper
-    return linear and model.problem.intercept_prior is None and model.problem.count > 2
+    return linear and not model.problem.prior_rows and model.problem.count > 2
 
 
 def leave_one_out(model: Regression, scales: Scales, penalties: Array) -> tuple[Array, Array]:

@@ -113,15 +113,9 @@ class _Fit:
         problem, first = self.problem, self.problem.first
         if problem.size <= problem.count:
             return None
-        rows, units = problem.reduced[0], np.sqrt(self.precisions[first:])
-        rows = (
-            rows
-            if problem.intercept_prior is None
-            else np.vstack([rows, problem.intercept_prior[0]])
-        )
-        return np.asarray(
-            linalg.block_diag(np.eye(first), linalg.orth((rows[:, first:] / units).T).T / units)
-        )
+        rows, units = problem.prior_rows.below(problem.reduced[0]), np.sqrt(self.precisions[first:])
+        basis = linalg.orth((rows[:, first:] / units).T).T / units
+        return np.asarray(linalg.block_diag(np.eye(first), basis))
 
     def narrowed(self, rows: Array) -> Array:
         return rows if self.span is None else rows @ self.span.T
@@ -137,13 +131,9 @@ class _Fit:
     @cached_property
     def prior(self) -> Array:
         """P, with the intercept's normal prior."""
-        span, intercept_prior = self.span, self.problem.intercept_prior
+        span, rows = self.span, self.problem.prior_rows.in_basis(self.narrowed).rows
         matrix = np.diag(self.precisions) if span is None else _gram(span.T, self.precisions)
-        return (
-            matrix
-            if intercept_prior is None
-            else matrix + np.outer(*[self.narrowed(intercept_prior[0])] * 2)
-        )
+        return matrix + sum(np.outer(row, row) for row in rows)
 
     @cached_property
     def kinked(self) -> bool:

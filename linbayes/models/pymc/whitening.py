@@ -98,8 +98,8 @@ class InterceptWhitening(_Whitening):
         base = np.array(means[-1] + pilot.level[0] + slope @ assumed.center)
         mean = base + sigma * pilot.level[1:].reshape(()) - pt.sum((means[:-1] + slope) * w)
         sd = sigma / np.array(np.sqrt(pilot.weight))
-        if problem.intercept_prior is not None:
-            odds = (sd * np.array(problem.intercept_prior[0][0])) ** 2
+        for row in problem.prior_rows.rows:
+            odds = (sd * np.array(row[0])) ** 2
             mean, sd = (mean + odds * center) / (1 + odds), sd / pt.sqrt(1 + odds)
         return _Affine(lambda v: mean + sd * v, lambda b: (b - mean) / sd, pt.log(sd))
 
@@ -115,7 +115,7 @@ class WeightWhitening(_Whitening):
         if assumed.prior.has_local_scales:
             # Given its local scales the prior is a normal, whose last parameter is its sd.
             inner = _factored(*self._rows(sigma), parameters[-1] * scaling, size)
-        elif problem.intercept_prior is not None:
+        elif problem.prior_rows:
             # A flat prior is as good as one far wider than the likelihood.
             width = np.array(1e6 / np.abs(pilot.rows).max()) * sigma if width is None else width
             inner = _factored(*self._rows(sigma), width * np.ones(size), size)
@@ -134,9 +134,9 @@ class WeightWhitening(_Whitening):
         """Return (A, c, k): k rows with c − Au standard normal, the intercept's prior too."""
         pilot, count = self.pilot, len(self.pilot.rows)
         rows, target = pilot.rows / sigma, pilot.target[:, 0] / sigma + pilot.target[:, 1]
-        if self.problem.intercept_prior is None:
+        if not self.problem.prior_rows:
             return rows, target, count
-        prior_row, mean = self.problem.intercept_prior
+        ((prior_row, mean),) = self.problem.prior_rows
         sd = pt.sqrt(1 + np.array(prior_row[0] ** 2 / pilot.weight) * sigma**2)
         level = prior_row[0] * pilot.level[:, None]
         row = (prior_row[1:] - prior_row[0] * pilot.slope)[None] / sd

@@ -54,7 +54,7 @@ def alternate(rule: ScaleRule, logs: Array, theta: Array | None, rough: bool) ->
         objective = rule.at(logs)
         found = solve(rule.rows, objective, theta, rough)
         theta, new = found.theta, rule.estimate_scales(objective, found, logs)
-        if rule.likelihood.scale_free and stated.prior is None and not stated.intercept_prior:
+        if rule.likelihood.scale_free and stated.prior is None and not stated.prior_rows:
             # σ only multiplies this objective, so θ will not move.
             power = 2 if objective.loss.quadratic else 1
             value = found.value * exp(power * (logs[0] - new[0]))

@@ -40,9 +40,9 @@ def best_fixed_point(rule: ScaleRule, logs: Array, spread: float) -> FixedPoint:
 
 def _sigma_at_priors(rule: ScaleRule) -> float:
     """Return the root mean square residual of the fit that the priors alone would choose."""
-    (Z, t), prior = rule.rows.root, rule.objective.intercept_prior
-    residual = t if prior is None else t - Z[:, 0] * (prior[1] / prior[0][0])
-    return length(residual) / sqrt(rule.rows.shape[0])
+    Z, t = rule.rows.root
+    level = sum(mean / row[0] for row, mean in rule.objective.prior_rows)
+    return length(t - Z[:, 0] * level) / sqrt(rule.rows.shape[0])
 
 
 def _likelier(rule: ScaleRule, known: FixedPoint, other: FixedPoint) -> FixedPoint:

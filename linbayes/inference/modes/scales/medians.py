@@ -20,7 +20,7 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
     """
     assumed, rows = model.assumptions, model.data.rows
     tau = getattr(assumed.prior, "scale", 1)
-    stated = assumed.likelihood.scale, tau, model.problem.intercept_prior
+    stated = assumed.likelihood.scale, tau, model.problem.prior_rows or None
     follows = all(value is None for value in stated) and assumed.standardized
     if assumed.likelihood.quadratic or not (follows and rows.in_memory) or assumed.center.any():
         return None

@@ -74,7 +74,7 @@ class ScaleRule:
         """Return the objective at (log σ, log ν)."""
         stated, (sigma, nu) = self.objective, np.exp(logs).tolist()
         loss = ScaledLoss(self.likelihood.given(nu), sigma, stated.loss.weight)
-        return Objective(loss, stated.prior, stated.first, stated.intercept_prior)
+        return Objective(loss, stated.prior, stated.first, stated.prior_rows)
 
     def collapsed(self, logs: Array) -> bool:
         """Return whether σ has gone to zero."""

@@ -77,7 +77,7 @@ def _joint(fitting: Fitting, penalised: bool) -> Scales:
     model, stated = fitting.model, _stated(fitting.model)
     free, rows, objective = model.assumptions.free, fitting.rows, fitting.objective(stated)
     final = penalised or (
-        not (model.prior.proper and model.problem.width) and objective.intercept_prior is None
+        not (model.prior.proper and model.problem.width) and not objective.prior_rows
     )
     if not penalised:
         rows, objective = fitting.plain_rows, objective.unpenalised

@@ -91,8 +91,8 @@ class _DualPoint:
         slopes += sqrt(curvatures / rows.shape[0]) * self.magnitude
         self.noise = _ROUNDING * slopes * rows.norms[0]
         self.intercept_error = self.intercept_dual = 0.0
-        if objective.intercept_prior is not None:
-            self._add_intercept_prior(*objective.intercept_prior)
+        for row, mean in objective.prior_rows:
+            self._add_intercept_prior(row, mean)
         self.prior_slopes = np.zeros(len(theta))
         if prior is not None:
             u = theta[first:]

@@ -37,9 +37,7 @@ class _Iterate:
             for function, z in zip(functions, self._arguments(), strict=False)
         ]
         self.pairs = sum(part.pairs for part in self.parts)
-        # A normal prior on the intercept is one more row, with a squared loss.
-        intercept_prior = objective.intercept_prior
-        self.matrix = rows.Z if intercept_prior is None else np.vstack([rows.Z, intercept_prior[0]])
+        self.matrix = objective.prior_rows.below(rows.Z)
 
     def _arguments(self) -> tuple[Array, Array]:
         return self.rows.t - self.rows.Z @ self.theta, self.theta[self.objective.first :]
@@ -55,9 +53,7 @@ class _Iterate:
             diagonal[first:] = self.parts[1].weights
             if size > count:  # the wide system magnifies rounding by the inverse of this
                 diagonal[first:] += 1e-8 * prior.secant(u) * (u != 0)
-        if self.objective.intercept_prior is not None:
-            row, mean = self.objective.intercept_prior
-            weights, self.intercept_residual = np.append(weights, 1.0), mean - row @ self.theta
+        weights = np.append(weights, np.ones(len(self.objective.prior_rows)))
         self.system = NormalEquations(self.matrix, weights, diagonal, first)
         gap = sum(part.complementarity() for part in self.parts)
         return gap, sum(part.dual_error() for part in self.parts)
@@ -66,8 +62,7 @@ class _Iterate:
         """Find the direction to the barrier `target`; return the longest primal and dual steps."""
         (count, size), first, (loss, *priors) = self.rows.shape, self.objective.first, self.parts
         p, g = loss.offset(target, correct), np.zeros(size)
-        if self.objective.intercept_prior is not None:
-            p = np.append(p, self.intercept_residual)
+        p = np.append(p, self.objective.prior_rows.residuals(self.theta))
         for prior in priors:
             g[first:] = -prior.offset(target, correct)
         self.step, v = self.system(p, g, refine)
@@ -79,9 +74,7 @@ class _Iterate:
 
     def _barrier(self, length: float, target: float) -> float:
         total = sum(part.barrier(length, target) for part in self.parts)
-        if (prior := self.objective.intercept_prior) is not None:
-            total += float(self.intercept_residual - length * (prior[0] @ self.step)) ** 2 / 2
-        return total
+        return total + float(self.objective.prior_rows.loss(self.theta + length * self.step))
 
     def _backtrack(
         self, length: float, target: float, tries: int, noise: float
@@ -101,7 +94,7 @@ class _Iterate:
         curved = any(part.curved for part in self.parts)
         # A parabola ties its slope to its argument, so both must then take the same step.
         all_split = all(part.pairs for part in self.parts)
-        same_step = self.objective.intercept_prior is not None or not all_split
+        same_step = bool(self.objective.prior_rows) or not all_split
         for correct in (True, False):
             primal, dual = self.find_direction(target, correct, refine)
             if correct and min(primal, dual) < 0.1:  # off centre, where the corrector misleads
@@ -243,13 +236,13 @@ def _without_zeros(
     assert objective.prior is not None
     moving = np.isfinite(objective.prior.weight)
     kept = np.append(np.ones(objective.first, bool), moving)
-    theta, intercept_prior = np.zeros(len(kept)), objective.intercept_prior
+    theta = np.zeros(len(kept))
     if not kept.any():
         return Solution(theta, float(objective.loss.value(rows.t).sum()), 0.0)
     smaller = replace(
         objective,
         prior=objective.prior.take(moving) if moving.any() else None,
-        intercept_prior=intercept_prior and (intercept_prior[0][kept], intercept_prior[1]),
+        prior_rows=objective.prior_rows.in_basis(lambda rows: rows[:, kept]),
     )
     start = None if start is None else start[kept]
     found = interior_point(InMemory(rows.Z[:, kept], rows.t), smaller, start, rough)

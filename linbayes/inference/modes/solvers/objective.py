@@ -1,6 +1,6 @@
 """The function that every solver minimises, and what a solver returns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from linbayes.models.families.base import Density
 from linbayes.models.families.laplace import Laplace
+from linbayes.models.problem import PriorRows
 from linbayes.runtime import Array
 
 CERTIFIED = 1e-10
@@ -97,12 +98,12 @@ class ScaledLoss:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Σ loss(t − Zθ) + Σ prior(θ[first:]) + ½(a·θ − m)², where `intercept_prior` is (a, m)."""
+    """Σ loss(t − Zθ) + Σ prior(θ[first:]) + the loss of `prior_rows`."""
 
     loss: ScaledLoss
     prior: ScaledLoss | None
     first: int
-    intercept_prior: tuple[Array, float] | None = None
+    prior_rows: PriorRows = field(default_factory=PriorRows)
 
     def with_loss(self, density: Density) -> "Objective":
         """Return the objective with another density for the noise, at the same scale."""
@@ -120,17 +121,14 @@ class Objective:
     def penalty(self, theta: Array) -> float:
         """Return all of the objective that does not depend on the rows."""
         total = 0.0 if self.prior is None else float(self.prior.value(theta[self.first :]).sum())
-        if self.intercept_prior is not None:
-            total += float(self.intercept_prior[0] @ theta - self.intercept_prior[1]) ** 2 / 2
-        return total
+        return total + float(self.prior_rows.loss(theta))
 
     def prior_gradient(self, theta: Array) -> Array:
         """Return the negative gradient of `penalty`."""
         gradient = np.zeros(len(theta))
         if self.prior is not None:
             gradient[self.first :] = -self.prior.slope(theta[self.first :])
-        if self.intercept_prior is not None:
-            row, mean = self.intercept_prior
+        for row, mean in self.prior_rows:
             gradient += (mean - row @ theta) * row
         return gradient
 

@@ -27,11 +27,10 @@ def profile(rows: InMemory, objective: Objective) -> tuple[Array, Array, Callabl
     Returns (A, c) such that they come to ½‖c − Au‖² at the best intercept, and the map from u to θ.
     """
     root = np.sqrt(objective.loss.curvature(rows.t))
-    A, c, intercept_prior = rows.Z, rows.t * root, objective.intercept_prior
+    A, c = rows.Z, rows.t * root
     if not objective.first:
         return A * root[:, None], c, lambda u: u
-    if intercept_prior is not None:
-        row, mean = intercept_prior
+    for row, mean in objective.prior_rows:
         A, c, root = np.vstack([A, row]), np.append(c, mean), np.append(root, 1.0)
     level, A = A[:, 0] * root, A[:, 1:] * root[:, None]
     size = level[0]
@@ -102,7 +101,7 @@ def least_squares(rows: InMemory, objective: Objective, start: Array | None = No
 
 def model_step(objective: Objective, root: Array, slope: Array, theta: Array) -> Array:
     """Minimise ½‖slope − root·(x − θ)‖² over x, under the objective's priors."""
-    if objective.prior is None and objective.intercept_prior is None:
+    if objective.prior is None and not objective.prior_rows:
         return theta + unpenalised(root, slope)
     rows, prior = InMemory(root, root @ theta + slope), objective.prior
     objective = replace(objective, loss=SQUARES)
