@@ -1,4 +1,4 @@
-"""Labels of rows that are not independent, and sums over the rows of each label."""
+"""Cluster labels for robust intervals: pairing them with the rows, and summing by cluster."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,14 +17,14 @@ from linbayes.models.data.chunks import (
     unpack,
     visit_chunk,
 )
-from linbayes.models.data.records import Reader, Records
+from linbayes.models.data.records import Records, Selection
 from linbayes.models.data.rows import Batch
-from linbayes.models.data.tables import as_sheet, is_lazy, listed, names_of
+from linbayes.models.data.tables import as_sheet, is_lazy, is_range, listed, names_of
 from linbayes.models.dataset import Dataset
 from linbayes.models.design.factors import Function
 
 type Terms = Callable[[Batch], Any]
-"""From some rows to a row of numbers for each."""
+"""Maps a batch to a matrix with one row of summands for each of its rows."""
 
 _CELLS_PER_STEP = 1_000_000
 
@@ -42,14 +42,36 @@ def _column(table: Any, name: str) -> Any:
             f"cluster names the column {name!r}, but the model's table has only {listed(names)}. "
             "Pass the labels themselves, one for each row."
         )
-    return (
-        table[table.columns[names.index(name)]]
-        if hasattr(table, "columns")
-        else table[:, names.index(name)]
-    )
+    position = names.index(name)
+    return table[table.columns[position]] if hasattr(table, "columns") else table[:, position]
 
 
-def _paired(labels: Any, index: pd.Index, reader: Reader) -> Any:
+def _positions(labels: pd.Index, by_index: bool, index: pd.Index, rows: Selection | None) -> Any:
+    """Return the position among the labels of each row in `index`, or None if that is uncertain.
+
+    `labels` is the labels' own index, which counts only with `by_index`. They may be given for
+    the rows in use, or for all the rows of the user's table.
+    """
+    if not by_index or (rows is not None and rows.index_given is None):
+        if len(labels) == len(index):
+            return slice(None)
+        return rows.positions if rows is not None and len(labels) == rows.count_given else None
+    if labels.equals(index):
+        return slice(None)
+    if rows is None:
+        # The index may be the row numbers of an array, which say nothing about a Series's index.
+        if not is_range(labels) and index.isin(range(len(labels))).all():
+            return None
+    elif labels.equals(rows.index_given):
+        return rows.positions
+    given: Any = index if rows is None else rows.index_given
+    if not (labels.is_unique and given.is_unique):
+        return None
+    found = labels.get_indexer(index)
+    return found if found.min() >= 0 else None
+
+
+def _paired(labels: Any, index: pd.Index, rows: Selection | None) -> Any:
     """Return each row's label: by index if both sides have one, and else by position."""
     sheet = as_sheet(labels, "cluster")
     if sheet.shape[1] != 1:
@@ -58,21 +80,22 @@ def _paired(labels: Any, index: pd.Index, reader: Reader) -> Any:
             "columns into one, as by table.groupby([...]).ngroup()."
         )
     column = pd.DataFrame(sheet).iloc[:, 0]
-    numbered = index.equals(pd.RangeIndex(len(index)))
-    labelled = isinstance(labels, pd.Series | pd.DataFrame) and (reader.named or not numbered)
-    # Rows that were dropped for missing values are found by their index.
-    if not column.index.equals(index) and (labelled or len(column) != len(index)):
-        known = column.index.is_unique and (labelled or reader.missing == "drop")
-        if not known or (places := column.index.get_indexer(index)).min() < 0:
-            raise ValueError(
-                f"The {len(column):,} labels of cluster cannot be paired with the model's "
-                f"{len(index):,} rows. Give one for each row, or a Series with the table's index, "
-                "which must be unique if rows were dropped."
-            )
-        column = column.iloc[places]
-    if (gaps := column.isna().to_numpy()).any():
-        raise ValueError(f"cluster has no label for the rows {listed(index[gaps])}. Give each one.")
-    return column.to_numpy()
+    by_index = isinstance(labels, pd.Series | pd.DataFrame)
+    if (positions := _positions(column.index, by_index, index, rows)) is None:
+        raise ValueError(
+            f"The {len(column):,} labels of cluster cannot be paired with the model's "
+            f"{len(index):,} rows. Give an array with one label for each of these rows, in their "
+            "order, or a Series with exactly their index."
+        )
+    return _complete(column.iloc[positions], index)
+
+
+def _complete(labels: Any, index: pd.Index) -> Any:
+    if (missing := np.asarray(pd.isna(labels))).any():
+        raise ValueError(
+            f"cluster has no label for the rows {listed(index[missing])}. Give each one."
+        )
+    return np.asarray(labels)
 
 
 def _sum_by(labels: Any, values: Any) -> pd.DataFrame:
@@ -99,12 +122,10 @@ def _labelled_chunks(rows: StreamedRows, cluster: Any) -> Iterator[tuple[Any, ..
         if (parts := unpack(chunk, bool(reader.outputs))) is None:
             continue
         sheet = as_sheet(parts[0], "X")
-        if isinstance(cluster, str):
-            yield *parts, _column(sheet, cluster)
-        else:
-            index = sheet.index if isinstance(sheet, pd.DataFrame) else None
-            yield *parts, pd.Series(cluster[start : start + len(sheet)], index)
-            start += len(sheet)
+        stop = start + len(sheet)
+        labels = _column(sheet, cluster) if isinstance(cluster, str) else cluster[start:stop]
+        yield *parts, np.asarray(labels)
+        start = stop
 
 
 def _sum_stream(rows: StreamedRows, source: Chunks, terms: Terms) -> Any:
@@ -112,25 +133,43 @@ def _sum_stream(rows: StreamedRows, source: Chunks, terms: Terms) -> Any:
 
     def visit(position: int, parts: tuple[Any, ...]) -> Tally:
         def sums(records: Records) -> pd.DataFrame:
-            labels = _paired(parts[3], records.table.index, design.reader)
+            labels = _paired(parts[3], records.table.index, records.selection)
             return _sum_batch(labels, design.batch(records), terms)
 
-        chunk = parts[0] if design.reader.outputs and parts[2] is None else parts[:3]
-        return visit_chunk(design.reader, sums, source.noun, position, chunk)
+        return visit_chunk(design.reader, sums, source.noun, position, parts[:3])
 
-    return source.reduce(
-        visit, partial(add_tallies, _merge), "Summing the clusters"
-    ).value.to_numpy()
+    tally = source.reduce(visit, partial(add_tallies, _merge), "Summing the clusters")
+    return tally.value.to_numpy()
+
+
+def _in_chunk_order(labels: pd.Series, rows: StreamedRows) -> Any:
+    """Return a Series in the order of the chunks' index, if they have one. This takes a pass."""
+    reader = rows.design.reader
+    chunks = filter(None, (unpack(chunk, bool(reader.outputs)) for chunk in rows.source.open()))
+    selections: Any = (reader.records(*parts, copy=False).selection for parts in chunks)
+    indexes = [selection.index_given for selection in selections]
+    if any(index is None for index in indexes):
+        return labels
+    index = indexes[0].append(indexes[1:])
+    positions = _positions(labels.index, True, index, Selection(len(index), index))
+    if positions is None:
+        raise ValueError(
+            "The index of cluster cannot be aligned with that of the chunks. Give both the same "
+            "index, or pass cluster.to_numpy() to pair rows by position."
+        )
+    return labels.iloc[positions]
 
 
 def _labelled_source(data: Dataset, rows: StreamedRows, cluster: Any) -> Chunks:
     """Return the source of the rows, with their labels as a fourth part of each chunk."""
     if type(rows.source) is not Chunks:
-        from linbayes.models.data.partitions import with_labels
-
+        partitions: Any = rows.source
+        X, y, weights = partitions.collections
         if isinstance(cluster, str):
-            cluster = _column(data.origin, cluster)
-        return with_labels(rows.source, cluster)
+            cluster = _column(X if data.origin.table is None else data.origin.table, cluster)
+        return partitions.of(X, y, weights, cluster=cluster)  # type: ignore[no-any-return]
+    if isinstance(cluster, pd.Series):
+        cluster = _in_chunk_order(cluster, rows)
     total = rows.expected.kept + rows.expected.dropped
     if not isinstance(cluster, str) and (is_lazy(cluster) or np.shape(cluster) != (total,)):
         raise ValueError(
@@ -145,11 +184,19 @@ def _labelled_source(data: Dataset, rows: StreamedRows, cluster: Any) -> Chunks:
 
 def read_clusters(data: Dataset, cluster: Any) -> Clusters:
     """Pair labels, or a column of the model's table, with the model's rows."""
+    if isinstance(cluster, pd.MultiIndex):
+        # One number for each distinct tuple. A tuple with a missing part is a missing label.
+        cluster = np.where(np.min(cluster.codes, axis=0) < 0, np.nan, cluster.factorize()[0])
     if isinstance(data.rows, StreamedRows):
         return Clusters(partial(_sum_stream, data.rows, _labelled_source(data, data.rows, cluster)))
     batch = data.rows.whole("cluster")
     assert data.index is not None
-    if isinstance(cluster, str):
-        cluster = _column(data.inputs if data.origin is None else data.origin, cluster)
-    codes = pd.factorize(_paired(cluster, data.index, data.design.reader))[0]
+    table, selection = data.origin
+    if not isinstance(cluster, str):
+        labels = _paired(cluster, data.index, selection)
+    elif table is None or selection is None:
+        labels = _column(data.inputs, cluster)
+    else:
+        labels = _complete(np.asarray(_column(table, cluster))[selection.positions], data.index)
+    codes = pd.factorize(labels)[0]
     return Clusters(lambda terms: _sum_batch(codes, batch, terms).to_numpy())

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,10 +11,10 @@ import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.models.data.chunks import Chunks, stream
-from linbayes.models.data.records import Records, all_finite, read_vector, report_rows
+from linbayes.models.data.records import Records, Selection, all_finite, read_vector, report_rows
 from linbayes.models.data.rows import Batch, MemoryRows, Rows
 from linbayes.models.data.summary import Summary
-from linbayes.models.data.tables import Table, as_level, as_sheet, is_lazy, names_of
+from linbayes.models.data.tables import Table, as_level, as_sheet, is_lazy, is_range, names_of
 from linbayes.models.design.factors import Function
 from linbayes.models.design.formulas import plan_formula
 from linbayes.models.design.matrix import Design
@@ -61,6 +61,16 @@ class _Extended(Rows):
         return self.first.whole(purpose)
 
 
+class Origin(NamedTuple):
+    """The user's table with its unused columns, and which of its rows a dataset holds.
+
+    Either is None where it is not known, as after pickling or loading.
+    """
+
+    table: Any = None
+    selection: Selection | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """A fitted design, the rows it made, their summary and, in memory, their raw inputs."""
@@ -83,12 +93,9 @@ class Dataset:
         return None if self.table is None else self.table.index
 
     @property
-    def origin(self) -> Any:
-        """The whole table that the rows were read from, unless it was in chunks or was left behind.
-
-        It is never saved or pickled. Under pandas's copy-on-write it costs no copy.
-        """
-        return _origins.get(self)
+    def origin(self) -> Origin:
+        """Where the rows came from. It is kept outside the fields, so it is never saved."""
+        return _origins.get(self, Origin())
 
     @property
     def observations(self) -> Any:
@@ -120,7 +127,12 @@ class Dataset:
         report_rows(len(table), 0)
         design = self.design.refit(sample_of(table), lambda survey, _: survey(table))
         weights = None if batch.weights is None else batch.weights[rows]
-        return self.hold(design, table, design.batch(Records(table, y, weights)))
+        source, selection = self.origin
+        if selection is not None:
+            kept = np.arange(selection.count_given)[selection.positions]
+            selection = selection._replace(positions=kept[rows])
+        data = self.hold(design, table, design.batch(Records(table, y, weights)))
+        return _with_origin(data, source, selection)
 
     def with_response(self, y: Any) -> "Dataset":
         """Return the same rows with another response, paired with them by position."""
@@ -128,7 +140,7 @@ class Dataset:
         y = read_vector("y", y, table.index, labelled=False, copy=True)
         if not all_finite(y):
             raise ValueError("y must be finite, but has NaN or infinite values.")
-        return self.hold(self.design, table, batch._replace(y=y))
+        return _with_origin(self.hold(self.design, table, batch._replace(y=y)), *self.origin)
 
     def _read(self, X: Any, y: Any, weights: Any) -> Records:
         records = self.design.reader.records(X, y, weights)
@@ -156,18 +168,18 @@ class Dataset:
         )
 
 
-_origins: WeakKeyDictionary[Dataset, Any] = WeakKeyDictionary()
+_origins: WeakKeyDictionary[Dataset, Origin] = WeakKeyDictionary()
 
 
-def _remembering(origin: Any, data: Dataset) -> Dataset:
-    _origins[data] = origin.copy(deep=False) if isinstance(origin, pd.DataFrame) else origin
+def _with_origin(data: Dataset, table: Any, selection: Selection | None = None) -> Dataset:
+    _origins[data] = Origin(table, selection)
     return data
 
 
 def _stack(first: Table, second: Table) -> Table:
     """Append rows. Row numbers run on, and other labels are kept."""
     both = first.index, second.index
-    numbered = all(index.equals(pd.RangeIndex(len(index))) for index in both)
+    numbered = all(map(is_range, both))
     index = pd.RangeIndex(len(first) + len(second)) if numbered else both[0].append(both[1])
     values, levels = np.vstack([first.values, second.values]), dict(first.levels)
     for name, known in first.levels.items():
@@ -179,7 +191,7 @@ def _stack(first: Table, second: Table) -> Table:
     return replace(first, values=values, index=index, levels=levels)
 
 
-def _in_memory(plan: Plan, X: Any, y: Any, weights: Any) -> Dataset:
+def _in_memory(plan: Plan, X: Any, y: Any, weights: Any, origin: Any = None) -> Dataset:
     records = plan.reader.records(X, y, weights)
     table = records.table
     report_rows(len(table), records.dropped)
@@ -192,7 +204,7 @@ def _in_memory(plan: Plan, X: Any, y: Any, weights: Any) -> Dataset:
                 "it only names the rows, leave it out, or make it the index.",
                 DataWarning,
             )
-    return data
+    return _with_origin(data, origin, records.selection)
 
 
 def _from_dask(planner: Callable[[Any, Any], Plan], X: Any, y: Any, weights: Any) -> Dataset:
@@ -207,7 +219,7 @@ def from_arrays(X: Any, y: Any, *, weights: Any, **options: Any) -> Dataset:
         raise TypeError(f"y must be an array or a column, got {y!r}. See also from_formula.")
     planner: Any = partial(plan_arrays, weights=weights, **options)
     if is_lazy(X):
-        return _remembering(X, _from_dask(planner, X, y, weights))
+        return _from_dask(planner, X, y, weights)
     return _in_memory(planner(X, y), X, y, weights)
 
 
@@ -216,7 +228,9 @@ def from_formula(formula: str, data: Any, *, weights: Any, centre: bool, **optio
     if not is_lazy(data):
         sheet = as_sheet(data, "data")
         plan = plan_formula(formula, names_of(sheet), weights=weights, **options)
-        return _remembering(sheet, _in_memory(plan, data, None, weights))
+        # Under pandas's copy-on-write, a shallow copy is free and is safe from later edits.
+        origin = sheet.copy(deep=False) if isinstance(sheet, pd.DataFrame) else sheet
+        return _in_memory(plan, data, None, weights, origin)
     plan = plan_formula(formula, names := names_of(data), weights=weights, **options)
     whole = data
     if hasattr(data, "columns"):
@@ -225,7 +239,7 @@ def from_formula(formula: str, data: Any, *, weights: Any, centre: bool, **optio
         data = data[
             [label for label, name in zip(data.columns, names, strict=True) if name in used]
         ]
-    return _remembering(whole, _from_dask(lambda *_: plan, data, None, weights))
+    return _with_origin(_from_dask(lambda *_: plan, data, None, weights), whole)
 
 
 def from_chunks(

@@ -1,5 +1,6 @@
 """Robust and clustered intervals, Quantile's predictive noise, and the weights of new rows."""
 
+import pickle
 from functools import partial
 
 import dask.dataframe as dd
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import linbayes as lb
+from linbayes.models.clusters import read_clusters
 from linbayes.sklearn import BayesianRegressor
 from tests.cases.coverage import NOISES, coverage
 from tests.catalogue import LIKELIHOODS, PRIORS, simulate
@@ -152,6 +154,74 @@ def test_clusters_are_paired_however_the_rows_come():
             assert_allclose(found.summary().sd, expected.summary().sd, rtol=0.05)
 
 
+GAPPY = TABLE.assign(x=TABLE.x.mask(TABLE.index % 100 == 7))
+SORTED = GAPPY.sort_values("z")
+REPEATED = GAPPY.set_axis(GAPPY.index % 300)
+
+
+def without_gaps(table, held="memory"):
+    with pytest.warns(lb.DataWarning, match="Dropped 12"):
+        return declare_dropping(table, held)
+
+
+def declare_dropping(table, held):
+    if held == "chunks":
+        chunks = table[:500], table[500:]
+        return lb.Regression.from_chunks(lambda: chunks, formula="y ~ x", missing="drop")
+    if held == "arrays":
+        return lb.Regression(table.x.to_numpy(), table.y.to_numpy(), missing="drop")
+    if held == "dask":
+        table = dd.from_pandas(table, npartitions=3, sort=False)
+    if held == "lists":
+        table = table.to_dict("list")
+    return lb.Regression.from_formula("y ~ x", table, missing="drop")
+
+
+def assert_paired(model, cluster, table):
+    sums = read_clusters(model.data, cluster).sums(lambda batch: batch.y[:, None])
+    assert_allclose(np.sort(sums[:, 0]), np.sort(table.dropna().groupby("school").y.sum()))
+
+
+@pytest.mark.parametrize("table", [SORTED, REPEATED], ids=["sorted", "repeated"])
+@pytest.mark.parametrize("held", ["memory", "lists", "arrays", "chunks", "dask"])
+def test_labels_follow_the_rows_that_are_kept(table, held):
+    model, school = without_gaps(table, held), table.school
+    pairs = pd.MultiIndex.from_arrays([school.str[:2], school.str[2:]])
+    given = [] if held == "dask" else [school, school.to_numpy(), list(school), pairs]
+    for cluster in given + ["school"] * (held != "arrays"):
+        assert_paired(model, cluster, table)
+
+
+@pytest.mark.parametrize("held", ["memory", "chunks"])
+def test_a_series_is_aligned_by_an_index_that_is_unique(held):
+    assert_paired(without_gaps(SORTED, held), TABLE.school, SORTED)
+    with pytest.raises(ValueError, match=r"cannot be (paired|aligned)"):
+        sample(without_gaps(REPEATED, held), cluster=TABLE.school)
+
+
+@pytest.mark.parametrize("table", [SORTED, REPEATED], ids=["sorted", "repeated"])
+def test_some_of_a_models_rows_keep_their_labels(table):
+    rows = np.random.default_rng(0).integers(1000, size=700)
+    model, kept = without_gaps(table).take(rows).take(slice(500)), table.dropna().iloc[rows[:500]]
+    for cluster in ("school", table.school, table.school.to_numpy(), kept.school.to_numpy()):
+        assert_paired(model, cluster, kept)
+
+
+def test_a_pickled_model_refuses_labels_that_it_cannot_place():
+    model, arrays, lazy = (
+        pickle.loads(pickle.dumps(without_gaps(SORTED, held)))
+        for held in ("memory", "arrays", "dask")
+    )
+    for cluster in (SORTED.dropna().school, SORTED.dropna().school.to_numpy(), TABLE.school):
+        assert_paired(model, cluster, SORTED)
+    for unsure, cluster in ((model, SORTED.school.to_numpy()), (arrays, SORTED.school)):
+        with pytest.raises(ValueError, match="cannot be paired"):
+            sample(unsure, cluster=cluster)
+    for unsure in (model, lazy):
+        with pytest.raises(ValueError, match="Pass the labels themselves"):
+            sample(unsure, cluster="school")
+
+
 def test_the_estimator_takes_clusters():
     fit = BayesianRegressor(random_state=0).fit(TABLE[["x", "z"]], TABLE.y, cluster=TABLE.school)
     assert_allclose(fit.posterior_.summary().sd, sample(MODEL, cluster="school").summary().sd)
@@ -166,6 +236,7 @@ def test_the_estimator_takes_clusters():
         ({"cluster": np.arange(7)}, "7 labels of cluster"),
         ({"cluster": TABLE[["school", "z"]]}, "one column"),
         ({"cluster": TABLE.school.mask(TABLE.index == 4)}, "no label for the rows 4"),
+        ({"cluster": pd.MultiIndex.from_frame(GAPPY[["school", "x"]])}, "for the rows 7, 107"),
         ({"cluster": np.zeros(1200)}, "at least two clusters"),
     ],
 )

@@ -78,6 +78,13 @@ class Chunks:
                 bar.update(tally.kept + tally.dropped)
         return total
 
+    def scan(
+        self, reader: Reader, function: Any, merge: Merge, label: str, opened: Any = None
+    ) -> Tally:
+        """Make one pass: apply a function to each chunk's `Records`, and merge the results."""
+        visit = partial(visit_chunk, reader, function, self.noun)
+        return self.reduce(visit, partial(add_tallies, merge), label, opened)
+
 
 @contextmanager
 def _naming(noun: str, position: int) -> Iterator[None]:
@@ -142,8 +149,7 @@ class StreamedRows(Rows):
         self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
     ) -> T:
         apply = partial(_on_batches, self.design, function, merge)
-        visit = partial(visit_chunk, self.design.reader, apply, self.source.noun)
-        tally = self.source.reduce(visit, partial(add_tallies, merge), label)
+        tally = self.source.scan(self.design.reader, apply, merge, label)
         _confirm(tally, self.expected)
         return tally.value  # type: ignore[no-any-return]
 
@@ -182,8 +188,7 @@ class _FirstReading:
     def run(self, reader: Reader, function: Any, merge: Merge, label: str) -> Any:
         """Make a pass."""
         opened, self.opened = self.opened, None
-        visit = partial(visit_chunk, reader, function, self.source.noun)
-        tally = self.source.reduce(visit, partial(add_tallies, merge), label, opened)
+        tally = self.source.scan(reader, function, merge, label, opened)
         if self.expected is None:
             report_rows(tally.kept, tally.dropped)
             self.expected = tally._replace(value=None)

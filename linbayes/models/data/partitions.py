@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import batched
-from typing import Any
+from typing import Any, cast
 
 import dask
 import dask.array as da
@@ -28,11 +28,16 @@ class Partitions(Chunks):
     noun = "partition"
 
     @classmethod
-    def of(cls, X: Any, y: Any, weights: Any) -> "Partitions":
-        """Pair the partitions of X with those of the response and the weights."""
+    def of(cls, X: Any, y: Any, weights: Any, **more: Any) -> "Partitions":
+        """Pair the partitions of X with those of the response, the weights and `more` columns."""
         if isinstance(X, da.Array) and X.ndim not in (1, 2):
             raise ValueError(f"X must have one or two dimensions, got the shape {X.shape}.")
-        return cls(Function(partial(in_step, *aligned(X, y=y, weights=weights))))
+        return cls(Function(partial(in_step, *aligned(X, y=y, weights=weights, **more))))
+
+    @property
+    def collections(self) -> Any:
+        """The Dask collections X, y and weights. The last two may be None."""
+        return cast(partial[Any], self.function.call).args
 
     def open(self) -> Iterator[Any]:
         return (dask.compute(*parts) for parts in self.function.call())
@@ -55,13 +60,6 @@ class Partitions(Chunks):
             else:
                 total = _on_cluster(client, leaves, level[0], bar)
         return total  # type: ignore[no-any-return]
-
-
-def with_labels(source: Chunks, labels: Any) -> Partitions:
-    """Return the partitions with a column of cluster labels as a fourth part."""
-    paired: Any = source.function.call
-    X, y, weights = paired.args
-    return Partitions(Function(partial(in_step, *aligned(X, y=y, weights=weights, cluster=labels))))
 
 
 def _on_cluster(client: Any, leaves: list[Any], root: Any, bar: Any) -> Any:

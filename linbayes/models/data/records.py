@@ -15,6 +15,7 @@ from linbayes.models.data.tables import (
     as_sheet,
     is_date,
     is_named,
+    is_range,
     listed,
     names_of,
     read_table,
@@ -22,13 +23,29 @@ from linbayes.models.data.tables import (
 from linbayes.runtime import Array
 
 
+class Selection(NamedTuple):
+    """The `positions` of the rows in use, among all the rows that the user gave.
+
+    `index_given` is None if the rows came without labels, as in an array.
+    """
+
+    count_given: int
+    index_given: pd.Index | None
+    positions: Any = slice(None)
+
+
 class Records(NamedTuple):
-    """Complete rows, and how many were dropped. `y` is None where a formula computes it."""
+    """Rows without missing values. `y` is None where a formula computes it."""
 
     table: Table
     y: Array | None = None
     weights: Array | None = None
-    dropped: int = 0
+    selection: Selection | None = None
+
+    @property
+    def dropped(self) -> int:
+        """The number of rows that were left out for missing values."""
+        return 0 if self.selection is None else self.selection.count_given - len(self.table)
 
     def take(self, rows: Any) -> "Records":
         """Return the rows that a slice, a mask or positions select."""
@@ -80,16 +97,20 @@ class Reader:
         }
         remedy = 'Fill them in, or pass missing="drop" to leave those rows out.'
         gaps = _incomplete(table, vectors, None if self.missing == "drop" else remedy)
+        indexed = labelled or not is_range(table.index)
+        selection = Selection(len(table), table.index if indexed else None)
         if gaps is not None:
-            table = table.take(~gaps)
+            table, selection = (
+                table.take(~gaps),
+                selection._replace(positions=np.flatnonzero(~gaps)),
+            )
             vectors = {name: values[~gaps] for name, values in vectors.items()}
         if "weights" in vectors and (bad := vectors["weights"] <= 0).any():
             raise ValueError(
                 f"weights must be positive, but are not in the rows {listed(table.index[bad])}. "
                 "To give a row no weight, leave it out."
             )
-        dropped = 0 if gaps is None else int(gaps.sum())
-        return Records(table, vectors.get("y"), vectors.get("weights"), dropped)
+        return Records(table, vectors.get("y"), vectors.get("weights"), selection)
 
     def _sheet(self, data: Any, what: str) -> Sheet:
         """Read the data, taking a vector that can only be one row as that."""

@@ -110,6 +110,11 @@ def zone_of(kind: str | None) -> str | None:
     return (kind or "").partition(" in ")[2] or None
 
 
+def is_range(index: pd.Index) -> bool:
+    """Return whether an index just numbers its rows from 0."""
+    return bool(index.equals(pd.RangeIndex(len(index))))
+
+
 def is_lazy(data: Any) -> bool:
     """Return whether the data is a Dask collection."""
     return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "npartitions")
