@@ -17,11 +17,12 @@ from linbayes.models.data.chunks import (
     unpack,
     visit_chunk,
 )
+from linbayes.models.data.functions import Function
 from linbayes.models.data.records import Records, Selection
 from linbayes.models.data.rows import Batch
 from linbayes.models.data.tables import as_sheet, is_lazy, is_range, listed, names_of
 from linbayes.models.dataset import Dataset
-from linbayes.models.design.factors import Function
+from linbayes.models.design.matrix import Design
 
 type Terms = Callable[[Batch], Any]
 """Maps a batch to a matrix with one row of summands for each of its rows."""
@@ -128,9 +129,7 @@ def _labelled_chunks(rows: StreamedRows, cluster: Any) -> Iterator[tuple[Any, ..
         start = stop
 
 
-def _sum_stream(rows: StreamedRows, source: Chunks, terms: Terms) -> Any:
-    design = rows.design
-
+def _sum_stream(design: Design, source: Chunks, terms: Terms) -> Any:
     def visit(position: int, parts: tuple[Any, ...]) -> Tally:
         def sums(records: Records) -> pd.DataFrame:
             labels = _paired(parts[3], records.table.index, records.selection)
@@ -188,7 +187,9 @@ def read_clusters(data: Dataset, cluster: Any) -> Clusters:
         # One number for each distinct tuple. A tuple with a missing part is a missing label.
         cluster = np.where(np.min(cluster.codes, axis=0) < 0, np.nan, cluster.factorize()[0])
     if isinstance(data.rows, StreamedRows):
-        return Clusters(partial(_sum_stream, data.rows, _labelled_source(data, data.rows, cluster)))
+        return Clusters(
+            partial(_sum_stream, data.design, _labelled_source(data, data.rows, cluster))
+        )
     batch = data.rows.whole("cluster")
     assert data.index is not None
     table, selection = data.origin

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
-from linbayes.models.data.chunks import Chunks, stream
+from linbayes.models.data.chunks import Chunks, FirstPasses, Merge, StreamedRows, reduce_batches
+from linbayes.models.data.functions import Function
 from linbayes.models.data.records import Records, Selection, all_finite, read_vector, report_rows
 from linbayes.models.data.rows import Batch, MemoryRows, Rows
 from linbayes.models.data.summary import Summary
 from linbayes.models.data.tables import Table, as_level, as_sheet, is_lazy, is_range, names_of
-from linbayes.models.design.factors import Function
 from linbayes.models.design.formulas import plan_formula
 from linbayes.models.design.matrix import Design
-from linbayes.models.design.plans import Plan, plan_arrays, sample_of
+from linbayes.models.design.plans import Plan, plan_arrays
 from linbayes.runtime import freeze
 
 
@@ -125,7 +125,7 @@ class Dataset:
         rows: Any = np.arange(len(table))[positions]
         table, y = table.take(rows), batch.y[rows]
         report_rows(len(table), 0)
-        design = self.design.refit(sample_of(table), lambda survey, _: survey(table))
+        design = self.design.refit(table.sample(), lambda survey, _: survey(table))
         weights = None if batch.weights is None else batch.weights[rows]
         source, selection = self.origin
         if selection is not None:
@@ -207,10 +207,26 @@ def _in_memory(plan: Plan, X: Any, y: Any, weights: Any, origin: Any = None) -> 
     return _with_origin(data, origin, records.selection)
 
 
+def _streamed(source: Chunks, planner: Callable[[Any, Any], Plan], formula: bool) -> Dataset:
+    """Fit a design to all of a source's rows, and summarise them."""
+    passes = FirstPasses(source)
+    plan, sample = passes.peek(planner, formula)
+    reader = replace(plan.reader, kinds=sample.kinds)
+
+    def scan(survey: Callable[[Table], Any], merge: Merge) -> Any:
+        return passes.run(reader, lambda records: survey(records.table), merge, "Surveying")
+
+    design = plan.fit(sample, scan)
+    summarise = partial(reduce_batches, design, Summary.of, Summary.merge)
+    summary = passes.run(reader, summarise, Summary.merge, "Summarising")
+    assert passes.expected is not None
+    return Dataset(design, StreamedRows(source, design, passes.expected), summary)
+
+
 def _from_dask(planner: Callable[[Any, Any], Plan], X: Any, y: Any, weights: Any) -> Dataset:
     from linbayes.models.data.partitions import Partitions
 
-    return Dataset(*stream(Partitions.of(X, y, weights), planner, formula=y is None))
+    return _streamed(Partitions.of(X, y, weights), planner, formula=y is None)
 
 
 def from_arrays(X: Any, y: Any, *, weights: Any, **options: Any) -> Dataset:
@@ -262,4 +278,4 @@ def from_chunks(
             return plan_arrays(X, y, basis=basis, weights=weights, centre=centre, **options)
         return plan_formula(formula, names_of(as_sheet(X, "data")), weights=weights, **options)
 
-    return Dataset(*stream(Chunks(Function(source)), planner, formula is not None))
+    return _streamed(Chunks(Function(source)), planner, formula is not None)

@@ -2,25 +2,33 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from linbayes.models.data.functions import Function
 from linbayes.models.data.records import Reader, Records, no_rows, report_rows
 from linbayes.models.data.rows import Batch, Rows
-from linbayes.models.data.summary import Summary
 from linbayes.models.data.tables import Table
-from linbayes.models.design.factors import Function
-from linbayes.models.design.matrix import Design
-from linbayes.models.design.plans import Plan, sample_of
 from linbayes.runtime import progress
 
 type Merge = Callable[[Any, Any], Any]
 
-_CELLS_EXPANDED = 8_000_000
+
+class HasReader(Protocol):
+    """A design, or the plan of one."""
+
+    @property
+    def reader(self) -> Reader: ...
+
+
+class Encoder(HasReader, Protocol):
+    """A fitted design, which turns rows that have been read into batches."""
+
+    def batches(self, records: Records) -> Iterator[Batch]: ...
 
 
 class Tally(NamedTuple):
@@ -118,12 +126,9 @@ def visit_chunk(
     return Tally(value, len(records.table), records.dropped, _checksum(records))
 
 
-def _on_batches(design: Design, function: Any, merge: Merge, records: Records) -> Any:
-    """Apply a function to a chunk's rows, expanding only so many at a time."""
-    rows = len(records.table)
-    step = rows if design.products is None else max(1, _CELLS_EXPANDED // (design.width + 1))
-    batches = (design.batch(records.take(slice(i, i + step))) for i in range(0, rows, step))
-    return reduce(merge, (batch.reduce(function, merge) for batch in batches))
+def reduce_batches(design: Encoder, function: Any, merge: Merge, records: Records) -> Any:
+    """Apply a function to the batches of one chunk, and merge the results."""
+    return reduce(merge, (batch.reduce(function, merge) for batch in design.batches(records)))
 
 
 def _confirm(tally: Tally, expected: Tally) -> None:
@@ -142,13 +147,13 @@ class StreamedRows(Rows):
     """Rows from chunks or Dask partitions. `expected` is the tally that each pass must match."""
 
     source: Chunks
-    design: Design
+    design: Encoder
     expected: Tally
 
     def reduce[T](
         self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
     ) -> T:
-        apply = partial(_on_batches, self.design, function, merge)
+        apply = partial(reduce_batches, self.design, function, merge)
         tally = self.source.scan(self.design.reader, apply, merge, label)
         _confirm(tally, self.expected)
         return tally.value  # type: ignore[no-any-return]
@@ -160,7 +165,7 @@ class StreamedRows(Rows):
         )
 
 
-class _FirstReading:
+class FirstPasses:
     """The passes that declare a model. The first goes on from the look at the first rows."""
 
     def __init__(self, source: Chunks) -> None:
@@ -168,7 +173,7 @@ class _FirstReading:
         self.opened: Iterator[Any] | None = None
         self.expected: Tally | None = None
 
-    def look(self, planner: Callable[[Any, Any], Plan], formula: bool) -> tuple[Plan, Table]:
+    def peek[P: HasReader](self, planner: Callable[..., P], formula: bool) -> tuple[P, Table]:
         """Return the plan, and a few complete rows."""
         chunks, dropped = self.source.open(), 0
         held: list[Any] = []
@@ -181,7 +186,7 @@ class _FirstReading:
                 records = plan.reader.records(*parts, copy=False)
             if len(records.table):
                 self.opened = None if dropped else _resume([*held, chunk], chunks)
-                return plan, sample_of(records.table)
+                return plan, records.table.sample()
             dropped += records.dropped
         raise no_rows(dropped)
 
@@ -201,21 +206,3 @@ def _resume(held: list[Any], rest: Iterator[Any]) -> Iterator[Any]:
     while held:
         yield held.pop(0)
     yield from rest
-
-
-def stream(
-    source: Chunks, planner: Callable[[Any, Any], Plan], formula: bool
-) -> tuple[Design, Rows, Summary]:
-    """Fit a design to all of a source's rows, and summarise them."""
-    reading = _FirstReading(source)
-    plan, sample = reading.look(planner, formula)
-    reader = replace(plan.reader, kinds=sample.kinds)
-
-    def scan(survey: Callable[[Table], Any], merge: Merge) -> Any:
-        return reading.run(reader, lambda records: survey(records.table), merge, "Surveying")
-
-    design = plan.fit(sample, scan)
-    summarise = partial(_on_batches, design, Summary.of, Summary.merge)
-    summary = reading.run(reader, summarise, Summary.merge, "Summarising")
-    assert reading.expected is not None
-    return design, StreamedRows(source, design, reading.expected), summary

@@ -13,8 +13,8 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 
 from linbayes.models.data.chunks import Chunks, Merge, Tally
+from linbayes.models.data.functions import Function
 from linbayes.models.data.tables import is_lazy
-from linbayes.models.design.factors import Function
 from linbayes.runtime import progress
 
 _FAN_IN = 8

@@ -68,6 +68,15 @@ class Table:
         """Return the rows that a slice, a mask or positions select."""
         return replace(self, values=self.values[rows], index=self.index[rows])
 
+    @property
+    def spaced_rows(self) -> Any:
+        """The positions of a few rows, evenly spaced from the first to the last."""
+        return np.linspace(0, len(self) - 1, min(len(self), 8)).astype(np.intp)
+
+    def sample(self) -> "Table":
+        """Return a copy of the `spaced_rows`."""
+        return self.take(self.spaced_rows)
+
     def frame(self) -> pd.DataFrame:
         """Return the columns as a new DataFrame."""
         frame = pd.DataFrame(self.values, self.index.copy(), list(self.names), copy=True)

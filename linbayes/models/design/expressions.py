@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linbayes.models.data.functions import Function
 from linbayes.models.data.tables import Level, Table, listed, misnamed
 from linbayes.models.design.bases import Basis
-from linbayes.models.design.factors import Categories, Function, Numbers
+from linbayes.models.design.factors import Categories, Numbers
 from linbayes.models.design.operands import HELPERS, Operands, call
 from linbayes.models.design.surveys import Recall
 from linbayes.models.design.transforms import CODINGS, CONTRASTS, STATEFUL, stateless

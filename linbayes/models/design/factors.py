@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
+from linbayes.models.data.functions import Function
 from linbayes.models.data.tables import Level, Table, as_level, as_sheet, is_named, listed, names_of
 from linbayes.models.design.bases import Basis, check_size
 from linbayes.models.design.surveys import Extent, Finding, Levels, Recall, Unknown
@@ -50,24 +51,6 @@ class Source(Protocol):
 
     def evaluate(self, table: Table, recall: Recall) -> Numbers | Categories:
         """Return the values for the table's rows."""
-
-
-@dataclass(frozen=True)
-class Function:
-    """A user's callable, which pickles even if it is a lambda or a closure."""
-
-    call: Callable[..., Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
-
-        return _unpickle, (cloudpickle.dumps(self.call),)
-
-
-def _unpickle(pickled: bytes) -> Function:
-    import cloudpickle
-
-    return Function(cloudpickle.loads(pickled))
 
 
 @dataclass(frozen=True)

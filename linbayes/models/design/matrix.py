@@ -24,6 +24,7 @@ type Product = tuple[tuple[int, bool], ...]
 """Factors multiplied together: the position of each, and whether its coding is reduced."""
 
 _CELLS_PER_STEP = 500_000
+_CELLS_PER_BATCH = 8_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +183,12 @@ class Design:
             _refuse_non_finite(values, [self.response], table.index)
             y = values[:, 0].copy()
         return Batch(self.columns(table), y, records.weights)
+
+    def batches(self, records: Records) -> Iterator[Batch]:
+        """Yield `batch(records)` in parts, so that a large chunk is never expanded all at once."""
+        rows = len(records.table)
+        step = rows if self.products is None else max(1, _CELLS_PER_BATCH // (self.width + 1))
+        return (self.batch(records.take(slice(i, i + step))) for i in range(0, rows, step))
 
     def refit(self, sample: Table, scan: Scan) -> "Design":
         """Return the design with the state of other rows. Levels are kept, and so are the terms.

@@ -9,26 +9,12 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.data.column_checks import refuse_mistyped, refuse_twins, telling
+from linbayes.models.data.functions import Function
 from linbayes.models.data.records import Reader
-from linbayes.models.data.tables import (
-    Level,
-    Table,
-    as_sheet,
-    is_date,
-    is_named,
-    names_of,
-)
+from linbayes.models.data.tables import Level, Table, as_sheet, is_date, is_named, names_of
 from linbayes.models.design.bases import Basis, Polynomial
 from linbayes.models.design.expressions import Expression, dependence_on_rows
-from linbayes.models.design.factors import (
-    Column,
-    Expanded,
-    Factor,
-    Function,
-    Mapped,
-    Scan,
-    fit_factors,
-)
+from linbayes.models.design.factors import Column, Expanded, Factor, Mapped, Scan, fit_factors
 from linbayes.models.design.matrix import Design, Product
 from linbayes.models.design.surveys import Levels
 
@@ -64,7 +50,7 @@ class Plan:
         unfitted = [_as_factor(part, first, declared) for part in parts + outcome]
         raw = [name for name in _taken_as_they_are(terms, outcome) if name in first.levels]
         try:
-            fitted = fit_factors(unfitted, sample_of(first), scan)
+            fitted = fit_factors(unfitted, first.sample(), scan)
         except ValueError:
             # Text is the likely cause where arithmetic fails, and says more than the failure.
             for name in (name for name in raw if first.kinds[name] == "text"):
@@ -168,15 +154,6 @@ def _marks_category(factor: Factor) -> str | None:
     return None
 
 
-def _spread(table: Table) -> Any:
-    return np.linspace(0, len(table) - 1, min(len(table), 8)).astype(np.intp)
-
-
-def sample_of(table: Table) -> Table:
-    """Return a copy of a few rows, from all over the table."""
-    return table.take(_spread(table))
-
-
 def _extremes(column: Any) -> tuple[int, int, int]:
     """Return a row with the least value, one with the greatest, and one with the next greatest."""
     least, greatest = column.argmin(), column.argmax()
@@ -191,7 +168,7 @@ def _refuse_dependence_on_rows(factor: Factor, table: Table, inputs: Sequence[st
     """
     columns = [table.values[:, table.names.index(name)] for name in inputs[:_INPUTS_PROBED]]
     extremes = sorted({row for column in columns for row in _extremes(column)})
-    sample = table.take(np.array([*extremes, *_spread(table)]))
+    sample = table.take(np.array([*extremes, *table.spaced_rows]))
     last = len(sample) - 1
     alone = [[row, row] for row in (*range(len(extremes)), last)]
     together = factor.evaluate(sample)[0].values
