@@ -128,7 +128,7 @@ def _scaling(model: Regression, phi: Array, shares: Array, kept: Any) -> Array:
         return np.asarray(np.linalg.qr(columns[:, kept], mode="r"))
     scaling = np.ones(phi.shape[1])
     if model.assumptions.standardized:
-        squares, groups = np.sum(columns**2, axis=0), design.groups
+        squares, groups = np.sum(columns**2, axis=0), design.scale_groups
         scaling = np.sqrt(np.bincount(groups, squares) / np.bincount(groups))[groups]
     by_term = prior.term_scales(design.terms)
     return np.asarray((scaling if by_term is None else scaling / by_term)[kept])

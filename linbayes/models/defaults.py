@@ -73,7 +73,7 @@ def _standardising(design: Design, bulk: Moments, whole: Moments, kept: Any) -> 
     varies = spreads > 1e-14 * np.abs(bulk.mean[:-1])
     spreads, groups = (
         np.where(varies, spreads, _spreads(whole, design.intercept)[:-1]),
-        design.groups,
+        design.scale_groups,
     )
     shared = np.sqrt(np.bincount(groups, spreads**2) / np.bincount(groups))[groups]
     return np.asarray(shared[kept])

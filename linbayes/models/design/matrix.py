@@ -92,8 +92,8 @@ class Design:
         return labels
 
     @cached_property
-    def groups(self) -> Any:
-        """A label from 0 for each term; the terms of one label share a standardising factor."""
+    def scale_groups(self) -> Any:
+        """A group number from 0 for each column. Those of a group are standardised together."""
         if self.products is None:
             return np.arange(self.width)
         labels: dict[Any, int] = {}

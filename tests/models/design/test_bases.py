@@ -68,7 +68,7 @@ def test_a_number_of_centres_is_spread_over_each_inputs_range():
         centers, spacing = np.linspace(column.min(), column.max(), 4, retstep=True)
         expected = np.exp(-(((column[:, None] - centers) / spacing) ** 2) / 2)
         assert_allclose(columns(model)[:, 4 * j : 4 * j + 4], expected)
-    assert list(model.data.design.groups) == [0] * 4 + [1] * 4
+    assert list(model.data.design.scale_groups) == [0] * 4 + [1] * 4
 
 
 def test_points_give_radial_bumps():

@@ -201,7 +201,7 @@ def test_bases_work_in_formulas_as_written(term, basis, inputs):
     direct = lb.Regression(DATA[inputs], DATA.y, basis=basis, prior=lb.Ridge(), standardize=False)
     assert model.data.design.expansion is None
     assert_allclose(columns(model), columns(direct))
-    assert_array_equal(model.data.design.groups, direct.data.design.groups)
+    assert_array_equal(model.data.design.scale_groups, direct.data.design.scale_groups)
     assert_allclose(model.data.design.matrix(DATA[:1])[0], columns(direct)[:1])
 
 
