@@ -4,20 +4,20 @@ import ast
 import inspect
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linbayes.models.data.functions import Function
-from linbayes.models.data.tables import Level, Table, listed, misnamed
+from linbayes.models.data.tables import Table, is_date, listed, misnamed
 from linbayes.models.design.bases import Basis
 from linbayes.models.design.factors import Categories, Numbers
-from linbayes.models.design.operands import HELPERS, Operands, call
-from linbayes.models.design.surveys import Recall
+from linbayes.models.design.operands import OLDER_CALLS, call_with_dtypes, typed
+from linbayes.models.design.surveys import Levels, Recall
 from linbayes.models.design.transforms import CODINGS, CONTRASTS, STATEFUL, stateless
 
 _MODULES = ("np", "pd", "contr")
@@ -45,10 +45,14 @@ _ACROSS_ROWS = {
     *("quantile", "percentile", "rank", "qcut", "shift", "diff", "pct_change", "roll", "rolling"),
     *("expanding", "ewm", "groupby", "duplicated", "value_counts", "nunique", "cummax", "cummin"),
 }
-_HELPERS = HELPERS | {
+_HELPERS = OLDER_CALLS | {
     # A basis knows its inputs by their type, which NumPy functions such as `where` lose.
     "_series": lambda values: pd.Series(values) if isinstance(values, np.ndarray) else values,
 }
+
+
+def _call(name: str, *arguments: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name(name), list(arguments), [])
 
 
 @lru_cache(maxsize=1024)
@@ -69,20 +73,43 @@ class Expression:
         """Whether the code may clean or convert text, as against taking it as it is."""
         return bool(self.functions or re.search(r"\bC\(|\bpd\.|\.(str|astype|map)\b", self.code))
 
-    def adapted(self, table: Table, levels: Callable[[str], tuple[Level, ...]]) -> "Expression":
-        """Return the expression for columns of the table's kinds, with those training `levels`."""
-        columns = {f"_{i}": name for i, name in enumerate(self.inputs)}
-        operands = Operands(columns, table.kinds, levels, self.functions)
-        return replace(self, code=ast.unparse(operands.visit(ast.parse(self.code, mode="eval"))))
+    @property
+    def categorised(self) -> str | None:
+        """The column x, if the code is C(x), with or without contrasts."""
+        return self.inputs[0] if re.match(r"C\((_0|_typed\(_0, '[^']*'\))[,)]", self.code) else None
 
-    def evaluate(self, table: Table, recall: Recall) -> Numbers | Categories:
+    def with_kinds(self, kinds: Mapping[str, str]) -> "Expression":
+        """Return the expression with each input's training kind stated: `_typed(_0, 'date')`."""
+        stated = {f"_{i}": kinds[name] for i, name in enumerate(self.inputs) if name in kinds}
+
+        class Annotator(ast.NodeTransformer):
+            def visit_Name(self, node: ast.Name) -> ast.expr:
+                kind = stated.get(node.id)
+                return _call("_typed", node, ast.Constant(kind)) if kind else node
+
+        return replace(self, code=ast.unparse(Annotator().visit(ast.parse(self.code, mode="eval"))))
+
+    def _run(self, table: Table, recall: Recall) -> Any:
         code = _compiled(self.code)
-        names = {"__builtins__": {}, **stateless(), **_HELPERS}
+        levels = cache(partial(recall, Levels.declared_in, table))
+        names = {"__builtins__": {}, **stateless(), **_HELPERS, "_typed": partial(typed, levels)}
         names |= {name: partial(STATEFUL[name], recall) for name in STATEFUL.keys() & code.co_names}
-        names |= {name: function.call for name, function in self.functions.items()}
+        names |= {name: partial(call_with_dtypes, f.call) for name, f in self.functions.items()}
         for i, name in enumerate(self.inputs):
             names[f"_{i}"] = pd.Series(table.column(name), name=name)
-        result = eval(code, names)
+        try:
+            return eval(code, names)
+        except AttributeError as error:
+            if "use .dt accessor" not in str(error):
+                raise
+            others = [name for name in self.inputs if not is_date(table.kinds.get(name))]
+            raise ValueError(
+                f"it takes .dt of {listed(others)}, which does not hold dates. Convert it by "
+                "pd.to_datetime. A duration is already a number of days"
+            ) from error
+
+    def evaluate(self, table: Table, recall: Recall) -> Numbers | Categories:
+        result = self._run(table, recall)
         if isinstance(result, Numbers | Categories):
             return result
         if np.ndim(result) not in (1, 2) or len(result) != len(table):
@@ -99,7 +126,7 @@ class Expression:
 
     def vet(self) -> None:
         """Refuse code that does more than arithmetic on its inputs and known, harmless calls."""
-        names = {*stateless(), *STATEFUL, *_HELPERS} - set(_MODULES)
+        names = {*stateless(), *STATEFUL, *_HELPERS, "_typed"} - set(_MODULES)
         names |= {f"_{i}" for i in range(len(self.inputs))}
         nodes: list[ast.AST] = [ast.parse(self.code, mode="eval")]
         while nodes:
@@ -183,6 +210,9 @@ class Binder(ast.NodeTransformer):
                         node.func = ast.parse(repr(found), mode="eval").body
                     else:
                         self.functions[name] = Function(found)
+            case ast.Attribute(ast.Name("pd"), "get_dummies" as name), _:
+                # Like a user's function, it must see every training level in any rows.
+                node.func, self.functions[name] = ast.Name(name), Function(pd.get_dummies)
             case ast.Attribute(ast.Name(owner), name), _ if not (
                 owner in self.columns or owner in _VALUES
             ):
@@ -197,7 +227,7 @@ class Binder(ast.NodeTransformer):
         node.args = [self.visit(argument) for argument in node.args]
         for i, argument in enumerate(node.args):
             if name in STATEFUL and self._uses_columns(argument):
-                node.args[i] = call("_series", argument)
+                node.args[i] = _call("_series", argument)
         if (method := _looks_across_rows(node)) and self._uses_columns(node):
             raise dependence_on_rows(f"{method}(...)")
         return node

@@ -102,10 +102,6 @@ class Mapped:
     form: str
     levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
 
-    def adapted(self, table: Table, levels: Callable[[str], tuple[Level, ...]]) -> "Mapped":
-        """Return the map for columns of the table's kinds, with those training `levels`."""
-        return replace(self, levels={name: levels(name) for name in table.levels})
-
     def evaluate(self, table: Table, recall: Recall) -> Numbers:
         table = table.select(self.inputs)
         x: Any = table.frame() if self.form == "frame" or self.levels else table.values.copy()

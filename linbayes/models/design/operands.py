@@ -1,22 +1,23 @@
-"""Rewrites a formula's Python so that booleans, dates and categories act as they do in pandas.
+"""The columns that a formula's Python works on: Series that know their kind from training.
 
-A table holds booleans and dates as floats, and its levels are only those of its own rows. The
-rewritten code spells out what it needs of the training rows, so it is all that has to be saved.
+A formula needs more than pandas's own dtypes allow: booleans add up as 0 and 1, and dates are
+numbers of days in `Spline(day, 5)` or `np.log(end - start)`. So its booleans and dates are floats
+that also have the logical and date operations. The user's own functions get pandas's dtypes.
 """
 
-import ast
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linbayes.models.data.tables import Level, is_date, listed, zone_of
+from linbayes.models.data.tables import Level, as_sheet, is_date, listed, read_table, zone_of
 from linbayes.models.design.factors import with_levels
 
 
 def _ranked(values: Any, levels: tuple[Level, ...]) -> Any:
+    """Return a Series as categories in the order of `levels`, and refuse any other level."""
     values = with_levels(values, levels)
     if unseen := values.cat.categories[len(levels) :].tolist():
         raise ValueError(
@@ -27,8 +28,8 @@ def _ranked(values: Any, levels: tuple[Level, ...]) -> Any:
 
 
 def _days(dates: Any, zone: str | None = None) -> Any:
-    """Return a date, or several, read in the zone, as days from 1970. Numbers are that already."""
-    if np.asarray(dates).dtype.kind in "fiub":
+    """Return ISO 8601 dates in the time zone as days from 1970. Numbers and None pass through."""
+    if dates is None or np.asarray(dates).dtype.kind in "fiub":
         return dates
     moments = pd.to_datetime(dates, format="ISO8601", errors="coerce")
     if np.any(pd.isna(moments)):
@@ -38,12 +39,137 @@ def _days(dates: Any, zone: str | None = None) -> Any:
 
 
 def _dates(days: Any, zone: str | None = None) -> Any:
-    """Return days from 1970 as dates, by the zone's clocks."""
-    dates = (days * 86_400_000).round().astype("int64").astype("datetime64[ms]")
+    """Return days from 1970 as dates in the time zone."""
+    dates = (pd.Series(days) * 86_400_000).round().astype("int64").astype("datetime64[ms]")
     return dates if zone is None else dates.dt.tz_localize("UTC").dt.tz_convert(zone)
 
 
-HELPERS = {
+def _operator(name: str) -> Any:
+    """Return the Series operator of that name, applied to what `_operands` makes of both sides."""
+    return lambda self, other: getattr(pd.Series, name)(*self._operands(other, name))
+
+
+class _Column(pd.Series):
+    """`native` returns an input column in its pandas dtype. A computed Series has none."""
+
+    native: Callable[[], Any] | None = None
+
+
+class _Compared(_Column):
+    __eq__, __ne__ = _operator("__eq__"), _operator("__ne__")
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("__lt__", "__le__", "__gt__", "__ge__"))
+
+
+class _Booleans(_Column):
+    """Floats 0 and 1, which act as booleans under ~, & and |."""
+
+    __and__ = __rand__ = _operator("__and__")
+    __or__ = __ror__ = _operator("__or__")
+
+    def __invert__(self) -> Any:  # type: ignore[misc]
+        return self == 0
+
+    def _operands(self, other: Any, operator: str) -> tuple[Any, Any]:
+        return self != 0, other != 0 if isinstance(other, _Booleans) else other
+
+
+class _Dates(_Compared):
+    """Days from 1970, which have `.dt` and compare with dates. Arithmetic keeps the class."""
+
+    zone: str | None = None
+    # Just above a Series's 3000, so that `duration + day` is a date too.
+    __pandas_priority__ = 3001
+
+    @property
+    def _constructor(self) -> type:
+        return type(self)
+
+    @property
+    def dt(self) -> Any:  # type: ignore[override]
+        return _dates(self, self.zone).dt
+
+    def _in_days(self, other: Any) -> Any:
+        return _days(other, self.zone) if self.dtype.kind == "f" else other
+
+    def _operands(self, other: Any, operator: str) -> tuple[Any, Any]:
+        return self, self._in_days(other)
+
+    def isin(self, values: Any) -> Any:
+        return super().isin(self._in_days(values))
+
+    def clip(self, lower: Any = None, upper: Any = None, **options: Any) -> Any:
+        return super().clip(self._in_days(lower), self._in_days(upper), **options)
+
+
+@cache
+def _dates_in(zone: str | None) -> type:
+    """Return a class for each time zone, since pandas hands on only the class to every result."""
+    return type("Dates", (_Dates,), {"zone": zone})
+
+
+class _Labels(_Compared):
+    """Text, which is ordered by spelling, or a category, which is ordered as declared."""
+
+    is_text = True
+    training_levels: Any = None
+
+    @property
+    def cat(self) -> Any:  # type: ignore[override]
+        return _ranked(self, self.training_levels()).cat
+
+    def _comparable(self, ordered: bool) -> Any:
+        if ordered and not self.is_text:
+            return _ranked(self, self.training_levels())
+        return self.astype(object)
+
+    def _operands(self, other: Any, operator: str) -> tuple[Any, Any]:
+        ordered = operator not in ("__eq__", "__ne__")
+        if not ordered and np.isscalar(other):
+            return self, other  # far faster on the codes than on the text
+        other = other._comparable(ordered) if isinstance(other, _Labels) else other
+        return self._comparable(ordered), other
+
+    def clip(self, *bounds: Any, **options: Any) -> Any:
+        return self._comparable(ordered=True).clip(*bounds, **options)
+
+    def map(self, *arguments: Any, **options: Any) -> Any:
+        # pandas would return categories even where the new values are numbers.
+        return self.astype(object).map(*arguments, **options)
+
+
+def typed(levels: Callable[[str], tuple[Level, ...]], values: Any, kind: str) -> Any:
+    """Return a table's column as its training `kind`. `levels` is called only if it is needed."""
+    column: Any
+    if kind == "boolean":
+        column = _Booleans(values)
+        column.native = lambda: values != 0
+    elif is_date(kind):
+        column = _dates_in(zone_of(kind))(values)
+        column.native = partial(_dates, values, zone_of(kind))
+    else:
+        column = _Labels(values)
+        column.is_text, column.training_levels = kind == "text", partial(levels, values.name)
+        column.native = lambda: with_levels(values, levels(values.name))
+    return column
+
+
+def call_with_dtypes(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """Call a user's function on columns in pandas's dtypes. Dates and durations return as days."""
+
+    def native(value: Any) -> Any:
+        if not isinstance(value, _Column):
+            return value
+        return value.native() if value.native else pd.Series(value)
+
+    result = function(*map(native, arguments), **{k: native(v) for k, v in options.items()})
+    if isinstance(result, pd.Series | pd.Index | np.ndarray) and result.dtype.kind in "mM":
+        table = read_table(as_sheet(result, "its result"), None, copy=False)
+        kind = table.kinds.get(table.names[0])
+        return (_dates_in(zone_of(kind)) if kind else pd.Series)(table.values[:, 0])
+    return result
+
+
+OLDER_CALLS = {
     "_days": _days,
     "_dates": _dates,
     "_plain": lambda values: values.astype(object),
@@ -51,103 +177,4 @@ HELPERS = {
     "_levels": with_levels,
     "_ranked": _ranked,
 }
-"""The calls that are written into the code. Saved files hold these names."""
-
-
-def call(helper: str, *arguments: ast.expr) -> ast.expr:
-    """Return the syntax of a call."""
-    return ast.Call(ast.Name(helper), list(arguments), [])
-
-
-@dataclass
-class Operands(ast.NodeTransformer):
-    """Adapts bound code to its columns.
-
-    `columns` gives the column behind each name in the code, `kinds` is a table's, `levels` returns
-    a column's training levels, and `functions` names the user's own.
-    """
-
-    columns: Mapping[str, str]
-    kinds: Mapping[str, str]
-    levels: Callable[[str], tuple[Level, ...]]
-    functions: Collection[str]
-
-    def _kind(self, node: ast.AST) -> str | None:
-        if isinstance(node, ast.Name) and node.id in self.columns:
-            return self.kinds.get(self.columns[node.id])
-        return None
-
-    def _dated(self, nodes: Iterable[ast.AST]) -> ast.expr | None:
-        """Return the syntax of the time zone of the first column of dates, if there is one."""
-        kinds = [kind for kind in map(self._kind, nodes) if is_date(kind)]
-        return ast.Constant(zone_of(kinds[0])) if kinds else None
-
-    def _leveled(self, helper: str, node: ast.expr) -> ast.expr:
-        if self._kind(node) not in ("text", "category"):
-            return node
-        levels = self.levels(self.columns[ast.unparse(node)])
-        return call(helper, node, ast.Tuple([ast.Constant(level) for level in levels]))
-
-    def _comparable(self, node: ast.expr, ordered: bool) -> ast.expr:
-        """Text is ordered by its spelling, and a category as it was declared."""
-        if ordered and self._kind(node) == "category":
-            return self._leveled("_ranked", node)
-        return call("_plain", node) if self._kind(node) in ("text", "category") else node
-
-    def _logical(self, node: ast.expr) -> ast.expr:
-        return call("_flags", node) if self._kind(node) == "boolean" else node
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        if isinstance(node.op, ast.Invert):
-            node.operand = self._logical(node.operand)
-        return self.generic_visit(node)
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        if isinstance(node.op, ast.BitAnd | ast.BitOr):
-            node.left, node.right = self._logical(node.left), self._logical(node.right)
-        return self.generic_visit(node)
-
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        sides = [self.visit(side) for side in (node.left, *node.comparators)]
-        ordered = not isinstance(node.ops[0], ast.Eq | ast.NotEq)
-        if zone := self._dated(sides):
-            sides = [call("_days", side, zone) for side in sides]
-        # Equality with a constant needs no help, and is far faster on codes than on text.
-        elif ordered or not any(isinstance(side, ast.Constant) for side in sides):
-            sides = [self._comparable(side, ordered) for side in sides]
-        return ast.Compare(sides[0], node.ops, sides[1:])
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        node.value = self.visit(node.value)
-        match node.attr:
-            case "dt" if zone := self._dated(ast.walk(node)):
-                node.value = call("_dates", node.value, zone)
-            case "dt":
-                names = [x for x in self.columns.values() if not is_date(self.kinds.get(x))]
-                raise ValueError(
-                    f"The formula takes .dt of {listed(names)}, which does not hold dates. "
-                    "Convert it by pd.to_datetime. A duration is already a number of days."
-                )
-            case "map":
-                # Mapped to numbers, categories would stay categories.
-                node.value = call("_plain", node.value)
-            case "cat":
-                node.value = self._leveled("_ranked", node.value)
-            case "between" | "clip":
-                node.value = self._comparable(node.value, ordered=True)
-        return node
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        match node.func:
-            case ast.Attribute(day, "between" | "clip" | "isin") if zone := self._dated([day]):
-                node.args[:2] = [call("_days", argument, zone) for argument in node.args[:2]]
-                for keyword in node.keywords:
-                    if keyword.arg != "inclusive":
-                        keyword.value = call("_days", keyword.value, zone)
-            case ast.Name(name) | ast.Attribute(ast.Name("pd"), name) if (
-                name in self.functions or name == "get_dummies"
-            ):
-                node.args = [self._leveled("_levels", argument) for argument in node.args]
-                for keyword in node.keywords:
-                    keyword.value = self._leveled("_levels", keyword.value)
-        return self.generic_visit(node)
+"""Formulas in older saved files call these on untyped columns."""

@@ -1,8 +1,8 @@
 """From a declaration to a fitted design, by the same steps wherever the rows are kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from linbayes.models.data.column_checks import refuse_mistyped, refuse_twins, telling
 from linbayes.models.data.functions import Function
 from linbayes.models.data.records import Reader
-from linbayes.models.data.tables import Level, Table, as_sheet, is_date, is_named, names_of
+from linbayes.models.data.tables import Table, as_sheet, is_date, is_named, names_of
 from linbayes.models.design.bases import Basis, Polynomial
 from linbayes.models.design.expressions import Expression, dependence_on_rows
 from linbayes.models.design.factors import Column, Expanded, Factor, Mapped, Scan, fit_factors
@@ -46,8 +46,7 @@ class Plan:
         categorical = [name for name in reader.inputs if name in first.levels]
         outcome = [] if self.outcome is None else [self.outcome]
         parts = [*dict.fromkeys([*(part for term in terms for part in term), *categorical])]
-        declared = cache(partial(_declared_levels, scan))
-        unfitted = [_as_factor(part, first, declared) for part in parts + outcome]
+        unfitted = [_as_factor(part, first, scan) for part in parts + outcome]
         raw = [name for name in _taken_as_they_are(terms, outcome) if name in first.levels]
         try:
             fitted = fit_factors(unfitted, first.sample(), scan)
@@ -130,28 +129,21 @@ def _taken_as_they_are(terms: Sequence[Sequence[Part]], outcome: Sequence[Part])
     return list(dict.fromkeys(names))
 
 
-def _declared_levels(scan: Scan, name: str) -> tuple[Level, ...]:
-    """Return a column's levels in all the training rows, the unused ones included."""
-    found: Levels = scan(
-        lambda table: Levels(table.levels.get(name, ()), frozenset()), Levels.merge
-    )
-    return found.declared
-
-
-def _as_factor(part: Part, first: Table, levels: Callable[[str], tuple[Level, ...]]) -> Factor:
+def _as_factor(part: Part, first: Table, scan: Scan) -> Factor:
+    """Return a part as an unfitted factor that knows the kinds of its columns."""
     if isinstance(part, str):
         return Factor(part, Column(part, part in first.levels))
-    if isinstance(part.source, Expression | Mapped):
-        return replace(part, source=part.source.adapted(first, levels))
-    return part
+    source = part.source
+    if isinstance(source, Expression):
+        source = source.with_kinds(first.kinds)
+    elif isinstance(source, Mapped):
+        found = {x: scan(partial(Levels.declared_in, name=x), Levels.merge) for x in first.levels}
+        source = replace(source, levels={name: item.declared for name, item in found.items()})
+    return replace(part, source=source)
 
 
 def _marks_category(factor: Factor) -> str | None:
-    """Return x, if the factor is C(x) with or without contrasts."""
-    source = factor.source
-    if isinstance(source, Expression) and source.code.startswith(("C(_0)", "C(_0,")):
-        return source.inputs[0]
-    return None
+    return factor.source.categorised if isinstance(factor.source, Expression) else None
 
 
 def _extremes(column: Any) -> tuple[int, int, int]:

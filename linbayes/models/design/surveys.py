@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from linbayes.models.data.tables import Level
+from linbayes.models.data.tables import Level, Table
 from linbayes.runtime import Array
 
 # The grid is even, with finer steps at both ends: skew or an outlier crowds the rows there.
@@ -119,6 +119,12 @@ class Levels:
 
     declared: tuple[Level, ...]
     seen: frozenset[Level]
+
+    @classmethod
+    def declared_in(cls, table: Table, name: str) -> "Levels":
+        """Return all the levels of a column, counting the unused ones as seen."""
+        levels = table.levels.get(name, ())
+        return cls(levels, frozenset(levels))
 
     def merge(self, other: "Levels") -> "Levels":
         declared = self.declared

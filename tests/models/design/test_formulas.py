@@ -9,6 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import linbayes as lb
+from linbayes.models.data.tables import read_table
+from linbayes.models.design.expressions import Expression
+from linbayes.models.design.surveys import Recall
 from tests.models.samples import columns, least_squares, table
 
 DATA = table()
@@ -263,6 +266,7 @@ def rank(values):
         *("size > 'small'", "'large' <= size", "size < 'large'", "size.cat.codes", "rank(size)"),
         *("size.between('small', 'medium')", "g > 'c'", "g == other", "~flag", "flag | (x > 0)"),
         *("day == '2020-01-02'", "day >= pd.Timestamp('2020-01-02')", "day.dt.day_of_week"),
+        "size.ge('medium')",
         "day.between('2020-01-02', '2020-02-01', 'left')",
         "day.isin(values=pd.date_range('2020-01-02', periods=9))",
     ],
@@ -277,6 +281,47 @@ def test_python_on_any_kind_of_column_equals_pandas_for_any_new_row(code):
         new = data.astype({"size": str})
         for rows in (slice(None), slice(1), slice(1, 2)):
             assert_array_equal(model.data.design.matrix(new[rows])[0][:, 0], expected[rows])
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("flag + flag", lambda data: 2 * data.flag),
+        ("(x > 0) & flag", lambda data: (data.x > 0) & data.flag),
+        ("np.log(day - 18261)", lambda data: np.log(np.arange(1, 121))),
+        ("(k + day).dt.day", lambda data: (data.day + pd.to_timedelta(data.k, "D")).dt.day),
+        ("day.clip(upper='2020-01-03')", lambda data: 18262 + np.minimum(np.arange(120), 2)),
+    ],
+)
+def test_booleans_and_dates_are_numbers_in_arithmetic(code, expected):
+    data = mixed_table()
+    assert_allclose(columns(declare(f"y ~ I({code})", data))[:, 0], expected(data))
+
+
+def test_a_users_function_gets_the_training_types():
+    def waited(day, flag):
+        return (day - day.dt.normalize()).where(~flag, pd.Timedelta(0))
+
+    times = pd.date_range("2020-01-01", periods=120, freq="7h", tz="Asia/Tokyo")
+    data = mixed_table().assign(day=times)
+    model = lb.Regression.from_formula("y ~ np.sqrt(waited(day, flag=flag))", data)
+    new = data.assign(day=times.tz_convert("UTC"), flag=data.flag.astype(int))
+    assert_allclose(model.data.design.matrix(new)[0][:, 0] ** 2, times.hour / 24 * ~data.flag)
+
+
+def test_code_from_older_files_still_runs():
+    code = (
+        "(_dates(_0, None).dt.day > 9) & (_days(_0, None) > _days('2020-02-01', None))"
+        " & ~_flags(_1) & (_ranked(_2, ('small', 'medium', 'large')) > 'small')"
+        " & (_plain(_3) > 'c')"
+    )
+    data, names = mixed_table(), ("day", "flag", "size", "g")
+    (expression := Expression(code, names, {})).vet()
+    found = expression.evaluate(read_table(data, names, copy=True), Recall((), False))
+    dated = (data.day.dt.day > 9) & (data.day > "2020-02-01")
+    expected = dated & ~data.flag & (data["size"] > "small") & (data.g > "c")
+    assert expected.any()
+    assert_array_equal(found.values[:, 0], expected)
 
 
 def test_dates_in_a_list_and_levels_in_order_survive_saving(tmp_path):
