@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from linbayes.models.data.column_checks import refuse_mistyped, refuse_twins, telling
 from linbayes.models.data.functions import Function
 from linbayes.models.data.records import Reader
-from linbayes.models.data.tables import Table, as_sheet, is_date, is_named, names_of
+from linbayes.models.data.tables import Level, Table, as_sheet, is_date, is_named, names_of
 from linbayes.models.design.bases import Basis, Polynomial
 from linbayes.models.design.expressions import Expression, dependence_on_rows
 from linbayes.models.design.factors import Column, Expanded, Factor, Mapped, Scan, fit_factors
@@ -43,44 +43,27 @@ class Plan:
         if self.terms is None and self.basis is None and not first.levels:
             return Design(reader, self.response, self.intercept, {})
         terms = self._own_terms(first) if self.terms is None else self.terms
-        categorical = [name for name in reader.inputs if name in first.levels]
         outcome = [] if self.outcome is None else [self.outcome]
-        parts = [*dict.fromkeys([*(part for term in terms for part in term), *categorical])]
-        unfitted = [_as_factor(part, first, scan) for part in parts + outcome]
-        raw = [name for name in _taken_as_they_are(terms, outcome) if name in first.levels]
-        try:
-            fitted = fit_factors(unfitted, first.sample(), scan)
-        except ValueError:
-            # Text is the likely cause where arithmetic fails, and says more than the failure.
-            for name in (name for name in raw if first.kinds[name] == "text"):
-                refuse_mistyped(name, first.levels[name])
-            raise
+        # Each categorical input is fitted as a factor too, used or not, to collect its levels.
+        categorical = [name for name in reader.inputs if name in first.levels]
+        parts = [*dict.fromkeys(chain(*terms, categorical))]
+        unconverted = [name for name in _unconverted(terms, outcome) if name in first.levels]
+
+        fitted = _fit_parts(parts + outcome, first, scan, unconverted)
         factors, response = fitted[: len(parts)], fitted[-1] if outcome else None
-        if response and (response.levels is not None or len(response.groups) != 1):
-            raise ValueError(
-                f"The response {self.response!r} must be one numeric column, but it gives "
-                f"{telling(response.levels or response.labels or ())}. Convert it to numbers."
-            )
+        _check_response(response)
         position = {part: i for i, part in enumerate(parts)}
-        numbered = [[position[part] for part in term] for term in terms]
         levels = {name: factors[position[name]].levels or () for name in categorical}
-        for name in raw:
-            found = levels.get(name, first.levels[name])
-            if text := first.kinds[name] == "text":
-                refuse_mistyped(name, found)
-            refuse_twins(name, found, case=text)
-        for factor in factors:
-            if factor.levels and isinstance(factor.source, Expression):
-                refuse_twins(factor.name, factor.levels, case=False)
+        _check_levels({x: levels.get(x, first.levels[x]) for x in unconverted}, first, factors)
+        for factor in fitted:
+            _refuse_dependence_on_rows(factor, first)
+
         levels |= {x: item.levels or () for item in factors if (x := _marks_category(item))}
+        numbered = [[position[part] for part in term] for term in terms]
         products = _full_rank(numbered, factors, self.intercept)
-        design = Design(
+        return Design(
             reader, self.response, self.intercept, levels, factors, products, response, self.formula
         )
-        for factor in fitted:
-            if isinstance(factor.source, Expression | Mapped) and not _marks_category(factor):
-                _refuse_dependence_on_rows(factor, first, factor.source.inputs)
-        return design
 
     def _own_terms(self, first: Table) -> list[list[Part]]:
         """Expand the numeric inputs by the basis, and take the others as they are."""
@@ -119,7 +102,7 @@ def plan_arrays(
     return Plan(reader, response, intercept, basis=basis, centre=centre)
 
 
-def _taken_as_they_are(terms: Sequence[Sequence[Part]], outcome: Sequence[Part]) -> list[str]:
+def _unconverted(terms: Sequence[Sequence[Part]], outcome: Sequence[Part]) -> list[str]:
     """Return the columns that some term uses without a chance to clean or convert them."""
     parts = [part for term in terms for part in term]
     names = [part for part in parts if isinstance(part, str)]
@@ -142,6 +125,36 @@ def _as_factor(part: Part, first: Table, scan: Scan) -> Factor:
     return replace(part, source=source)
 
 
+def _fit_parts(parts: list[Part], first: Table, scan: Scan, raw: list[str]) -> tuple[Factor, ...]:
+    """Fit each part. If that fails, numbers or dates held as text in `raw` are the likely cause."""
+    factors = [_as_factor(part, first, scan) for part in parts]
+    try:
+        return fit_factors(factors, first.sample(), scan)
+    except ValueError:
+        for name in (name for name in raw if first.kinds[name] == "text"):
+            refuse_mistyped(name, first.levels[name])
+        raise
+
+
+def _check_response(response: Factor | None) -> None:
+    if response and (response.levels is not None or len(response.groups) != 1):
+        raise ValueError(
+            f"The response {response.name!r} must be one numeric column, but it gives "
+            f"{telling(response.levels or response.labels or ())}. Convert it to numbers."
+        )
+
+
+def _check_levels(raw: dict[str, Sequence[Level]], first: Table, factors: Sequence[Factor]) -> None:
+    """Refuse levels that look like mistakes, in unconverted columns and in computed factors."""
+    for name, levels in raw.items():
+        if text := first.kinds[name] == "text":
+            refuse_mistyped(name, levels)
+        refuse_twins(name, levels, case=text)
+    for factor in factors:
+        if factor.levels and isinstance(factor.source, Expression):
+            refuse_twins(factor.name, factor.levels, case=False)
+
+
 def _marks_category(factor: Factor) -> str | None:
     return factor.source.categorised if isinstance(factor.source, Expression) else None
 
@@ -152,13 +165,15 @@ def _extremes(column: Any) -> tuple[int, int, int]:
     return least, greatest, np.where(column < column[greatest], column, column[least]).argmax()
 
 
-def _refuse_dependence_on_rows(factor: Factor, table: Table, inputs: Sequence[str]) -> None:
+def _refuse_dependence_on_rows(factor: Factor, table: Table) -> None:
     """Refuse a factor such as x − x.mean(), which would mean something else for new rows.
 
     Rows are evaluated together and apart. The inputs' extremes are among them, since capping, or
     scaling a column that is mostly zero, shows nowhere else.
     """
-    columns = [table.values[:, table.names.index(name)] for name in inputs[:_INPUTS_PROBED]]
+    if not isinstance(factor.source, Expression | Mapped) or _marks_category(factor):
+        return
+    columns = [table.values[:, table.names.index(x)] for x in factor.source.inputs[:_INPUTS_PROBED]]
     extremes = sorted({row for column in columns for row in _extremes(column)})
     sample = table.take(np.array([*extremes, *table.spaced_rows]))
     last = len(sample) - 1
