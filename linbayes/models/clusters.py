@@ -3,22 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from linbayes.models.data.chunks import (
-    Chunks,
-    StreamedRows,
-    Tally,
-    add_tallies,
-    unpack,
-    visit_chunk,
-)
+from linbayes.models.data.chunks import Chunks, StreamedRows, Tally, add_tallies, visit_chunk
 from linbayes.models.data.functions import Function
-from linbayes.models.data.records import Records, Selection
+from linbayes.models.data.records import Records, Selection, aligned_positions
 from linbayes.models.data.rows import Batch
 from linbayes.models.data.tables import as_sheet, is_lazy, is_range, listed, names_of
 from linbayes.models.dataset import Dataset
@@ -61,12 +54,11 @@ def _positions(labels: pd.Index, by_index: bool, index: pd.Index, rows: Selectio
         return slice(None)
     if rows is None:
         # The index may be the row numbers of an array, which say nothing about a Series's index.
-        if not is_range(labels) and index.isin(range(len(labels))).all():
-            return None
-    elif labels.equals(rows.index_given):
+        unsure = not is_range(labels) and index.isin(range(len(labels))).all()
+        return None if unsure else aligned_positions(labels, index)
+    if labels.equals(rows.index_given):
         return rows.positions
-    given: Any = index if rows is None else rows.index_given
-    if not (labels.is_unique and given.is_unique):
+    if not (labels.is_unique and cast(pd.Index, rows.index_given).is_unique):
         return None
     found = labels.get_indexer(index)
     return found if found.min() >= 0 else None
@@ -88,15 +80,10 @@ def _paired(labels: Any, index: pd.Index, rows: Selection | None) -> Any:
             f"{len(index):,} rows. Give an array with one label for each of these rows, in their "
             "order, or a Series with exactly their index."
         )
-    return _complete(column.iloc[positions], index)
-
-
-def _complete(labels: Any, index: pd.Index) -> Any:
-    if (missing := np.asarray(pd.isna(labels))).any():
-        raise ValueError(
-            f"cluster has no label for the rows {listed(index[missing])}. Give each one."
-        )
-    return np.asarray(labels)
+    column = column.iloc[positions]
+    if (null := column.isna().to_numpy()).any():
+        raise ValueError(f"cluster has no label for the rows {listed(index[null])}. Give each one.")
+    return column.to_numpy()
 
 
 def _sum_by(labels: Any, values: Any) -> pd.DataFrame:
@@ -118,10 +105,8 @@ def _sum_batch(labels: Any, batch: Batch, terms: Terms) -> pd.DataFrame:
 
 def _labelled_chunks(rows: StreamedRows, cluster: Any) -> Iterator[tuple[Any, ...]]:
     """Yield each chunk's inputs, response and weights, and then its labels."""
-    start, reader = 0, rows.design.reader
-    for chunk in rows.source.open():
-        if (parts := unpack(chunk, bool(reader.outputs))) is None:
-            continue
+    start = 0
+    for parts in rows.chunks():
         sheet = as_sheet(parts[0], "X")
         stop = start + len(sheet)
         labels = _column(sheet, cluster) if isinstance(cluster, str) else cluster[start:stop]
@@ -143,15 +128,12 @@ def _sum_stream(design: Design, source: Chunks, terms: Terms) -> Any:
 
 def _in_chunk_order(labels: pd.Series, rows: StreamedRows) -> Any:
     """Return a Series in the order of the chunks' index, if they have one. This takes a pass."""
-    reader = rows.design.reader
-    chunks = filter(None, (unpack(chunk, bool(reader.outputs)) for chunk in rows.source.open()))
-    selections: Any = (reader.records(*parts, copy=False).selection for parts in chunks)
+    read = partial(rows.design.reader.records, copy=False)
+    selections: Any = (read(*parts).selection for parts in rows.chunks())
     indexes = [selection.index_given for selection in selections]
     if any(index is None for index in indexes):
         return labels
-    index = indexes[0].append(indexes[1:])
-    positions = _positions(labels.index, True, index, Selection(len(index), index))
-    if positions is None:
+    if (positions := aligned_positions(labels.index, indexes[0].append(indexes[1:]))) is None:
         raise ValueError(
             "The index of cluster cannot be aligned with that of the chunks. Give both the same "
             "index, or pass cluster.to_numpy() to pair rows by position."
@@ -187,17 +169,14 @@ def read_clusters(data: Dataset, cluster: Any) -> Clusters:
         # One number for each distinct tuple. A tuple with a missing part is a missing label.
         cluster = np.where(np.min(cluster.codes, axis=0) < 0, np.nan, cluster.factorize()[0])
     if isinstance(data.rows, StreamedRows):
-        return Clusters(
-            partial(_sum_stream, data.design, _labelled_source(data, data.rows, cluster))
-        )
+        source = _labelled_source(data, data.rows, cluster)
+        return Clusters(partial(_sum_stream, data.design, source))
     batch = data.rows.whole("cluster")
     assert data.index is not None
     table, selection = data.origin
-    if not isinstance(cluster, str):
-        labels = _paired(cluster, data.index, selection)
-    elif table is None or selection is None:
-        labels = _column(data.inputs, cluster)
-    else:
-        labels = _complete(np.asarray(_column(table, cluster))[selection.positions], data.index)
-    codes = pd.factorize(labels)[0]
+    if isinstance(cluster, str) and (table is None or selection is None):
+        cluster = _column(data.inputs, cluster)
+    elif isinstance(cluster, str) and selection:
+        cluster = np.asarray(_column(table, cluster))[selection.positions]
+    codes = pd.factorize(_paired(cluster, data.index, selection))[0]
     return Clusters(lambda terms: _sum_batch(codes, batch, terms).to_numpy())

@@ -45,10 +45,6 @@ class _Extended(Rows):
     first: Rows
     more: tuple[Batch, ...]
 
-    @classmethod
-    def of(cls, rows: Rows, more: Batch) -> "_Extended":
-        return cls(rows.first, (*rows.more, more)) if isinstance(rows, cls) else cls(rows, (more,))
-
     def reduce[T](
         self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
     ) -> T:
@@ -157,7 +153,8 @@ class Dataset:
         more = self.design.batch(records)
         summary = self.summary.merge(more.reduce(Summary.of, Summary.merge))
         if self.table is None:
-            return Dataset(self.design, _Extended.of(self.rows, more), summary)
+            rows = self.rows if isinstance(self.rows, _Extended) else _Extended(self.rows, ())
+            return Dataset(self.design, replace(rows, more=(*rows.more, more)), summary)
         table, batch = self._held("Adding rows")
         table = _stack(table, records.table.select(table.names))
         phi = table.values if self.design.products is None else np.vstack([batch.phi, more.phi])

@@ -103,7 +103,7 @@ def _naming(noun: str, position: int) -> Iterator[None]:
         raise kind(f"In {noun} {position} (counting from 0): {error}") from error
 
 
-def unpack(chunk: Any, formula: bool) -> tuple[Any, Any, Any] | None:
+def _unpack(chunk: Any, formula: bool) -> tuple[Any, Any, Any] | None:
     """Return a chunk's inputs, response and weights, or None if it is empty."""
     parts = tuple(chunk) if isinstance(chunk, tuple | list) else (chunk, None)
     if len(parts) not in (2, 3) or (parts[1] is None) != formula:
@@ -119,7 +119,7 @@ def visit_chunk(
 ) -> Tally:
     """Apply a function to a chunk's complete rows. An error names the chunk."""
     with _naming(noun, position):
-        if (parts := unpack(chunk, bool(reader.outputs))) is None:
+        if (parts := _unpack(chunk, bool(reader.outputs))) is None:
             return Tally()
         records = reader.records(*parts, copy=False)
         value = function(records) if len(records.table) else None
@@ -158,6 +158,11 @@ class StreamedRows(Rows):
         _confirm(tally, self.expected)
         return tally.value  # type: ignore[no-any-return]
 
+    def chunks(self) -> Iterator[tuple[Any, Any, Any]]:
+        """Yield the inputs, response and weights of each chunk that is not empty, as given."""
+        formula = bool(self.design.reader.outputs)
+        return filter(None, (_unpack(chunk, formula) for chunk in self.source.open()))
+
     def whole(self, purpose: str) -> Batch:
         raise ValueError(
             f"{purpose} needs all the rows in memory, but this model "
@@ -179,7 +184,7 @@ class FirstPasses:
         held: list[Any] = []
         for position, chunk in enumerate(chunks):
             with _naming(self.source.noun, position):
-                if (parts := unpack(chunk, formula)) is None:
+                if (parts := _unpack(chunk, formula)) is None:
                     held.append(chunk)
                     continue
                 plan = planner(*parts[:2])

@@ -80,10 +80,8 @@ def refuse_twins(name: str, levels: Sequence[Level], *, case: bool) -> None:
 def refuse_whole_dates(sheet: Sheet, names: Sequence[str], dates: Sequence[str]) -> None:
     """Refuse integers for dates: 2020 and 20200131 are not days from 1970, as floats are."""
     for name in dates:
-        if isinstance(sheet, pd.DataFrame):
-            dtype = sheet.dtypes.iloc[names.index(name)]
-        else:
-            dtype = sheet.dtype
+        position = names.index(name)
+        dtype = sheet.dtype if isinstance(sheet, np.ndarray) else sheet.dtypes.iloc[position]
         if dtype.kind in "iu":
             raise ValueError(
                 f"The column {name!r} holds whole numbers, where the model expects dates. "

@@ -145,6 +145,14 @@ class Reader:
         return table if self.kinds is None else conform(table, self.kinds)
 
 
+def aligned_positions(labels: pd.Index, index: pd.Index) -> Any:
+    """Return where each row of `index` is among `labels`, or None if that is not certain."""
+    if labels.equals(index):
+        return slice(None)
+    found = labels.get_indexer(index) if labels.is_unique and index.is_unique else None
+    return None if found is None or found.min() < 0 else found
+
+
 def read_vector(name: str, values: Any, index: pd.Index, labelled: bool, copy: bool) -> Array:
     """Read one number for each row of `index`, aligned by label if both sides have labels."""
     plain = isinstance(values, pd.Series) and values.dtype == np.float64
@@ -158,9 +166,8 @@ def read_vector(name: str, values: Any, index: pd.Index, labelled: bool, copy: b
         )
     if isinstance(sheet, np.ndarray):
         return np.array(sheet[:, 0], dtype=float, order="C", copy=copy or None)
-    if labelled and isinstance(values, pd.Series | pd.DataFrame) and not index.equals(sheet.index):
-        unique = index.is_unique and sheet.index.is_unique
-        if not unique or (order := sheet.index.get_indexer(index)).min() < 0:
+    if labelled and isinstance(values, pd.Series | pd.DataFrame):
+        if (order := aligned_positions(sheet.index, index)) is None:
             raise ValueError(
                 f"The index of {name} differs from that of X, so their rows cannot be aligned. "
                 f"Give both the same index, or pass {name}.to_numpy() to pair rows by position."

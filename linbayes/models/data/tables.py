@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timezone, tzinfo
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import compress
 from typing import Any
 
@@ -224,14 +224,13 @@ def read_table(sheet: Sheet, wanted: Sequence[str] | None, copy: bool) -> Table:
         _refuse_repeats(names, wanted)
         chosen, names = [positions[name] for name in wanted], tuple(wanted)
         sheet = sheet.iloc[:, chosen] if isinstance(sheet, pd.DataFrame) else sheet[:, chosen]
+    floats = partial(np.array, dtype=float, order="C", copy=copy or None)
     if isinstance(sheet, np.ndarray):
-        return Table(names, _floats(sheet, copy), pd.RangeIndex(len(sheet)))
+        return Table(names, floats(sheet), pd.RangeIndex(len(sheet)))
     _refuse_repeats(names, names)
-    index = sheet.index.copy()
-    if all(
-        isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(sheet.dtypes.tolist())
-    ):
-        return Table(names, _floats(sheet.to_numpy(), copy), index)
+    index, dtypes = sheet.index.copy(), set(sheet.dtypes.tolist())
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes):
+        return Table(names, floats(sheet.to_numpy()), index)
     table = Table(names, np.empty(sheet.shape), index)
     for position, (name, (_, column)) in enumerate(zip(names, sheet.items(), strict=True)):
         table.values[:, position], kind, levels = _convert(name, column)
@@ -240,10 +239,6 @@ def read_table(sheet: Sheet, wanted: Sequence[str] | None, copy: bool) -> Table:
         if levels is not None:
             table.levels[name] = levels
     return table
-
-
-def _floats(array: Any, copy: bool) -> Array:
-    return np.array(array, dtype=float, order="C", copy=copy or None)
 
 
 def _refuse_repeats(names: Sequence[str], wanted: Sequence[str]) -> None:

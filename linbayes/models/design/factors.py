@@ -55,7 +55,7 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class Column:
-    """An input as it is."""
+    """An input column, without any transform."""
 
     name: str
     categorical: bool
