@@ -17,7 +17,7 @@ from linbayes.models.data.tables import as_sheet, is_lazy, is_range, listed, nam
 from linbayes.models.dataset import Dataset
 from linbayes.models.design.matrix import Design
 
-type Terms = Callable[[Batch], Any]
+type Summands = Callable[[Batch], Any]
 """Maps a batch to a matrix with one row of summands for each of its rows."""
 
 _CELLS_PER_STEP = 1_000_000
@@ -25,9 +25,9 @@ _CELLS_PER_STEP = 1_000_000
 
 @dataclass(frozen=True)
 class Clusters:
-    """`sums(terms)` returns a row for each cluster: the sum of its rows' terms."""
+    """`sums(summands)` returns a row for each cluster: the sum of its rows' summands."""
 
-    sums: Callable[[Terms], Any]
+    sums: Callable[[Summands], Any]
 
 
 def _column(table: Any, name: str) -> Any:
@@ -97,10 +97,10 @@ def _merge(*parts: pd.DataFrame) -> pd.DataFrame:
     return _sum_by(both.index, both.to_numpy())
 
 
-def _sum_batch(labels: Any, batch: Batch, terms: Terms) -> pd.DataFrame:
+def _sum_batch(labels: Any, batch: Batch, summands: Summands) -> pd.DataFrame:
     step = max(1, _CELLS_PER_STEP // (batch.phi.shape[1] + 1))
     parts = zip(range(0, len(labels), step), batch.split(step), strict=True)
-    return _merge(*(_sum_by(labels[i : i + step], terms(part)) for i, part in parts))
+    return _merge(*(_sum_by(labels[i : i + step], summands(part)) for i, part in parts))
 
 
 def _labelled_chunks(rows: StreamedRows, cluster: Any) -> Iterator[tuple[Any, ...]]:
@@ -114,11 +114,11 @@ def _labelled_chunks(rows: StreamedRows, cluster: Any) -> Iterator[tuple[Any, ..
         start = stop
 
 
-def _sum_stream(design: Design, source: Chunks, terms: Terms) -> Any:
+def _sum_stream(design: Design, source: Chunks, summands: Summands) -> Any:
     def visit(position: int, parts: tuple[Any, ...]) -> Tally:
         def sums(records: Records) -> pd.DataFrame:
             labels = _paired(parts[3], records.table.index, records.selection)
-            return _sum_batch(labels, design.batch(records), terms)
+            return _sum_batch(labels, design.batch(records), summands)
 
         return visit_chunk(design.reader, sums, source.noun, position, parts[:3])
 
@@ -179,4 +179,4 @@ def read_clusters(data: Dataset, cluster: Any) -> Clusters:
     elif isinstance(cluster, str) and selection:
         cluster = np.asarray(_column(table, cluster))[selection.positions]
     codes = pd.factorize(_paired(cluster, data.index, selection))[0]
-    return Clusters(lambda terms: _sum_batch(codes, batch, terms).to_numpy())
+    return Clusters(lambda summands: _sum_batch(codes, batch, summands).to_numpy())

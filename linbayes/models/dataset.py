@@ -78,7 +78,7 @@ class Dataset:
 
     @classmethod
     def hold(cls, design: Design, table: Table, batch: Batch, summary: Any = None) -> "Dataset":
-        """Keep rows in memory, in arrays that nobody else may hold."""
+        """Keep rows in memory. The arrays are made read-only, so they must not be the user's."""
         freeze(table.values, *batch)
         summary = summary or batch.reduce(Summary.of, Summary.merge)
         return cls(design, MemoryRows(batch), summary, table)
@@ -101,7 +101,7 @@ class Dataset:
             return np.array(index.tolist())
         return np.arange(self.summary.count)
 
-    def _held(self, purpose: str) -> tuple[Table, Batch]:
+    def _in_memory_rows(self, purpose: str) -> tuple[Table, Batch]:
         batch = self.rows.whole(purpose)
         assert self.table is not None
         return self.table, batch
@@ -113,15 +113,15 @@ class Dataset:
 
     @cached_property
     def _frame(self) -> pd.DataFrame:
-        return self._held("Reading the training inputs")[0].frame()
+        return self._in_memory_rows("Reading the training inputs")[0].frame()
 
     def take(self, positions: Any) -> "Dataset":
         """Return some of the rows, with the state of bases and transforms fitted to them."""
-        table, batch = self._held("Refitting on some of the rows")
+        table, batch = self._in_memory_rows("Refitting on some of the rows")
         rows: Any = np.arange(len(table))[positions]
         table, y = table.take(rows), batch.y[rows]
         report_rows(len(table), 0)
-        design = self.design.refit(table.sample(), lambda survey, _: survey(table))
+        design = self.design.refit(table.sample(), lambda function, _: function(table))
         weights = None if batch.weights is None else batch.weights[rows]
         source, selection = self.origin
         if selection is not None:
@@ -132,7 +132,7 @@ class Dataset:
 
     def with_response(self, y: Any) -> "Dataset":
         """Return the same rows with another response, paired with them by position."""
-        table, batch = self._held("Replacing the response")
+        table, batch = self._in_memory_rows("Replacing the response")
         y = read_vector("y", y, table.index, labelled=False, copy=True)
         if not all_finite(y):
             raise ValueError("y must be finite, but has NaN or infinite values.")
@@ -144,18 +144,18 @@ class Dataset:
         return records
 
     def encode(self, X: Any, y: Any = None, weights: Any = None) -> Batch:
-        """Return further rows under the held design. A formula takes y from the table."""
+        """Return further rows encoded by the fitted design. A formula takes y from the table."""
         return self.design.batch(self._read(X, y, weights))
 
     def extend(self, X: Any, y: Any = None, weights: Any = None) -> "Dataset":
-        """Return the data with further rows, under the held design."""
+        """Return the data with further rows, encoded by the fitted design."""
         records = self._read(X, y, weights)
         more = self.design.batch(records)
         summary = self.summary.merge(more.reduce(Summary.of, Summary.merge))
         if self.table is None:
             rows = self.rows if isinstance(self.rows, _Extended) else _Extended(self.rows, ())
             return Dataset(self.design, replace(rows, more=(*rows.more, more)), summary)
-        table, batch = self._held("Adding rows")
+        table, batch = self._in_memory_rows("Adding rows")
         table = _stack(table, records.table.select(table.names))
         phi = table.values if self.design.products is None else np.vstack([batch.phi, more.phi])
         shares = batch.precisions, more.precisions
@@ -192,7 +192,7 @@ def _in_memory(plan: Plan, X: Any, y: Any, weights: Any, origin: Any = None) -> 
     records = plan.reader.records(X, y, weights)
     table = records.table
     report_rows(len(table), records.dropped)
-    design = plan.fit(table, lambda survey, _: survey(table))
+    design = plan.fit(table, lambda function, _: function(table))
     data = Dataset.hold(design, table.select(design.inputs), design.batch(records))
     for name, levels in design.levels.items():
         if table.kinds.get(name) == "text" and len(levels) > max(20, 0.9 * len(table)):
@@ -210,8 +210,8 @@ def _streamed(source: Chunks, planner: Callable[[Any, Any], Plan], formula: bool
     plan, sample = passes.peek(planner, formula)
     reader = replace(plan.reader, kinds=sample.kinds)
 
-    def scan(survey: Callable[[Table], Any], merge: Merge) -> Any:
-        return passes.run(reader, lambda records: survey(records.table), merge, "Surveying")
+    def scan(function: Callable[[Table], Any], merge: Merge) -> Any:
+        return passes.run(reader, lambda records: function(records.table), merge, "Surveying")
 
     design = plan.fit(sample, scan)
     summarise = partial(reduce_batches, design, Summary.of, Summary.merge)

@@ -1,4 +1,8 @@
-"""Rows that are read afresh, chunk by chunk, in every pass."""
+"""Data too large for memory, which the user's function yields chunk by chunk.
+
+A pass applies a function to every chunk and merges the results. Each pass reads the source again,
+and checks by row counts and a checksum that it saw the same data as the first.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -32,7 +36,7 @@ class Encoder(HasReader, Protocol):
 
 
 class Tally(NamedTuple):
-    """A pass's result so far (None without rows), and what identifies the rows it has met."""
+    """The result of a pass so far (None without rows), with its row counts and checksum."""
 
     value: Any = None
     kept: int = 0
@@ -41,7 +45,7 @@ class Tally(NamedTuple):
 
 
 def add_tallies(merge: Merge, first: Tally, second: Tally) -> Tally:
-    """Return the tally of two runs of chunks."""
+    """Combine the tallies of two consecutive sets of chunks."""
     both = first.kept and second.kept
     value = merge(first.value, second.value) if both else (first if first.kept else second).value
     checksum = (first.checksum + second.checksum) % 2**64
@@ -66,7 +70,7 @@ class Chunks:
     noun = "chunk"
 
     def open(self) -> Iterator[Any]:
-        """Start to read the chunks here."""
+        """Return a fresh iterator that reads the chunks in this process."""
         chunks = self.function.call()
         if not isinstance(chunks, Iterable) or hasattr(chunks, "shape"):
             raise TypeError(
@@ -78,7 +82,7 @@ class Chunks:
     def reduce(
         self, visit: Callable[[int, Any], Tally], add: Merge, label: str, opened: Any = None
     ) -> Tally:
-        """Visit each chunk with its position, going on with an `opened` iterator if given."""
+        """Add up `visit(position, chunk)`, reading from the `opened` iterator if one is given."""
         total = Tally()
         with progress(label, None, " rows") as bar:
             for tally in map(visit, count(), opened or self.open()):
@@ -95,7 +99,7 @@ class Chunks:
 
 
 @contextmanager
-def _naming(noun: str, position: int) -> Iterator[None]:
+def _naming_chunk(noun: str, position: int) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError) as error:
@@ -118,7 +122,7 @@ def visit_chunk(
     reader: Reader, function: Callable[[Records], Any], noun: str, position: int, chunk: Any
 ) -> Tally:
     """Apply a function to a chunk's complete rows. An error names the chunk."""
-    with _naming(noun, position):
+    with _naming_chunk(noun, position):
         if (parts := _unpack(chunk, bool(reader.outputs))) is None:
             return Tally()
         records = reader.records(*parts, copy=False)
@@ -131,7 +135,7 @@ def reduce_batches(design: Encoder, function: Any, merge: Merge, records: Record
     return reduce(merge, (batch.reduce(function, merge) for batch in design.batches(records)))
 
 
-def _confirm(tally: Tally, expected: Tally) -> None:
+def _check_unchanged(tally: Tally, expected: Tally) -> None:
     if tally[1:] != expected[1:]:
         before, now = expected.kept + expected.dropped, tally.kept + tally.dropped
         change = "different values" if now == before else f"{now:,} rows after {before:,}"
@@ -155,7 +159,7 @@ class StreamedRows(Rows):
     ) -> T:
         apply = partial(reduce_batches, self.design, function, merge)
         tally = self.source.scan(self.design.reader, apply, merge, label)
-        _confirm(tally, self.expected)
+        _check_unchanged(tally, self.expected)
         return tally.value  # type: ignore[no-any-return]
 
     def chunks(self) -> Iterator[tuple[Any, Any, Any]]:
@@ -171,7 +175,7 @@ class StreamedRows(Rows):
 
 
 class FirstPasses:
-    """The passes that declare a model. The first goes on from the look at the first rows."""
+    """The passes that fit a design. The first reuses the iterator that `peek` has opened."""
 
     def __init__(self, source: Chunks) -> None:
         self.source = source
@@ -179,35 +183,35 @@ class FirstPasses:
         self.expected: Tally | None = None
 
     def peek[P: HasReader](self, planner: Callable[..., P], formula: bool) -> tuple[P, Table]:
-        """Return the plan, and a few complete rows."""
+        """Read up to the first chunk with complete rows. Return its plan and a few of them."""
         chunks, dropped = self.source.open(), 0
-        held: list[Any] = []
+        peeked: list[Any] = []
         for position, chunk in enumerate(chunks):
-            with _naming(self.source.noun, position):
+            with _naming_chunk(self.source.noun, position):
                 if (parts := _unpack(chunk, formula)) is None:
-                    held.append(chunk)
+                    peeked.append(chunk)
                     continue
                 plan = planner(*parts[:2])
                 records = plan.reader.records(*parts, copy=False)
             if len(records.table):
-                self.opened = None if dropped else _resume([*held, chunk], chunks)
+                self.opened = None if dropped else _resume([*peeked, chunk], chunks)
                 return plan, records.table.sample()
             dropped += records.dropped
         raise no_rows(dropped)
 
     def run(self, reader: Reader, function: Any, merge: Merge, label: str) -> Any:
-        """Make a pass."""
+        """Make a pass. The first sets the tally that all later ones must match."""
         opened, self.opened = self.opened, None
         tally = self.source.scan(reader, function, merge, label, opened)
         if self.expected is None:
             report_rows(tally.kept, tally.dropped)
             self.expected = tally._replace(value=None)
-        _confirm(tally, self.expected)
+        _check_unchanged(tally, self.expected)
         return tally.value
 
 
-def _resume(held: list[Any], rest: Iterator[Any]) -> Iterator[Any]:
-    """Yield the chunks that were looked at, without holding on to them, and then the rest."""
-    while held:
-        yield held.pop(0)
+def _resume(peeked: list[Any], rest: Iterator[Any]) -> Iterator[Any]:
+    """Yield the chunks that `peek` read, releasing each from memory, and then the rest."""
+    while peeked:
+        yield peeked.pop(0)
     yield from rest

@@ -1,4 +1,4 @@
-"""Columns that are not of the kind they should be: mistyped ones, and those of later rows."""
+"""Checks on columns: numbers or dates held as text, and new rows unlike the training rows."""
 
 import re
 import unicodedata
@@ -22,45 +22,45 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _TIME = re.compile(r"\d+:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?", re.IGNORECASE)
-_GAPS = {"?", ".", "..", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
+_MISSING_MARKS = {"?", ".", "..", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
 _FEW_MEASURES = 12
-"""So many values with a unit, such as doses, may well be meant as levels."""
+"""Up to this many distinct values with a unit, such as "5 mg", are accepted as levels."""
 
 
-def telling(texts: Sequence[Level]) -> str:
-    """Show a few values of a column of text, first those that kept it from being numbers."""
+def list_texts(texts: Sequence[Level]) -> str:
+    """List three values of a text column for a message, those that are not numbers first."""
     plain = pd.notna(pd.to_numeric(np.array(texts, dtype=object), errors="coerce"))
     return listed([texts[i] for i in np.argsort(plain, kind="stable")[:3]])
 
 
-def _meant(texts: Sequence[str]) -> tuple[str, str] | None:
-    """Return what nearly all the texts stand for, if it is not labels, and how to convert them."""
+def _intended_type(texts: Sequence[str]) -> tuple[str, str] | None:
+    """If most texts are numbers, dates or times, return which, and how to convert them."""
     numbers = "numbers", "pd.to_numeric, after removing units, separators and marks for gaps"
     most = 0.7 * len(texts)
-    for pattern, meant in (
+    for pattern, intended in (
         (_DATE, ("dates", "pd.to_datetime")),
         (_TIME, ("times", "pd.to_timedelta, from hh:mm:ss")),
         (_NUMBER, numbers),
     ):
         if sum(1 for text in texts if pattern.fullmatch(text)) > most:
-            return meant
+            return intended
     units = Counter(match[1] for text in texts if (match := _MEASURE.fullmatch(text)))
     return numbers if max(units.values(), default=0) > max(most, _FEW_MEASURES) else None
 
 
 def refuse_mistyped(name: str, levels: Sequence[Level]) -> None:
     """Refuse a column of text whose values are nearly all numbers, dates or times."""
-    texts = [text for level in levels if (text := str(level).strip()).lower() not in _GAPS]
-    if meant := _meant(texts):
+    texts = [text for level in levels if (text := str(level).strip()).lower() not in _MISSING_MARKS]
+    if intended := _intended_type(texts):
         raise ValueError(
-            f"The column {name!r} holds {meant[0]} as text, such as {telling(levels)}. "
-            f"Convert it by {meant[1]}. If they are labels, use .astype('category'), or "
+            f"The column {name!r} holds {intended[0]} as text, such as {list_texts(levels)}. "
+            f"Convert it by {intended[1]}. If they are labels, use .astype('category'), or "
             "C(...) in a formula."
         )
 
 
-def refuse_twins(name: str, levels: Sequence[Level], *, case: bool) -> None:
-    """Refuse levels that differ only in spaces, encoding or type, or with `case` in that."""
+def refuse_near_duplicates(name: str, levels: Sequence[Level], *, case: bool) -> None:
+    """Refuse levels that differ only in spaces, encoding, type or, with `case`, letter case."""
     seen: dict[str, Level] = {}
     for level in levels:
         text = " ".join(unicodedata.normalize("NFKC", str(level)).split())
@@ -77,8 +77,8 @@ def refuse_twins(name: str, levels: Sequence[Level], *, case: bool) -> None:
         raise ValueError(f"{name!r} has both the levels {twin!r} and {level!r}. {remedy}")
 
 
-def refuse_whole_dates(sheet: Sheet, names: Sequence[str], dates: Sequence[str]) -> None:
-    """Refuse integers for dates: 2020 and 20200131 are not days from 1970, as floats are."""
+def refuse_integer_dates(sheet: Sheet, names: Sequence[str], dates: Sequence[str]) -> None:
+    """Refuse integers for dates. Floats count days from 1970, but 2020 would mean a year."""
     for name in dates:
         position = names.index(name)
         dtype = sheet.dtype if isinstance(sheet, np.ndarray) else sheet.dtypes.iloc[position]
@@ -90,7 +90,7 @@ def refuse_whole_dates(sheet: Sheet, names: Sequence[str], dates: Sequence[str])
 
 
 def conform(table: Table, kinds: Mapping[str, str]) -> Table:
-    """Hold further rows to the kinds of column that the model was fitted on."""
+    """Convert new rows to the training `kinds` of their columns, or refuse them."""
     for name in (name for name in kinds if kinds[name] == "text" and name not in table.levels):
         if name in table.names and (found := pd.Index(table.column(name)).dropna().unique()).size:
             raise ValueError(
@@ -115,7 +115,7 @@ def conform(table: Table, kinds: Mapping[str, str]) -> Table:
             if text := [level for level in levels if isinstance(level, str)]:
                 how = "pd.to_datetime" if is_date(fitted) else "pd.to_numeric or .map"
                 raise ValueError(
-                    f"The column {name!r} holds text, such as {telling(text)}, where the "
+                    f"The column {name!r} holds text, such as {list_texts(text)}, where the "
                     f"model expects a {fitted}. Convert it by {how}."
                 )
             table.values[:, table.names.index(name)] = np.asarray(table.column(name), dtype=float)

@@ -1,4 +1,4 @@
-"""Dask arrays and DataFrames as chunks. Dask does all the scheduling."""
+"""Dask arrays and DataFrames as a source of chunks, one for each partition."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _SHUFFLES = ("diskshuffle-", "shuffle-transfer-", "hash-join-transfer-")
 
 @dataclass(frozen=True)
 class Partitions(Chunks):
-    """A function that returns a delayed (X, y, weights) for each partition."""
+    """Chunks whose `function` returns a delayed (X, y, weights) for each partition."""
 
     noun = "partition"
 
@@ -45,7 +45,7 @@ class Partitions(Chunks):
     def reduce(
         self, visit: Callable[[int, Any], Tally], add: Merge, label: str, opened: Any = None
     ) -> Tally:
-        # Wrapped once, the functions and what they hold are not searched or hashed for each task.
+        # Each function is wrapped once, so that Dask does not hash its closure for every task.
         leaf = dask.delayed(lambda position, *parts: visit(position, parts), "pass", pure=False)
         join = dask.delayed(lambda *tallies: reduce(add, tallies), "merge", pure=False)
         level = leaves = [leaf(i, *parts) for i, parts in enumerate(self.function.call())]
@@ -78,8 +78,8 @@ def _on_cluster(client: Any, leaves: list[Any], root: Any, bar: Any) -> Any:
 def aligned(X: Any, **columns: Any) -> list[Any]:
     """Return copies of X and of each column, cut into the same partitions, for `in_step`."""
     X = X.rechunk({1: -1}).copy() if isinstance(X, da.Array) and X.ndim == 2 else X.copy()
-    collections = [X, *(_cut_like(X, name, values) for name, values in columns.items())]
-    # Dask plans tables and their columns together, but the plan of an array is already fixed.
+    collections = [X, *(_partitioned_like(X, name, values) for name, values in columns.items())]
+    # Dask optimises DataFrames and their columns into one graph, but an array's graph is fixed.
     if any(isinstance(item, da.Array) for item in collections):
         parts = [part for part in in_step(*collections)[0] if part is not None]
         if len(parts) > 1 and len(set(map(_shuffles, parts))) > 1:
@@ -97,7 +97,7 @@ def _shuffles(part: Any) -> frozenset[str]:
     return frozenset(name for name in names if name.startswith(_SHUFFLES))
 
 
-def _cut_like(X: Any, name: str, values: Any) -> Any:
+def _partitioned_like(X: Any, name: str, values: Any) -> Any:
     """Return a column cut into the same partitions as X."""
     if values is None or isinstance(values, str):
         return None
@@ -132,11 +132,11 @@ def in_step(*collections: Any, fuse: bool = True) -> list[tuple[Any, ...]]:
     """
     given = {i: item for i, item in enumerate(collections) if item is not None}
     tables = {i: item for i, item in given.items() if not isinstance(item, da.Array)}
-    # Left unfused, the work that arrays share is done once.
+    # Without graph optimisation, tasks that several arrays share are computed once.
     parts = {i: given[i].to_delayed(optimize_graph=False).ravel() for i in given.keys() - tables}
     with dask.config.set({} if fuse and len(given) == 1 else {"optimization.tune.active": False}):
         if tables:
-            # In one plan they share any merge, whose rows come in another order on each run.
+            # One graph runs a merge once. Separate runs would each order its rows differently.
             first, *others = tables.values()
             joined = first.map_partitions(
                 _gather, *others, meta=first._meta, enforce_metadata=False

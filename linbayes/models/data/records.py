@@ -1,4 +1,4 @@
-"""Inputs, response and weights read together: of one length, aligned, complete and finite."""
+"""Reads inputs, response and weights together: aligns them, and handles missing values."""
 
 from dataclasses import dataclass, replace
 from math import isfinite
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import DataWarning, warn
-from linbayes.models.data.column_checks import conform, refuse_whole_dates, telling
+from linbayes.models.data.column_checks import conform, list_texts, refuse_integer_dates
 from linbayes.models.data.tables import (
     Sheet,
     Table,
@@ -55,7 +55,7 @@ class Records(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """How one model reads tables: which columns, of which kinds, and what to do about gaps.
+    """Which columns a model reads, of which kinds, and how to treat missing values.
 
     `outputs` are the columns of a formula's response and `weights` is the column of weights.
     `named` says whether the user named the inputs. `kinds` is None until rows have been seen.
@@ -96,15 +96,15 @@ class Reader:
             if values is not None
         }
         remedy = 'Fill them in, or pass missing="drop" to leave those rows out.'
-        gaps = _incomplete(table, vectors, None if self.missing == "drop" else remedy)
+        missing = _incomplete(table, vectors, None if self.missing == "drop" else remedy)
         indexed = labelled or not is_range(table.index)
         selection = Selection(len(table), table.index if indexed else None)
-        if gaps is not None:
+        if missing is not None:
             table, selection = (
-                table.take(~gaps),
-                selection._replace(positions=np.flatnonzero(~gaps)),
+                table.take(~missing),
+                selection._replace(positions=np.flatnonzero(~missing)),
             )
-            vectors = {name: values[~gaps] for name, values in vectors.items()}
+            vectors = {name: values[~missing] for name, values in vectors.items()}
         if "weights" in vectors and (bad := vectors["weights"] <= 0).any():
             raise ValueError(
                 f"weights must be positive, but are not in the rows {listed(table.index[bad])}. "
@@ -113,7 +113,7 @@ class Reader:
         return Records(table, vectors.get("y"), vectors.get("weights"), selection)
 
     def _sheet(self, data: Any, what: str) -> Sheet:
-        """Read the data, taking a vector that can only be one row as that."""
+        """Return the data as a sheet. A vector with one value for each input is one row."""
         several = len(self.inputs) > 1
         if isinstance(data, pd.Series) and self.inputs and data.name not in self.inputs:
             labels = data.index
@@ -141,7 +141,7 @@ class Reader:
                 f"{listed(wanted)}. Give one column for each."
             )
         if self.kinds and (dates := [name for name in wanted if is_date(self.kinds.get(name))]):
-            refuse_whole_dates(sheet, names_of(sheet) if by_name else wanted, dates)
+            refuse_integer_dates(sheet, names_of(sheet) if by_name else wanted, dates)
         return table if self.kinds is None else conform(table, self.kinds)
 
 
@@ -177,26 +177,29 @@ def read_vector(name: str, values: Any, index: pd.Index, labelled: bool, copy: b
     if text := [item for levels in table.levels.values() for item in levels if type(item) is str]:
         label = f" ({table.names[0]!r})" * is_named(sheet)
         raise ValueError(
-            f"{name}{label} must be numeric, but holds text such as {telling(text)}. Convert it."
+            f"{name}{label} must be numeric, but holds text such as {list_texts(text)}. Convert it."
         )
     return np.asarray(table.column(table.names[0]), dtype=float)
 
 
 def all_finite(values: Array) -> bool:
-    """Return whether every value is finite, without making an array of flags if so."""
+    """Return whether every value is finite. The dot product avoids a temporary array."""
     return isfinite(np.vdot(values, values)) or bool(np.isfinite(values).all())
 
 
 def _incomplete(table: Table, vectors: dict[str, Array], remedy: str | None) -> Any:
-    """Refuse infinities, and gaps too if there is a `remedy` to name. Else flag rows with gaps."""
+    """Return a mask of the rows with missing values, or None if every value is finite.
+
+    Infinite values are an error. So are missing ones, if a `remedy` for the message is given.
+    """
     if all(map(all_finite, [table.values, *vectors.values()])):
         return None
     names, parts = [*table.names, *vectors], [table.values, *vectors.values()]
-    gaps = np.column_stack([np.isnan(part) for part in parts])
-    incomplete = gaps.any(axis=1)
+    missing = np.column_stack([np.isnan(part) for part in parts])
+    incomplete = missing.any(axis=1)
     infinite = np.column_stack([np.isinf(part) for part in parts]) & ~incomplete[:, None]
     for flags, fault, advice in (
-        (gaps, "missing values (NaN)", remedy),
+        (missing, "missing values (NaN)", remedy),
         (infinite, "infinite values", "Correct them, or leave those rows out."),
     ):
         if advice and flags.any():

@@ -1,4 +1,8 @@
-"""Whatever holds the user's columns, read into one matrix of floats."""
+"""Reads the user's data, from any supported library, into a `Table` of floats.
+
+`as_sheet` first makes it a sheet: a pandas DataFrame or a two-dimensional NumPy array. `read_table`
+then converts the columns that are needed, and notes the kind and the levels of each.
+"""
 
 import re
 from collections import Counter
@@ -28,8 +32,9 @@ _DAY = pd.Timedelta(days=1)
 class Table:
     """Named columns as C-ordered float64, with NaN for what is missing.
 
-    `kinds` marks those that were not plain numbers: "boolean"; "date" or "date in" a time zone, as
-    days from 1970; and "text" and "category", which hold positions in their `levels`.
+    `kinds` names the kind of each column that did not hold plain numbers. A "boolean" is stored
+    as 0 or 1, a "date" or "date in <zone>" as days from 1970, and "text" or a "category" as
+    positions in the column's `levels`.
     """
 
     names: tuple[str, ...]
@@ -92,7 +97,7 @@ def listed(items: Iterable[Any], most: int = 8) -> str:
     return ", ".join(repr(as_level(item)) for item in shown[:most]) + more
 
 
-def misnamed(name: str, names: Iterable[str]) -> str:
+def renaming_hint(name: str, names: Iterable[str]) -> str:
     """Return the remedy for a column whose name differs only by spaces, case or a file's BOM."""
     for other in names:
         if other.removeprefix("ï»¿").replace("\ufeff", "").strip().lower() == name.lower():
@@ -176,7 +181,7 @@ def _from_columns(data: Mapping[Any, Any], what: str) -> pd.DataFrame:
 
 
 def _to_pandas(data: Any) -> Any:
-    """Convert another library's table or column. polars's own way fails for 128-bit integers."""
+    """Convert a polars or Arrow table or column. `to_pandas` fails on polars's Int128."""
     if type(data).__module__.startswith("polars."):
         if "Int128" in str(getattr(data, "dtype", None)):
             return pd.Series(data.to_list(), name=data.name)
@@ -186,7 +191,7 @@ def _to_pandas(data: Any) -> Any:
 
 
 def _sort_unordered(sheet: Sheet) -> Sheet:
-    """Sort the levels that polars and Arrow list in order of appearance."""
+    """Sort unordered categories, which polars and Arrow list in order of appearance."""
     if isinstance(sheet, pd.DataFrame):
         for label, dtype in sheet.dtypes.items():
             if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
@@ -217,7 +222,7 @@ def read_table(sheet: Sheet, wanted: Sequence[str] | None, copy: bool) -> Table:
     if wanted is not None and tuple(wanted) != names:
         positions = {name: position for position, name in enumerate(names)}
         if absent := [name for name in wanted if name not in positions]:
-            remedy = misnamed(absent[0], names) or "Add or rename it."
+            remedy = renaming_hint(absent[0], names) or "Add or rename it."
             raise ValueError(
                 f"The table has no column {listed(absent)}. It has {listed(names)}. {remedy}"
             )
@@ -257,27 +262,29 @@ def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ..
         return _coded(codes, "category", tuple(map(as_level, levels)))
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
-    held = infer_dtype(column.dropna() if column.dtype == object else column)
-    if column.dtype.kind in "fiub" or held in _NUMBERS:
-        kind = "boolean" if held == "boolean" else None
+    inferred = infer_dtype(column.dropna() if column.dtype == object else column)
+    if column.dtype.kind in "fiub" or inferred in _NUMBERS:
+        kind = "boolean" if inferred == "boolean" else None
         return column.to_numpy(float, na_value=np.nan), kind, None
-    if column.dtype.kind == "M" or held in ("datetime", "datetime64", "date"):
+    if column.dtype.kind == "M" or inferred in ("datetime", "datetime64", "date"):
         since = pd.to_datetime(column, utc=True) - pd.Timestamp("1970-01-01", tz="UTC")
         kind = _date_kind(name, column.dropna())
         return (since / _DAY).to_numpy(float, na_value=np.nan), kind, None
-    if column.dtype.kind == "m" or held in ("timedelta", "timedelta64"):
+    if column.dtype.kind == "m" or inferred in ("timedelta", "timedelta64"):
         return (pd.to_timedelta(column) / _DAY).to_numpy(float, na_value=np.nan), None, None
-    if held == "complex" or not all(map(pd.api.types.is_hashable, column.iloc[:100])):
+    if inferred == "complex" or not all(map(pd.api.types.is_hashable, column.iloc[:100])):
         raise TypeError(
             f"The column {name!r} holds values such as {column.iloc[0]!r:.60}. "
             "Give it real numbers, text, categories or dates."
         )
-    codes, labels = pd.factorize(column if held == "string" else column.astype("str"), sort=True)
+    codes, labels = pd.factorize(
+        column if inferred == "string" else column.astype("str"), sort=True
+    )
     return _coded(codes, "text", tuple(map(str, labels.tolist())))
 
 
 def _coded(codes: Any, kind: str, levels: tuple[Level, ...]) -> tuple[Array, str, Any]:
-    """Return codes as floats. Blank text is missing: it is how some readers give an empty cell."""
+    """Return codes as floats. Blank text is missing, as CSV readers use it for empty cells."""
     kept = [not isinstance(level, str) or bool(level.strip()) for level in levels]
     if all(kept):
         return np.where(codes < 0, np.nan, codes), kind, levels
@@ -286,7 +293,7 @@ def _coded(codes: Any, kind: str, levels: tuple[Level, ...]) -> tuple[Array, str
 
 
 def _date_kind(name: str, dates: Any) -> str:
-    """Return the kind of a column of dates without gaps. Python objects each have their zone."""
+    """Return the kind of non-missing dates. In an object column, each may have its own zone."""
     sample = dates if dates.dtype == object else dates.iloc[:1]
     zones = {_zone_name(getattr(date, "tzinfo", None)) for date in sample}
     if len(zones) > 1:

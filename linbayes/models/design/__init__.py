@@ -1,1 +1,1 @@
-"""From rows to columns: formulas, factors, bases and their training state."""
+"""From a table to the design matrix: formulas, factors, bases and their training state."""

@@ -13,20 +13,20 @@ import numpy as np
 
 from linbayes.arguments import choice, count, positive
 from linbayes.models.design.powers import Monomials, powers
-from linbayes.models.design.surveys import Extent, Quantiles, Recall
+from linbayes.models.design.surveys import Extent, Quantiles, TrainingState
 from linbayes.runtime import Array
 
-MOST_CELLS = 500_000_000
-MOST_COLUMNS = 200_000
+MAX_CELLS = 500_000_000
+MAX_COLUMNS = 200_000
 
 
 def check_size(rows: int, columns: int) -> None:
     """Refuse to build a matrix past the limits."""
-    if columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise ValueError(
             f"The design is too large to build in memory: {columns:,} columns"
-            f"{f' by {rows:,} rows' * (columns <= MOST_COLUMNS)}, where the limits are "
-            f"{MOST_COLUMNS:,} columns and {8 * MOST_CELLS / 1e9:g} GB. Use a smaller basis, or "
+            f"{f' by {rows:,} rows' * (columns <= MAX_COLUMNS)}, where the limits are "
+            f"{MAX_COLUMNS:,} columns and {8 * MAX_CELLS / 1e9:g} GB. Use a smaller basis, or "
             "fewer inputs or levels; for many rows, use Regression.from_chunks."
         )
 
@@ -36,7 +36,7 @@ class Basis(ABC):
     """A map from D inputs to columns of Φ. A model keeps what it learns from the training rows."""
 
     shared = False
-    """Whether the columns of one input are standardised by one factor."""
+    """Whether the columns of one input are standardised together, by one scale."""
 
     def _set(self, name: str, check: Any) -> None:
         value = check(f"{type(self).__name__}'s {name}", getattr(self, name))
@@ -47,7 +47,7 @@ class Basis(ABC):
         """Return the number of columns for so many inputs."""
 
     @abstractmethod
-    def columns(self, x: Array, recall: Recall) -> Array:
+    def columns(self, x: Array, training: TrainingState) -> Array:
         """Return the columns for the rows x, N × D."""
 
     def labels(self, names: Sequence[str]) -> list[str]:
@@ -56,8 +56,8 @@ class Basis(ABC):
         each = self.size(1)
         return [f"{stem}({name})[{j + 1}]" for name in names for j in range(each)]
 
-    def groups(self, inputs: int) -> list[int]:
-        """Return a label from 0 for each column, the same for those standardised together."""
+    def scale_groups(self, inputs: int) -> list[int]:
+        """Return a group number from 0 for each column. A group is standardised together."""
         size = self.size(inputs)
         return [j * inputs // size if self.shared else j for j in range(size)]
 
@@ -99,7 +99,7 @@ class Polynomial(Basis):
         check_size(self.degree, self.degree)
         return comb(inputs + self.degree, inputs) - 1 if self.interactions else inputs * self.degree
 
-    def columns(self, x: Array, recall: Recall) -> Array:
+    def columns(self, x: Array, training: TrainingState) -> Array:
         return powers(x, self.monomials(x.shape[1]))
 
     def labels(self, names: Sequence[str]) -> list[str]:
@@ -147,10 +147,10 @@ class _Local(Basis):
     def size(self, inputs: int) -> int:
         return inputs * (self.centers if isinstance(self.centers, int) else len(self.centers))
 
-    def _placed(self, x: Array, recall: Recall) -> Array:
+    def _placed(self, x: Array, training: TrainingState) -> Array:
         """Return the centres, K × D."""
         if isinstance(self.centers, int):
-            extent = recall(Extent.of, x)
+            extent = training(Extent.of, x)
             shares = np.linspace(0, 1, self.centers) if self.centers > 1 else [0.5]
             return np.asarray(extent.low + np.outer(shares, extent.span))
         centers = np.array(self.centers).reshape(len(self.centers), -1)
@@ -160,11 +160,11 @@ class _Local(Basis):
             )
         return centers
 
-    def columns(self, x: Array, recall: Recall) -> Array:
-        centers = self._placed(x, recall)
+    def columns(self, x: Array, training: TrainingState) -> Array:
+        centers = self._placed(x, training)
         width = self.width or np.ptp(centers, axis=0) / max(len(centers) - 1, 1)
         if not np.all(width):
-            width = np.where(width, width, recall(Extent.of, x).span / 2)
+            width = np.where(width, width, training(Extent.of, x).span / 2)
         a = (x[:, :, None] - centers.T) / np.reshape(width, (-1, 1))
         return self._shape(a).reshape(len(x), self.size(x.shape[1]))
 
@@ -195,22 +195,22 @@ class GaussianBasis(_Local):
     def size(self, inputs: int) -> int:
         return super().size(1 if self._points else inputs)
 
-    def columns(self, x: Array, recall: Recall) -> Array:
+    def columns(self, x: Array, training: TrainingState) -> Array:
         if not self._points:
-            return super().columns(x, recall)
+            return super().columns(x, training)
         from scipy.spatial import KDTree, distance
 
-        centers = self._placed(x, recall)
+        centers = self._placed(x, training)
         width = self.width or KDTree(centers).query(centers, 2)[0][:, 1].mean()
         if not 0 < width < np.inf:
-            width = np.linalg.norm(recall(Extent.of, x).span) / 2
+            width = np.linalg.norm(training(Extent.of, x).span) / 2
         return self._shape(distance.cdist(x, centers) / width)
 
     def labels(self, names: Sequence[str]) -> list[str]:
         return super().labels([", ".join(names)] if self._points else names)
 
-    def groups(self, inputs: int) -> list[int]:
-        return super().groups(1 if self._points else inputs)
+    def scale_groups(self, inputs: int) -> list[int]:
+        return super().scale_groups(1 if self._points else inputs)
 
 
 @dataclass(frozen=True)
@@ -281,13 +281,13 @@ class Spline(Basis):
         check_size(self.df, self.df)
         return inputs * self.df
 
-    def columns(self, x: Array, recall: Recall) -> Array:
+    def columns(self, x: Array, training: TrainingState) -> Array:
         from scipy.interpolate import BSpline
 
-        extent, degree = recall(Extent.of, x), min(self.df, 3)
+        extent, degree = training(Extent.of, x), min(self.df, 3)
         unit = (x - extent.low) / extent.span
         coefficients, columns = np.eye(self.df + 1)[:, 1:], []
-        places = recall(Quantiles.of, unit, self.df - 3) if self.df > 3 else [[]] * x.shape[1]
+        places = training(Quantiles.of, unit, self.df - 3) if self.df > 3 else [[]] * x.shape[1]
         for u, inner in zip(unit.T, places, strict=True):
             knots = np.concatenate([np.zeros(degree + 1), inner, np.ones(degree + 1)])
             splines, inside = BSpline(knots, coefficients, degree), np.clip(u, 0, 1)
@@ -325,10 +325,10 @@ class Fourier(Basis):
     def size(self, inputs: int) -> int:
         return 2 * inputs * self.order
 
-    def columns(self, x: Array, recall: Recall) -> Array:
+    def columns(self, x: Array, training: TrainingState) -> Array:
         turns = (x % self.period / self.period)[:, :, None] * np.arange(1, self.order + 1)
         waves = np.stack([np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)], axis=-1)
-        # Standardising would blow the rounding error of sin(kπ) up into a column.
+        # sin(kπ) must be exactly 0, or standardising would turn its rounding error into a column.
         waves[np.abs(waves) < 4e-15 * self.order] = 0
         return waves.reshape(len(x), self.size(x.shape[1]))
 

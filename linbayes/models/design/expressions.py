@@ -1,4 +1,8 @@
-"""The Python inside a formula: bound to columns, evaluated, and vetted before it is saved."""
+"""The Python code inside a formula, such as `np.log(x)`.
+
+`Binder` parses it and finds the columns and functions that it names. `Expression` evaluates it on
+a table, and checks it against an allow-list before it is saved or after it is loaded.
+"""
 
 import ast
 import inspect
@@ -13,11 +17,11 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.data.functions import Function
-from linbayes.models.data.tables import Table, is_date, listed, misnamed
+from linbayes.models.data.tables import Table, is_date, listed, renaming_hint
 from linbayes.models.design.bases import Basis
 from linbayes.models.design.factors import Categories, Numbers
 from linbayes.models.design.operands import OLDER_CALLS, call_with_dtypes, typed
-from linbayes.models.design.surveys import Levels, Recall
+from linbayes.models.design.surveys import Levels, TrainingState
 from linbayes.models.design.transforms import CODINGS, CONTRASTS, STATEFUL, stateless
 
 _MODULES = ("np", "pd", "contr")
@@ -39,14 +43,14 @@ _SAFE_METHODS = {
     *("dt", "year", "quarter", "month", "day", "dayofyear", "dayofweek", "weekday", "hour"),
     *("day_of_year", "day_of_week", "day_name", "month_name", "minute", "cat", "codes"),
 }
-# Functions and methods that look across rows, unless they are given an axis.
+# Functions and methods that combine rows, unless they are given an axis.
 _REDUCTIONS = {"mean", "median", "std", "var", "sum", "min", "max", "amin", "amax", "ptp", "cumsum"}
 _ACROSS_ROWS = {
     *("quantile", "percentile", "rank", "qcut", "shift", "diff", "pct_change", "roll", "rolling"),
     *("expanding", "ewm", "groupby", "duplicated", "value_counts", "nunique", "cummax", "cummin"),
 }
 _HELPERS = OLDER_CALLS | {
-    # A basis knows its inputs by their type, which NumPy functions such as `where` lose.
+    # A basis tells inputs from options by their being Series, but `np.where` returns an array.
     "_series": lambda values: pd.Series(values) if isinstance(values, np.ndarray) else values,
 }
 
@@ -70,7 +74,7 @@ class Expression:
 
     @property
     def converts(self) -> bool:
-        """Whether the code may clean or convert text, as against taking it as it is."""
+        """Whether the code may clean or convert text, so that untidy text is not an error."""
         return bool(self.functions or re.search(r"\bC\(|\bpd\.|\.(str|astype|map)\b", self.code))
 
     @property
@@ -89,11 +93,13 @@ class Expression:
 
         return replace(self, code=ast.unparse(Annotator().visit(ast.parse(self.code, mode="eval"))))
 
-    def _run(self, table: Table, recall: Recall) -> Any:
+    def _run(self, table: Table, training: TrainingState) -> Any:
         code = _compiled(self.code)
-        levels = cache(partial(recall, Levels.declared_in, table))
+        levels = cache(partial(training, Levels.declared_in, table))
         names = {"__builtins__": {}, **stateless(), **_HELPERS, "_typed": partial(typed, levels)}
-        names |= {name: partial(STATEFUL[name], recall) for name in STATEFUL.keys() & code.co_names}
+        names |= {
+            name: partial(STATEFUL[name], training) for name in STATEFUL.keys() & code.co_names
+        }
         names |= {name: partial(call_with_dtypes, f.call) for name, f in self.functions.items()}
         for i, name in enumerate(self.inputs):
             names[f"_{i}"] = pd.Series(table.column(name), name=name)
@@ -108,8 +114,8 @@ class Expression:
                 "pd.to_datetime. A duration is already a number of days"
             ) from error
 
-    def evaluate(self, table: Table, recall: Recall) -> Numbers | Categories:
-        result = self._run(table, recall)
+    def evaluate(self, table: Table, training: TrainingState) -> Numbers | Categories:
+        result = self._run(table, training)
         if isinstance(result, Numbers | Categories):
             return result
         if np.ndim(result) not in (1, 2) or len(result) != len(table):
@@ -228,7 +234,7 @@ class Binder(ast.NodeTransformer):
         for i, argument in enumerate(node.args):
             if name in STATEFUL and self._uses_columns(argument):
                 node.args[i] = _call("_series", argument)
-        if (method := _looks_across_rows(node)) and self._uses_columns(node):
+        if (method := _row_combining_call(node)) and self._uses_columns(node):
             raise dependence_on_rows(f"{method}(...)")
         return node
 
@@ -237,8 +243,8 @@ class Binder(ast.NodeTransformer):
         return not set(self.inputs.values()).isdisjoint(names)
 
 
-def _looks_across_rows(node: ast.Call) -> str | None:
-    """Return the name of a call such as x.mean() or np.quantile(x, 0.9), whatever the data."""
+def _row_combining_call(node: ast.Call) -> str | None:
+    """Return the name of a call that combines rows, such as x.mean(), and otherwise None."""
     if not isinstance(node.func, ast.Attribute) or any(k.arg == "axis" for k in node.keywords):
         return None
     name = node.func.attr.removeprefix("nan")
@@ -257,7 +263,7 @@ def dependence_on_rows(name: str) -> ValueError:
 
 
 def spellings(names: tuple[str, ...]) -> dict[str, str]:
-    """Map each column's name, Python's normal form of it and its number, to the name."""
+    """Map each way to write a column to its name: as it is, in NFKC form, or 3 for x3."""
     normal = {unicodedata.normalize("NFKC", name): name for name in names}
     numbered = {name[1:]: name for name in names if name[:1] == "x" and name[1:].isdigit()}
     return normal | numbered | {name: name for name in names}
@@ -266,7 +272,7 @@ def spellings(names: tuple[str, ...]) -> dict[str, str]:
 def find_column(spelling: str, columns: Mapping[str, str]) -> str:
     """Return the column that a name in a formula stands for."""
     if spelling not in columns:
-        remedy = misnamed(spelling, columns.values()) or (
+        remedy = renaming_hint(spelling, columns.values()) or (
             "Put a name with spaces or signs in `backticks`, make an index a column by "
             "reset_index(), and write the values of your own variables into the formula."
         )
@@ -278,7 +284,7 @@ def find_column(spelling: str, columns: Mapping[str, str]) -> str:
 
 
 def _callers_function(name: str) -> Any:
-    """Find a function or basis by name where the model is declared. Data never is."""
+    """Find a function or basis among the variables of the code that declares the model."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("linbayes", "ast"):
         frame = frame.f_back

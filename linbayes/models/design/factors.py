@@ -1,4 +1,8 @@
-"""The factors that terms are products of: where their values come from, and how they are coded."""
+"""Factors: the parts of a formula's terms, such as `x` and `C(g)` in `x:C(g)`.
+
+As in formulaic and patsy, a factor may be numeric or categorical. Its `Source` computes its values
+from a table, and the `Factor` adds the training state and codes the values as columns.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,20 +16,20 @@ import pandas as pd
 from linbayes.models.data.functions import Function
 from linbayes.models.data.tables import Level, Table, as_level, as_sheet, is_named, listed, names_of
 from linbayes.models.design.bases import Basis, check_size
-from linbayes.models.design.surveys import Extent, Finding, Levels, Recall, Unknown
+from linbayes.models.design.surveys import Extent, Levels, MissingState, Statistic, TrainingState
 from linbayes.runtime import Array
 
 
 @dataclass(frozen=True)
 class Numbers:
-    """Numeric columns, and a function that gives their labels and standardising groups.
+    """Numeric columns. `describe(factor_name)` returns their labels and scale groups.
 
-    `spans` says that they sum to 1, so that the first is redundant beside an intercept.
+    With `spans_intercept` they sum to 1, so that the first is redundant beside an intercept.
     """
 
     values: Array
     describe: Callable[[str], tuple[Sequence[str], Sequence[int]]] = lambda name: ([name], [0])
-    spans: bool = False
+    spans_intercept: bool = False
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.values, dtype=dtype, copy=copy)
@@ -49,7 +53,7 @@ class Categories(NamedTuple):
 class Source(Protocol):
     """Computes a factor's values from a table."""
 
-    def evaluate(self, table: Table, recall: Recall) -> Numbers | Categories:
+    def evaluate(self, table: Table, training: TrainingState) -> Numbers | Categories:
         """Return the values for the table's rows."""
 
 
@@ -60,7 +64,7 @@ class Column:
     name: str
     categorical: bool
 
-    def evaluate(self, table: Table, recall: Recall) -> Numbers | Categories:
+    def evaluate(self, table: Table, training: TrainingState) -> Numbers | Categories:
         if self.categorical and self.name in table.levels:
             return Categories(Coded(table.codes(self.name), table.levels[self.name]))
         values = table.column(self.name)
@@ -75,12 +79,14 @@ class Expanded:
     inputs: tuple[str, ...]
     centred: bool
 
-    def evaluate(self, table: Table, recall: Recall) -> Numbers:
+    def evaluate(self, table: Table, training: TrainingState) -> Numbers:
         x, basis = table.select(self.inputs).values, self.basis
         size = basis.size(x.shape[1])
         check_size(size if self.centred else 1, size)
-        columns = basis.columns(x - recall(Extent.of, x).mean if self.centred else x, recall)
-        return Numbers(columns, lambda _: (basis.labels(self.inputs), basis.groups(x.shape[1])))
+        columns = basis.columns(x - training(Extent.of, x).mean if self.centred else x, training)
+        return Numbers(
+            columns, lambda _: (basis.labels(self.inputs), basis.scale_groups(x.shape[1]))
+        )
 
 
 def with_levels(values: Any, levels: Sequence[Level]) -> Any:
@@ -92,7 +98,7 @@ def with_levels(values: Any, levels: Sequence[Level]) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Mapped:
-    """A user's map from X to Φ. It gets X as a "frame", a "matrix" or a "vector", as it came.
+    """A user's basis function. It gets X in the `form` given: "frame", "matrix" or "vector".
 
     A frame's categories have the training `levels`, so that codes and dummies keep their meaning.
     """
@@ -102,7 +108,7 @@ class Mapped:
     form: str
     levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
 
-    def evaluate(self, table: Table, recall: Recall) -> Numbers:
+    def evaluate(self, table: Table, training: TrainingState) -> Numbers:
         table = table.select(self.inputs)
         x: Any = table.frame() if self.form == "frame" or self.levels else table.values.copy()
         for name, levels in self.levels.items():
@@ -129,7 +135,7 @@ def _factorize(values: Any) -> tuple[Any, tuple[Level, ...], list[int]]:
     return codes, levels, np.flatnonzero(np.bincount(codes)).tolist()
 
 
-def _survey_levels(categories: Categories) -> Levels:
+def _levels_in(categories: Categories) -> Levels:
     _, levels, used = _factorize(categories.values)
     declared = levels if categories.levels is None else tuple(map(as_level, categories.levels))
     return Levels(declared, frozenset(levels[code] for code in used))
@@ -139,8 +145,9 @@ def _survey_levels(categories: Categories) -> Levels:
 class Factor:
     """A source of values with its training state. It is fitted once it has `labels`.
 
-    Beside terms that already span a constant, a factor with `reduced` labels uses those: its
-    `contrasts` if it has them, and otherwise all columns but the first. `warns` lets its
+    `labels` name the columns of its full coding, and `groups` are their scale groups. `reduced`
+    names those of its reduced-rank coding, which is used if other terms already span a constant:
+    the `contrasts` if there are any, or else all columns but the first. `warns` lets its
     transforms warn of extrapolation.
     """
 
@@ -159,7 +166,7 @@ class Factor:
         try:
             with np.errstate(all="ignore"):
                 yield
-        except Unknown:
+        except MissingState:
             raise
         except Exception as error:
             reason = str(error).rstrip(".")
@@ -167,33 +174,33 @@ class Factor:
 
     def evaluate(self, table: Table) -> tuple[Any, tuple[Level, ...] | None]:
         """Return the source's values and, for categories, the training levels."""
-        recall = Recall(self.state, self.warns)
+        training = TrainingState(self.state, self.warns)
         with self._evaluating():
-            values = self.source.evaluate(table, recall)
-            return values, None if isinstance(values, Numbers) else recall(_survey_levels, values)
+            values = self.source.evaluate(table, training)
+            return values, None if isinstance(values, Numbers) else training(_levels_in, values)
 
-    def survey(self, table: Table) -> Finding:
-        """Return what the rows show of the next thing that the factor must know."""
+    def next_statistic(self, table: Table) -> Statistic:
+        """Return the first statistic that the state lacks, computed on these rows."""
         try:
             self.evaluate(table)
-        except Unknown as unknown:
-            return unknown.finding
+        except MissingState as missing:
+            return missing.statistic
         raise ValueError(f"{self.name!r} is categorical in some rows and numeric in others.")
 
-    def settle(self, sample: Table) -> "Factor":
-        """Return the factor fitted, if it needs no more state."""
+    def try_to_finish(self, sample: Table) -> "Factor":
+        """Return the factor with its labels and coding, or unchanged if it still lacks state."""
         try:
             values, levels = self.evaluate(sample)
-        except Unknown:
+        except MissingState:
             return self
         if levels is None:
             labels, groups = map(tuple, values.describe(self.name))
-            reduced = labels[1:] if values.spans else None
+            reduced = labels[1:] if values.spans_intercept else None
             return replace(self, labels=labels, groups=groups, reduced=reduced)
         labels = tuple(f"{self.name}[{level}]" for level in levels)
         reduced, contrasts = tuple(f"{self.name}[T.{level}]" for level in levels[1:]), None
         if len(levels) < 2:
-            # A lone level stays as a constant column, so that it is named and not lost.
+            # Reduced, a single level would give no column, and the term would silently vanish.
             reduced = None
         elif values.contrasts is not None:
             check_size(len(levels), len(levels))
@@ -239,17 +246,17 @@ type Scan = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]
 
 
 def fit_factors(factors: Sequence[Factor], sample: Table, scan: Scan) -> tuple[Factor, ...]:
-    """Give each factor its state, in as few passes as the most demanding one needs."""
-    factors = [item.settle(sample) if item.labels is None else item for item in factors]
+    """Fit the factors. Each pass over the rows adds one statistic to every unfitted one."""
+    factors = [item.try_to_finish(sample) if item.labels is None else item for item in factors]
     pending = [item for item in factors if item.labels is None]
     if not pending:
         return tuple(factors)
-    findings = scan(
-        lambda table: [item.survey(table) for item in pending],
+    statistics = scan(
+        lambda table: [item.next_statistic(table) for item in pending],
         lambda first, second: [a.merge(b) for a, b in zip(first, second, strict=True)],
     )
-    taught = {
-        item: replace(item, state=(*item.state, finding.state()))
-        for item, finding in zip(pending, findings, strict=True)
+    updated = {
+        item: replace(item, state=(*item.state, statistic.state()))
+        for item, statistic in zip(pending, statistics, strict=True)
     }
-    return fit_factors([taught.get(item, item) for item in factors], sample, scan)
+    return fit_factors([updated.get(item, item) for item in factors], sample, scan)

@@ -1,4 +1,4 @@
-"""Formulas, parsed by formulaic and checked for what it would let pass."""
+"""Parses a formula into a `Plan`, and refuses mistakes that formulaic would accept, as `x^2`."""
 
 import keyword
 import re
@@ -111,7 +111,7 @@ def _symbol(node: Any) -> str | None:
 
 
 def _check(tree: Any, columns: dict[str, str]) -> bool:
-    """Refuse unknown names, and powers that formulas read as x itself. Say if there is a "."."""
+    """Refuse unknown names, and `x^2`, which would mean x. Return whether there is a "."."""
     nodes, dotted = [tree], False
     while nodes:
         node = nodes.pop()

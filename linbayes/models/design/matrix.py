@@ -1,4 +1,4 @@
-"""The fitted map from a user's rows to the columns of Φ."""
+"""`Design`: the fitted map from the user's rows to the design matrix Φ."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -138,7 +138,7 @@ class Design:
         return self._expansion(Fraction)
 
     def power_errors(self, inputs: Any) -> Array | None:
-        """Return what rounding took from a polynomial's working columns, or None without one."""
+        """Return the rounding errors of a polynomial's working columns, or None without one."""
         if self._polynomial is None:
             return None
         source, origin, monomials = self._polynomial
@@ -169,7 +169,7 @@ class Design:
         products = self.products or ()
         used = dict.fromkeys(key for item in products for key in item)
         coded = {(i, reduced): self.factors[i].columns(table, reduced) for i, reduced in used}
-        # Columns are made as rows, where they are contiguous, and turned in one go.
+        # Columns are built transposed, so that each is contiguous, and are transposed back once.
         parts = [reduce(_interact, (coded[key].T for key in item)) for item in products]
         if parts:
             out[:] = (parts[0] if len(parts) == 1 else np.concatenate(parts)).T
@@ -191,9 +191,9 @@ class Design:
         return (self.batch(records.take(slice(i, i + step))) for i in range(0, rows, step))
 
     def refit(self, sample: Table, scan: Scan) -> "Design":
-        """Return the design with the state of other rows. Levels are kept, and so are the terms.
+        """Return the design with its transforms fitted to other rows. Levels and terms stay.
 
-        Rows that were left out are expected to fall outside the new ranges, so that is no warning.
+        Held-out rows often fall outside the new ranges, so it does not warn of extrapolation.
         """
         factors = [
             Factor(item.name, item.source, warns=False)

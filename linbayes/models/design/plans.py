@@ -1,4 +1,7 @@
-"""From a declaration to a fitted design, by the same steps wherever the rows are kept."""
+"""A `Plan` holds the terms that the user asked for. Fitting it to the rows gives a `Design`.
+
+The steps are the same for rows in memory and in chunks.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.column_checks import refuse_mistyped, refuse_twins, telling
+from linbayes.models.data.column_checks import list_texts, refuse_mistyped, refuse_near_duplicates
 from linbayes.models.data.functions import Function
 from linbayes.models.data.records import Reader
 from linbayes.models.data.tables import Level, Table, as_sheet, is_date, is_named, names_of
@@ -26,7 +29,7 @@ _INPUTS_PROBED = 8
 
 @dataclass(frozen=True)
 class Plan:
-    """A design before it has seen the rows. Without `terms`, each input is one, or is expanded."""
+    """An unfitted design. Without `terms`, they are the inputs, expanded by any `basis`."""
 
     reader: Reader
     response: str
@@ -38,11 +41,11 @@ class Plan:
     centre: bool = False
 
     def fit(self, first: Table, scan: Scan) -> Design:
-        """Fit the design, given some of the rows and a way to pass over all of them."""
+        """Fit the design. `first` holds some of the rows, and `scan` makes a pass over all."""
         reader = replace(self.reader, kinds=dict(first.kinds))
         if self.terms is None and self.basis is None and not first.levels:
             return Design(reader, self.response, self.intercept, {})
-        terms = self._own_terms(first) if self.terms is None else self.terms
+        terms = self._terms_from_inputs(first) if self.terms is None else self.terms
         outcome = [] if self.outcome is None else [self.outcome]
         # Each categorical input is fitted as a factor too, used or not, to collect its levels.
         categorical = [name for name in reader.inputs if name in first.levels]
@@ -58,14 +61,14 @@ class Plan:
         for factor in fitted:
             _refuse_dependence_on_rows(factor, first)
 
-        levels |= {x: item.levels or () for item in factors if (x := _marks_category(item))}
+        levels |= {x: item.levels or () for item in factors if (x := _categorised_input(item))}
         numbered = [[position[part] for part in term] for term in terms]
         products = _full_rank(numbered, factors, self.intercept)
         return Design(
             reader, self.response, self.intercept, levels, factors, products, response, self.formula
         )
 
-    def _own_terms(self, first: Table) -> list[list[Part]]:
+    def _terms_from_inputs(self, first: Table) -> list[list[Part]]:
         """Expand the numeric inputs by the basis, and take the others as they are."""
         inputs, basis = self.reader.inputs, self.basis
         if basis is None:
@@ -103,7 +106,7 @@ def plan_arrays(
 
 
 def _unconverted(terms: Sequence[Sequence[Part]], outcome: Sequence[Part]) -> list[str]:
-    """Return the columns that some term uses without a chance to clean or convert them."""
+    """Return the columns that some term uses as they are, without cleaning or converting."""
     parts = [part for term in terms for part in term]
     names = [part for part in parts if isinstance(part, str)]
     for source in (part.source for part in (*parts, *outcome) if isinstance(part, Factor)):
@@ -140,7 +143,7 @@ def _check_response(response: Factor | None) -> None:
     if response and (response.levels is not None or len(response.groups) != 1):
         raise ValueError(
             f"The response {response.name!r} must be one numeric column, but it gives "
-            f"{telling(response.levels or response.labels or ())}. Convert it to numbers."
+            f"{list_texts(response.levels or response.labels or ())}. Convert it to numbers."
         )
 
 
@@ -149,13 +152,13 @@ def _check_levels(raw: dict[str, Sequence[Level]], first: Table, factors: Sequen
     for name, levels in raw.items():
         if text := first.kinds[name] == "text":
             refuse_mistyped(name, levels)
-        refuse_twins(name, levels, case=text)
+        refuse_near_duplicates(name, levels, case=text)
     for factor in factors:
         if factor.levels and isinstance(factor.source, Expression):
-            refuse_twins(factor.name, factor.levels, case=False)
+            refuse_near_duplicates(factor.name, factor.levels, case=False)
 
 
-def _marks_category(factor: Factor) -> str | None:
+def _categorised_input(factor: Factor) -> str | None:
     return factor.source.categorised if isinstance(factor.source, Expression) else None
 
 
@@ -168,10 +171,10 @@ def _extremes(column: Any) -> tuple[int, int, int]:
 def _refuse_dependence_on_rows(factor: Factor, table: Table) -> None:
     """Refuse a factor such as x − x.mean(), which would mean something else for new rows.
 
-    Rows are evaluated together and apart. The inputs' extremes are among them, since capping, or
-    scaling a column that is mostly zero, shows nowhere else.
+    A few rows are evaluated together and then separately, and must give the same values. They
+    include each input's extremes, the only rows that reveal capping or scaling by the maximum.
     """
-    if not isinstance(factor.source, Expression | Mapped) or _marks_category(factor):
+    if not isinstance(factor.source, Expression | Mapped) or _categorised_input(factor):
         return
     columns = [table.values[:, table.names.index(x)] for x in factor.source.inputs[:_INPUTS_PROBED]]
     extremes = sorted({row for column in columns for row in _extremes(column)})
@@ -195,8 +198,9 @@ def _full_rank(
 ) -> tuple[Product, ...]:
     """Code each term so that it adds just what earlier ones do not span, by patsy's rule.
 
-    A factor's full coding spans its reduced coding and a constant. So a term is cut into pieces
-    with each such factor reduced or absent, and the new pieces are joined up again.
+    A factor's full coding spans its reduced coding and a constant. So each term is split into
+    pieces in which every such factor is reduced or absent. Pieces that earlier terms span are
+    dropped, and the others are joined into full codings where possible.
     """
     spanned: set[frozenset[tuple[int, bool]]] = {frozenset()} if intercept else set()
     products = []

@@ -1,7 +1,8 @@
-"""Training state, gathered from any number of tables by findings that merge.
+"""Training state: the statistics, such as means and levels, that transforms take from all rows.
 
-A basis or transform asks `recall` for each thing that it must know of all the rows. In training the
-first unknown one stops the evaluation, is merged over the tables, and is known from then on.
+A transform asks `TrainingState` for each statistic that it needs. If that is not yet known, the
+request raises `MissingState` with the statistic of the rows at hand. These are merged over all
+chunks, the result is stored, and the transform is evaluated again.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,39 +14,39 @@ import numpy as np
 from linbayes.models.data.tables import Level, Table
 from linbayes.runtime import Array
 
-# The grid is even, with finer steps at both ends: skew or an outlier crowds the rows there.
+# The grid for quantiles is finer at both ends, where skew or an outlier crowds the rows.
 _ENDS = np.geomspace(1e-12, 2**-7, 2048)
 _GRID = np.union1d(np.linspace(0, 1, 2**14 + 1), np.r_[_ENDS, 1 - _ENDS])
 _EDGES = np.r_[-np.inf, (_GRID[:-1] + _GRID[1:]) / 2, np.inf]
 
 
-class Finding(Protocol):
-    """Something learned from some of the rows."""
+class Statistic(Protocol):
+    """A statistic of some rows, which can be merged with that of other rows."""
 
     def merge(self, other: Self) -> Self:
-        """Return what both sets of rows show together."""
+        """Return the statistic of both sets of rows."""
 
     def state(self) -> Any:
-        """Return what is kept of it, as plain values and arrays."""
+        """Return the part to store in the factor, in a form that can be saved."""
 
 
-class Unknown(Exception):
-    """Stops an evaluation that needs more state, with what its own rows show of that."""
+class MissingState(Exception):
+    """Stops an evaluation that lacks a statistic, and carries its value for the rows at hand."""
 
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
+    def __init__(self, statistic: Statistic) -> None:
+        self.statistic = statistic
 
 
-class Recall:
-    """Hands one evaluation the training state, in the order in which it was first asked for."""
+class TrainingState:
+    """Returns the stored statistics to one evaluation, in the order of the requests."""
 
     def __init__(self, state: Iterable[Any], warns: bool) -> None:
         self._state, self.warns = iter(state), warns
 
-    def __call__(self, survey: Callable[..., Finding], *arguments: Any) -> Any:
+    def __call__(self, compute: Callable[..., Statistic], *arguments: Any) -> Any:
         for item in self._state:
             return item
-        raise Unknown(survey(*arguments))
+        raise MissingState(compute(*arguments))
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Extent:
 
     @classmethod
     def of(cls, x: Array) -> "Extent":
-        """Survey some rows."""
+        """Compute the statistic for some rows."""
         x = np.asfortranarray(x)
         if not np.isfinite(x).all():
             raise ValueError("its argument is NaN or infinite in some rows")
@@ -91,7 +92,7 @@ class Quantiles:
 
     @classmethod
     def of(cls, unit: Array, number: int) -> "Quantiles":
-        """Survey some rows."""
+        """Compute the statistic for some rows."""
         return cls(number, np.array([np.histogram(column, _EDGES)[0] for column in unit.T]))
 
     def merge(self, other: "Quantiles") -> "Quantiles":
@@ -101,7 +102,7 @@ class Quantiles:
         return np.array([self._points(counts) for counts in self.counts])
 
     def _points(self, counts: Any) -> Any:
-        """Return distinct inner points: quantiles of the distinct values, if ties call for it."""
+        """Return the inner quantiles or, if those are tied, quantiles of the distinct values."""
         shares, total = np.linspace(0, 1, self.number + 2)[1:-1], np.cumsum(counts)
         points = _GRID[np.searchsorted(total, shares * total[-1])]
         if np.all(np.diff(points, prepend=0, append=1) > 0):

@@ -1,4 +1,4 @@
-"""The functions that a formula may call. Those with training state take `recall` first."""
+"""The functions that a formula may call. Stateful ones take the `TrainingState` first."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,15 +12,17 @@ import pandas as pd
 from linbayes.exceptions import DataWarning, warn
 from linbayes.models.design import bases
 from linbayes.models.design.factors import Categories, Numbers
-from linbayes.models.design.surveys import Extent, Recall
+from linbayes.models.design.surveys import Extent, TrainingState
 
 _BASES = ("Polynomial", "GaussianBasis", "SigmoidBasis", "TanhBasis", "Spline", "Fourier")
 
 
-def _scale(recall: Recall, x: Any, center: Any = True, scale: Any = True, ddof: float = 1) -> Any:
+def _scale(
+    training: TrainingState, x: Any, center: Any = True, scale: Any = True, ddof: float = 1
+) -> Any:
     """Subtract the training mean and divide by the training sd, or by numbers that are given."""
     values = np.asarray(x, dtype=float)
-    extent = recall(Extent.of, values.reshape(len(values), -1))
+    extent = training(Extent.of, values.reshape(len(values), -1))
     origin = extent.mean if center is True else float(center)
     if scale is True:
         squares = extent.scatter + extent.count * (extent.mean - origin) ** 2
@@ -30,12 +32,14 @@ def _scale(recall: Recall, x: Any, center: Any = True, scale: Any = True, ddof: 
 
 
 def _standardize(
-    recall: Recall, x: Any, center: Any = True, rescale: Any = True, ddof: float = 0
+    training: TrainingState, x: Any, center: Any = True, rescale: Any = True, ddof: float = 0
 ) -> Any:
-    return _scale(recall, x, center, rescale, ddof)
+    return _scale(training, x, center, rescale, ddof)
 
 
-def _basis(kind: type[bases.Basis], recall: Recall, *arguments: Any, **options: Any) -> Any:
+def _basis(
+    kind: type[bases.Basis], training: TrainingState, *arguments: Any, **options: Any
+) -> Any:
     """Apply a basis written as `Spline(x, z, df=5)`, or return one for `Spline(5)(x, z)`."""
     inputs = [item for item in arguments if isinstance(item, pd.Series)]
     basis = kind(*arguments[len(inputs) :], **options)
@@ -46,38 +50,42 @@ def _basis(kind: type[bases.Basis], recall: Recall, *arguments: Any, **options: 
 
         def describe(name: str) -> Any:
             names = [str(column.name) for column in columns]
-            # A computed input has no name, and a lone one is in the term's name already.
+            # Number the columns unless there are several inputs, each with its own name.
             distinct = 1 < len(set(names) - {"None"}) == len(columns)
             fields = basis.labels(names) if distinct else range(1, size + 1)
-            return [f"{name}[{field}]" for field in fields], basis.groups(x.shape[1])
+            return [f"{name}[{field}]" for field in fields], basis.scale_groups(x.shape[1])
 
-        return Numbers(basis.columns(x, recall), describe)
+        return Numbers(basis.columns(x, training), describe)
 
     return apply(*inputs) if inputs else apply
 
 
 @dataclass(frozen=True)
-class _Learned:
-    """The state of one of formulaic's transforms, which merges only if the rows do not shape it."""
+class _TransformState:
+    """The state of a formulaic transform. Chunks can be merged only if it is equal in all."""
 
     name: str
-    held: dict[str, Any]
+    fitted: dict[str, Any]
     low: float
     high: float
 
-    def merge(self, other: "_Learned") -> "_Learned":
-        if not all(np.array_equal(value, other.held[key]) for key, value in self.held.items()):
+    def merge(self, other: "_TransformState") -> "_TransformState":
+        if not all(np.array_equal(value, other.fitted[key]) for key, value in self.fitted.items()):
             raise ValueError(
                 f"{self.name}() needs all the rows at once to place its columns. For data in "
                 "chunks use Spline(x, df) or Polynomial(x, degree), or give knots and both bounds."
             )
-        return _Learned(self.name, self.held, min(self.low, other.low), max(self.high, other.high))
+        return _TransformState(
+            self.name, self.fitted, min(self.low, other.low), max(self.high, other.high)
+        )
 
     def state(self) -> tuple[dict[str, Any], float, float]:
-        return self.held, self.low, self.high
+        return self.fitted, self.low, self.high
 
 
-def _borrowed(name: str, recall: Recall, x: Any, *arguments: Any, **options: Any) -> Numbers:
+def _from_formulaic(
+    name: str, training: TrainingState, x: Any, *arguments: Any, **options: Any
+) -> Numbers:
     """Call one of formulaic's splines or its orthogonal polynomials."""
     from formulaic.transforms import TRANSFORMS
 
@@ -86,13 +94,13 @@ def _borrowed(name: str, recall: Recall, x: Any, *arguments: Any, **options: Any
         options.setdefault("extrapolation", "extend")
     transform = partial(TRANSFORMS[name], x, *arguments, **options)
 
-    def learn() -> _Learned:
+    def learn() -> _TransformState:
         extent, state = Extent.of(x[:, None]), dict[str, Any]()
         transform(_state=state)
-        return _Learned(name, state, float(extent.low[0]), float(extent.high[0]))
+        return _TransformState(name, state, float(extent.low[0]), float(extent.high[0]))
 
-    state, low, high = recall(learn)
-    if recall.warns and not stated and name != "cc" and (x.min() < low or x.max() > high):
+    state, low, high = training(learn)
+    if training.warns and not stated and name != "cc" and (x.min() < low or x.max() > high):
         warn(f"{name}() extrapolates beyond its training range, {low:g} to {high:g}.", DataWarning)
     result = transform(_state=dict(state))
     if isinstance(result, dict):
@@ -121,7 +129,7 @@ STATEFUL: dict[str, Callable[..., Any]] = {
     "scale": _scale,
     "center": partial(_scale, scale=False),
     "standardize": _standardize,
-    **{name: partial(_borrowed, name) for name in ("bs", "cr", "cs", "cc", "poly")},
+    **{name: partial(_from_formulaic, name) for name in ("bs", "cr", "cs", "cc", "poly")},
     **{name: partial(_basis, getattr(bases, name)) for name in _BASES},
 }
 CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")

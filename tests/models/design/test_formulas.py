@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import linbayes as lb
 from linbayes.models.data.tables import read_table
 from linbayes.models.design.expressions import Expression
-from linbayes.models.design.surveys import Recall
+from linbayes.models.design.surveys import TrainingState
 from tests.models.samples import columns, least_squares, table
 
 DATA = table()
@@ -317,7 +317,7 @@ def test_code_from_older_files_still_runs():
     )
     data, names = mixed_table(), ("day", "flag", "size", "g")
     (expression := Expression(code, names, {})).vet()
-    found = expression.evaluate(read_table(data, names, copy=True), Recall((), False))
+    found = expression.evaluate(read_table(data, names, copy=True), TrainingState((), False))
     dated = (data.day.dt.day > 9) & (data.day > "2020-02-01")
     expected = dated & ~data.flag & (data["size"] > "small") & (data.g > "c")
     assert expected.any()
