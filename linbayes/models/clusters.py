@@ -110,7 +110,7 @@ def _labelled_chunks(rows: StreamedRows, cluster: Any) -> Iterator[tuple[Any, ..
         sheet = as_sheet(parts[0], "X")
         stop = start + len(sheet)
         labels = _column(sheet, cluster) if isinstance(cluster, str) else cluster[start:stop]
-        yield *parts, np.asarray(labels)
+        yield *parts, pd.Series(labels).array
         start = stop
 
 
@@ -157,7 +157,7 @@ def _labelled_source(data: Dataset, rows: StreamedRows, cluster: Any) -> Chunks:
             f"cluster must name a column of the chunks, or have one label for each of their "
             f"{total:,} rows; got the shape {np.shape(cluster)}."
         )
-    cluster = cluster if isinstance(cluster, str) else np.asarray(cluster)
+    cluster = cluster if isinstance(cluster, str) else pd.Series(cluster).array
     source = Chunks(Function(partial(_labelled_chunks, rows, cluster)))
     next(source.open())  # refuses a wrong name before any sampling
     return source
@@ -177,6 +177,6 @@ def read_clusters(data: Dataset, cluster: Any) -> Clusters:
     if isinstance(cluster, str) and (table is None or selection is None):
         cluster = _column(data.inputs, cluster)
     elif isinstance(cluster, str) and selection:
-        cluster = np.asarray(_column(table, cluster))[selection.positions]
+        cluster = pd.Series(_column(table, cluster)).array[selection.positions]
     codes = pd.factorize(_paired(cluster, data.index, selection))[0]
     return Clusters(lambda summands: _sum_batch(codes, batch, summands).to_numpy())

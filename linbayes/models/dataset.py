@@ -123,12 +123,9 @@ class Dataset:
         report_rows(len(table), 0)
         design = self.design.refit(table.sample(), lambda function, _: function(table))
         weights = None if batch.weights is None else batch.weights[rows]
-        source, selection = self.origin
-        if selection is not None:
-            kept = np.arange(selection.count_given)[selection.positions]
-            selection = selection._replace(positions=kept[rows])
         data = self.hold(design, table, design.batch(Records(table, y, weights)))
-        return _with_origin(data, source, selection)
+        source, selection = self.origin
+        return _with_origin(data, source, selection and selection.take(rows))
 
     def with_response(self, y: Any) -> "Dataset":
         """Return the same rows with another response, paired with them by position."""
@@ -144,7 +141,7 @@ class Dataset:
         return records
 
     def encode(self, X: Any, y: Any = None, weights: Any = None) -> Batch:
-        """Return further rows encoded by the fitted design. A formula takes y from the table."""
+        """Return further rows, encoded by the fitted design. A formula takes y from the table."""
         return self.design.batch(self._read(X, y, weights))
 
     def extend(self, X: Any, y: Any = None, weights: Any = None) -> "Dataset":

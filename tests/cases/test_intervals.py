@@ -207,6 +207,14 @@ def test_some_of_a_models_rows_keep_their_labels(table):
         assert_paired(model, cluster, kept)
 
 
+@pytest.mark.parametrize("held", ["memory", "chunks"])
+def test_long_integer_labels_stay_distinct_beside_missing_ones(held):
+    numbers = 2**60 + SORTED.school.str[1:].astype("Int64")
+    table = SORTED.assign(school=numbers.mask(SORTED.x.isna()))
+    for cluster in ("school", table.school):
+        assert_paired(without_gaps(table, held), cluster, table)
+
+
 def test_a_pickled_model_refuses_labels_that_it_cannot_place():
     model, arrays, lazy = (
         pickle.loads(pickle.dumps(without_gaps(SORTED, held)))

@@ -33,6 +33,10 @@ class Selection(NamedTuple):
     index_given: pd.Index | None
     positions: Any = slice(None)
 
+    def take(self, rows: Any) -> "Selection":
+        """Keep those of the rows in use that a mask or positions select."""
+        return self._replace(positions=np.arange(self.count_given)[self.positions][rows])
+
 
 class Records(NamedTuple):
     """Rows without missing values. `y` is None where a formula computes it."""
@@ -100,10 +104,7 @@ class Reader:
         indexed = labelled or not is_range(table.index)
         selection = Selection(len(table), table.index if indexed else None)
         if missing is not None:
-            table, selection = (
-                table.take(~missing),
-                selection._replace(positions=np.flatnonzero(~missing)),
-            )
+            table, selection = table.take(~missing), selection.take(~missing)
             vectors = {name: values[~missing] for name, values in vectors.items()}
         if "weights" in vectors and (bad := vectors["weights"] <= 0).any():
             raise ValueError(

@@ -277,9 +277,8 @@ def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ..
             f"The column {name!r} holds values such as {column.iloc[0]!r:.60}. "
             "Give it real numbers, text, categories or dates."
         )
-    codes, labels = pd.factorize(
-        column if inferred == "string" else column.astype("str"), sort=True
-    )
+    text = column if inferred == "string" else column.astype("str")
+    codes, labels = pd.factorize(text, sort=True)
     return _coded(codes, "text", tuple(map(str, labels.tolist())))
 
 
