@@ -20,7 +20,7 @@ from linbayes.models.data.functions import Function
 from linbayes.models.data.tables import Table, is_date, listed, renaming_hint
 from linbayes.models.design.bases import Basis
 from linbayes.models.design.factors import Categories, Numbers
-from linbayes.models.design.operands import OLDER_CALLS, call_with_dtypes, typed
+from linbayes.models.design.operands import OLDER_CALLS, call_on_columns, typed
 from linbayes.models.design.surveys import Levels, TrainingState
 from linbayes.models.design.transforms import CODINGS, CONTRASTS, STATEFUL, stateless
 
@@ -100,7 +100,7 @@ class Expression:
         names |= {
             name: partial(STATEFUL[name], training) for name in STATEFUL.keys() & code.co_names
         }
-        names |= {name: partial(call_with_dtypes, f.call) for name, f in self.functions.items()}
+        names |= {name: partial(call_on_columns, f.call) for name, f in self.functions.items()}
         for i, name in enumerate(self.inputs):
             names[f"_{i}"] = pd.Series(table.column(name), name=name)
         try:

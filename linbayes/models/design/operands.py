@@ -2,7 +2,7 @@
 
 A formula needs more than pandas's own dtypes allow: booleans add up as 0 and 1, and dates are
 numbers of days in `Spline(day, 5)` or `np.log(end - start)`. So its booleans and dates are floats
-that also have the logical and date operations. The user's own functions get pandas's dtypes.
+that also have the logical and date operations.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linbayes.models.data.tables import Level, as_sheet, is_date, listed, read_table, zone_of
+from linbayes.models.data.tables import Level, is_date, listed, zone_of
 from linbayes.models.design.factors import with_levels
 
 
@@ -49,18 +49,12 @@ def _operator(name: str) -> Any:
     return lambda self, other: getattr(pd.Series, name)(*self._operands(other, name))
 
 
-class _Column(pd.Series):
-    """`native` returns an input column in its pandas dtype. A computed Series has none."""
-
-    native: Callable[[], Any] | None = None
-
-
-class _Compared(_Column):
+class _Compared(pd.Series):
     __eq__, __ne__ = _operator("__eq__"), _operator("__ne__")
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("__lt__", "__le__", "__gt__", "__ge__"))
 
 
-class _Booleans(_Column):
+class _Booleans(pd.Series):
     """Floats 0 and 1, which act as booleans under ~, & and |."""
 
     __and__ = __rand__ = _operator("__and__")
@@ -139,34 +133,24 @@ class _Labels(_Compared):
 
 def typed(levels: Callable[[str], tuple[Level, ...]], values: Any, kind: str) -> Any:
     """Return a table's column as its training `kind`. `levels` is called only if it is needed."""
-    column: Any
     if kind == "boolean":
-        column = _Booleans(values)
-        column.native = lambda: values != 0
-    elif is_date(kind):
-        column = _dates_in(zone_of(kind))(values)
-        column.native = partial(_dates, values, zone_of(kind))
-    else:
-        column = _Labels(values)
-        column.is_text, column.training_levels = kind == "text", partial(levels, values.name)
-        column.native = lambda: with_levels(values, levels(values.name))
+        return _Booleans(values)
+    if is_date(kind):
+        return _dates_in(zone_of(kind))(values)
+    column: Any = _Labels(values)
+    column.is_text, column.training_levels = kind == "text", partial(levels, values.name)
     return column
 
 
-def call_with_dtypes(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-    """Call a user's function on columns in pandas's dtypes. Dates and durations return as days."""
+def call_on_columns(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """Call a user's function, with labels as pandas categories that have every training level."""
 
-    def native(value: Any) -> Any:
-        if not isinstance(value, _Column):
-            return value
-        return value.native() if value.native else pd.Series(value)
+    def given(value: Any) -> Any:
+        if isinstance(value, _Labels):
+            return with_levels(pd.Series(value), value.training_levels())
+        return value
 
-    result = function(*map(native, arguments), **{k: native(v) for k, v in options.items()})
-    if isinstance(result, pd.Series | pd.Index | np.ndarray) and result.dtype.kind in "mM":
-        table = read_table(as_sheet(result, "its result"), None, copy=False)
-        kind = table.kinds.get(table.names[0])
-        return (_dates_in(zone_of(kind)) if kind else pd.Series)(table.values[:, 0])
-    return result
+    return function(*map(given, arguments), **{k: given(v) for k, v in options.items()})
 
 
 OLDER_CALLS = {

@@ -300,7 +300,7 @@ def test_booleans_and_dates_are_numbers_in_arithmetic(code, expected):
 
 def test_a_users_function_gets_the_training_types():
     def waited(day, flag):
-        return (day - day.dt.normalize()).where(~flag, pd.Timedelta(0))
+        return day.dt.hour / 24 * ~flag * (2 - (flag + flag)) / 2 + 0 * np.sin(day)
 
     times = pd.date_range("2020-01-01", periods=120, freq="7h", tz="Asia/Tokyo")
     data = mixed_table().assign(day=times)
