@@ -87,11 +87,14 @@ class Sample:
         Rows that start with a low weight, such as those with an outlying x, regain it only if the
         other rows predict them.
         """
+        scale = 0.0
         for _ in range(_MOST_ROUNDS):
             theta = weighted_least_squares(self.rows, self.response, weights * self.shares)
             residuals, before = self.residuals(theta), weights
-            weights = (1 / np.hypot(1, residuals / (4 * self.scale(residuals)))) ** 4
-            if np.abs(weights - before).max() < 0.05:
+            scale, last = self.scale(residuals), scale
+            weights = (1 / np.hypot(1, residuals / (4 * scale))) ** 4
+            # Where most rows fit exactly, the scale goes on falling after the weights have settled.
+            if np.abs(weights - before).max() < 0.05 and last / 2 < scale < 2 * last:
                 break
         return theta
 

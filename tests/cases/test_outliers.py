@@ -152,6 +152,13 @@ def test_a_code_in_a_third_of_the_rows_is_still_an_outlier(noise):
     assert 0 < row.ci_lower["x0"] < row.ci_upper["x0"] < 2
 
 
+@given(st.integers(0, 10**6), st.sampled_from(EXPONENTIAL), st.sampled_from([5, 1e3, 1e9]))
+def test_an_exact_bulk_does_not_bound_sigma_at_rounding_error(seed, noise, shift):
+    x = simulate(60, 2, seed)[0]
+    y = 3 + x @ [2, -1] + shift * (np.arange(60) < 3)
+    assert np.isinf(lb.Regression(x, y, likelihood=noise).assumptions.sigma.upper)
+
+
 def test_the_origin_of_y_does_not_hide_an_outlier():
     x, y = simulate(200, 2)
     y[0] += 1e5

@@ -97,7 +97,8 @@ class TestHardData:
 
 @pytest.mark.parametrize("intercept", [True, False, lb.Normal(3, 0.2)], ids=str)
 @pytest.mark.parametrize("shape", [(8, 20), (40, 5)], ids=str)
-def test_gibbs_agrees_with_the_spectral_route_on_the_same_posterior(shape, intercept):
+def test_gibbs_agrees_with_the_spectral_route_on_the_same_posterior(shape, intercept, monkeypatch):
+    monkeypatch.setattr(lb.ElasticNet, "normal_sd", None)  # hides that it is ridge
     X, y = simulate(*shape)
     options = {"intercept": intercept, "weights": np.linspace(0.2, 3, len(y))}
     posts = [
