@@ -1,19 +1,20 @@
-"""Choose an engine from the model's structure, and thin its chains until they have converged."""
+"""Choose a sampler from the model's structure, and thin its chains until they have converged."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from linbayes.exceptions import ConvergenceWarning, warn
+from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.sampling import markov, resampling
 from linbayes.inference.sampling.chains import Chains
 from linbayes.inference.sampling.kernels.state import SCALES
-from linbayes.inference.sampling.markov import MarkovSampler
+from linbayes.inference.sampling.markov import MarkovSampler, Observations
 from linbayes.inference.sampling.resampling import POOR_ACCEPTANCE, ResamplingSampler
 from linbayes.models.data.subsample import gather
 from linbayes.models.regression import Regression
-from linbayes.runtime import progress
+from linbayes.runtime import Array, progress
 
 # With this many rows for each coefficient, a posterior may be near enough to Gaussian.
 _TALL = 60
@@ -21,52 +22,56 @@ _TALL = 60
 _GATHERED_CELLS = 5_000_000
 # So are those of up to this many (200 MB), if passes over them have failed.
 _RESCUED_CELLS = 25_000_000
+# Runs stop a little inside the limits at which a warning is raised.
+_ENOUGH_ESS = 1.125 * LEAST_ESS
+_R_HAT_EXCESS = 0.9 * (R_HAT_LIMIT - 1)
 
-type Engine = MarkovSampler | ResamplingSampler
+type Sampler = MarkovSampler | ResamplingSampler
 
 
-def _engines(model: Regression, new_chains: Callable[[], Chains]) -> Iterator[Engine]:
-    """Yield the engines that suit the model, warmed up, the fastest first."""
+def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Array]]:
+    """Yield the samplers that suit the model, with their positions, the fastest first."""
     problem, rows = model.problem, model.data.rows
     if model.likelihood.quadratic:
         design, response = problem.reduced
     else:
         fits = rows.in_memory or problem.count * problem.size <= _GATHERED_CELLS
         if not fits or problem.count >= max(_TALL * problem.size, 3000):
-            tall = ResamplingSampler(new_chains(), rows)
-            tall.warm_up()
+            tall, positions = resampling.warm_up(chains, rows)
             last = not rows.in_memory and problem.count * problem.size > _RESCUED_CELLS
             if last or tall.acceptance >= 2 * POOR_ACCEPTANCE:
-                yield tall
+                yield tall, positions
             if last:
                 return
         design, response = problem.standardize(gather(rows, "Gathering"))
-    engine = MarkovSampler(new_chains(), design, response, problem.count)
-    engine.warm_up()
-    yield engine
+    yield markov.warm_up(chains, Observations(problem, design, response, problem.count))
 
 
-def _converge(model: Regression, engine: Engine, draws: int) -> tuple[Posterior, bool]:
-    """Draw, and double the thinning while the diagnostics fall short, up to the engine's bound."""
-    thin, trace = 1, engine.draw(draws, 1)
-    # Short runs cannot show R̂ < 1.01 or an ESS of 400 however well they mix.
-    least_ess, most_r_hat = min(450, draws * len(trace) / 5), 1 + max(0.009, 9 / draws)
+def _converge(
+    model: Regression, sampler: Sampler, positions: Array, draws: int
+) -> tuple[Sampler, Posterior, bool]:
+    """Draw, and double the thinning while the diagnostics fall short, up to the sampler's bound."""
+    thin = 1
+    sampler, trace = sampler.draw(positions, draws, thin)
+    # Short runs cannot meet those limits however well they mix, so they get looser ones.
+    least_ess, excess = min(_ENOUGH_ESS, draws * len(trace) / 5), max(_R_HAT_EXCESS, 9 / draws)
     while True:
         theta, logs = np.split(trace, [model.problem.size], axis=-1)
         scales = dict(zip(SCALES, np.exp(logs).transpose(2, 0, 1), strict=True))
-        posterior = Posterior.from_theta(model, theta, scales, engine.name, {"thinning": thin})
+        posterior = Posterior.from_theta(model, theta, scales, sampler.name, {"thinning": thin})
         found = posterior.diagnostics
         ess, r_hat = min(found.ess_bulk.min(), found.ess_tail.min()), found.r_hat.max()
-        converged = draws < 20 or bool(ess >= least_ess and r_hat <= most_r_hat)
-        if converged or not engine.can_thin(2 * thin):
-            return posterior, converged
+        converged = draws < 20 or bool(ess >= least_ess and r_hat <= 1 + excess)
+        if converged or not sampler.can_thin(2 * thin):
+            return sampler, posterior, converged
         thin *= 2
-        if r_hat > 10 * most_r_hat - 9:
-            engine.restart(trace)
-            trace = engine.draw(draws, thin)
+        if r_hat > 1 + 10 * excess:
+            sampler, positions = sampler.retune(trace)
+            sampler, trace = sampler.draw(positions, draws, thin)
         else:
             kept = trace[:, (draws + 1) % 2 :: 2]
-            trace = np.concatenate([kept, engine.draw(draws - kept.shape[1], thin)], axis=1)
+            sampler, more = sampler.draw(trace[:, -1], draws - kept.shape[1], thin)
+            trace = np.concatenate([kept, more], axis=1)
 
 
 def run_chains(
@@ -76,12 +81,11 @@ def run_chains(
     progressbar: bool,
     threads: int | None,
 ) -> Posterior:
-    """Return the draws of the first engine that converges, or else of the last."""
+    """Return the draws of the first sampler that converges, or else of the last."""
     with progress("Sampling", None, " iterations", progressbar) as bar:
-        new_chains = partial(Chains, model.problem, model.assumptions.free, rngs, threads, bar)
-        for engine in _engines(model, new_chains):
-            posterior, converged = _converge(model, engine, draws)
-            poor = isinstance(engine, ResamplingSampler) and engine.acceptance < POOR_ACCEPTANCE
+        for tuned, positions in _samplers(model, Chains(model.problem, rngs, threads, bar)):
+            sampler, posterior, converged = _converge(model, tuned, positions, draws)
+            poor = isinstance(sampler, ResamplingSampler) and sampler.acceptance < POOR_ACCEPTANCE
             if converged and not poor:
                 break
     if poor:
@@ -91,7 +95,7 @@ def run_chains(
             "column. Fit rows held in memory, which allows Hamiltonian moves."
         )
         # A surrogate that has missed the posterior gives draws that are not even near it.
-        if isinstance(engine, ResamplingSampler) and not engine.on_target:
+        if isinstance(sampler, ResamplingSampler) and not sampler.is_usable:
             raise ValueError(message)
         warn(message, ConvergenceWarning)
     return posterior

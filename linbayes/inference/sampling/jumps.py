@@ -14,7 +14,7 @@ _TRIES = 30
 
 
 def log_posterior(
-    problem: Problem, rows: Array, response: Array, shares: Array | float, points: Array
+    problem: Problem, rows: Array, response: Array, row_weights: Array, points: Array
 ) -> Array:
     """Return the unnormalised log density of each point: θ, then log σ, log ν and log τ."""
     assumed, theta, logs = (
@@ -25,7 +25,7 @@ def log_posterior(
     z = (response[:, None] - rows @ theta.T) / np.exp(logs[SIGMA])
     fit = assumed.likelihood.given(np.exp(logs[NU])).log_density(z) - logs[SIGMA]
     weights = assumed.prior.log_density(theta[:, problem.first :].T / np.exp(logs[TAU])) - logs[TAU]
-    total = (shares * fit.T).sum(axis=1) + weights.sum(axis=0)
+    total = (row_weights * fit.T).sum(axis=1) + weights.sum(axis=0)
     for name, law in assumed.free.items():
         total += law.log_density_of_log(logs[SCALES.index(name)])
     if problem.intercept_prior is not None:
@@ -33,7 +33,7 @@ def log_posterior(
     return np.asarray(total)
 
 
-class Jumps:
+class ModeJumps:
     """A move that proposes from a mixture of t distributions, one fitted to each mode's draws.
 
     The current point joins a few proposals, and one is chosen in proportion to the posterior over

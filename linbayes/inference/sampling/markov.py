@@ -1,13 +1,22 @@
-"""The general engine: which rows get which sites, and the warm-up that fits them."""
+"""The sampler for rows in memory: Gibbs if every site can be exact, and otherwise split HMC.
+
+`warm_up` first lets the chains find the posterior's modes. It then gives a site to each row of high
+leverage, fits one Gaussian to all other rows, tunes the moves, and returns a `MarkovSampler`.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from linbayes.inference.sampling import sites
-from linbayes.inference.sampling.chains import Chains
-from linbayes.inference.sampling.jumps import Jumps, log_posterior
-from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU
-from linbayes.inference.sampling.sites import Cloud, Sites
+from linbayes.inference.sampling.chains import Chains, build_target
+from linbayes.inference.sampling.jumps import ModeJumps, log_posterior
+from linbayes.inference.sampling.kernels.state import LEAPFROG, NU, SIGMA, TAU, Target
+from linbayes.inference.sampling.sites import NormalFit, Sites
+from linbayes.inference.sampling.tuning import Tuning
 from linbayes.inference.starts import is_elsewhere, resistant_starts
 from linbayes.models.data.subsample import leverage
 from linbayes.models.problem import Problem
@@ -18,74 +27,68 @@ from linbayes.triangles import triangle
 _MOST_WINDOWS = 25
 _MOST_THINNING = 128
 _BETWEEN_JUMPS = 4
-# A mode whose rough log mass is this far below the heaviest has none.
+# A mode is dropped if its rough log mass is this far below the heaviest's.
 _NEGLIGIBLE = 12.0
 
 
 def _drifts(scales: Array) -> bool:
     """Return whether any scale moved further between a run's halves than within them."""
     early, late = np.split(scales, 2, axis=1)
-    shift = np.abs((late - early).mean(axis=1)).mean(axis=0)
-    return bool(np.any(shift > 1e-9 + 2.5 * late.std(axis=1).mean(axis=0)))
+    change = np.abs((late - early).mean(axis=1)).mean(axis=0)
+    return bool(np.any(change > 1e-9 + 2.5 * late.std(axis=1).mean(axis=0)))
 
 
-def _own_rows(rows: Array, problem: Problem) -> NDArray[np.bool]:
-    """Mark the rows that weigh so much on the fit that they need sites of their own."""
+def _high_leverage(rows: Array, problem: Problem) -> NDArray[np.bool]:
+    """Mark the rows that weigh so much on the fit that each needs a site: all, if they are few."""
     count, size = rows.shape
     if count <= max(8 * size, 60):
         return np.ones(count, bool)
-    own, root = np.zeros(count, bool), problem.reduced[0]
+    high, root = np.zeros(count, bool), problem.reduced[0]
     # One far row can hide the leverage of the next.
     for _ in range(5):
-        leverages = leverage(rows[~own], root)
-        own[~own] = leverages > max(0.15, 2 * size / count)
-        if own.all() or not np.any((leverages > 0.5) & (leverages < 1 - 1e-14)):
+        leverages = leverage(rows[~high], root)
+        high[~high] = leverages > max(0.15, 2 * size / count)
+        if high.all() or not np.any((leverages > 0.5) & (leverages < 1 - 1e-14)):
             break
-        root = triangle(rows[~own])
-    return own
+        root = triangle(rows[~high])
+    return high
 
 
-def fit_prior_sites(chains: Chains, trace: Array) -> None:
-    """Fit the sites of a prior that has no mixer, and the wide form's site on the intercept."""
-    first, size, prior = chains.problem.first, chains.problem.size, chains.problem.assumptions.prior
-    flat = trace.reshape(-1, trace.shape[-1])
-    if first and chains.prior_precision[0]:
-        chains.prior_precision[0] = 1 / max(
-            100 * flat[:, 0].var(), 1e-4 / chains.prior_precision[0]
-        )
-    if prior.mixer is None and prior.proper and not prior.quadratic:
-        z = flat[:, first:size] * np.exp(-flat[:, size + TAU, None])
-        slope, curvature = sites.smoothed(prior, z.mean(axis=0), z.std(axis=0))
-        chains.prior_precision[first:] = precision = np.maximum(curvature, 0.1)
-        chains.prior_pull[first:] = precision * z.mean(axis=0) - slope
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Standardised rows in memory. Under Gaussian noise, they are `count` rows in reduced form."""
 
+    problem: Problem
+    rows: Array
+    response: Array
+    count: int
 
-class MarkovSampler:
-    """Gibbs and Hamiltonian moves on rows in memory, or on the reduced rows of Gaussian noise."""
-
-    def __init__(self, chains: Chains, rows: Array, response: Array, count: int) -> None:
-        self.chains, self.rows, self.response, self.count = chains, rows, response, count
-        self.problem, self.held = chains.problem, chains.problem.assumptions
-        self.nothing = Sites.of(rows[:0], response[:0])
-        self.jumps: Jumps | None = None
-
-    @property
-    def name(self) -> str:
-        """How θ is drawn."""
-        return "gibbs" if self.chains.all_exact else "split-hmc"
-
-    def _start(self) -> None:
-        """Scatter the chains about a fit that gross outliers do not move."""
-        chains, assumed, first, size = self.chains, self.held, self.problem.first, self.problem.size
+    @cached_property
+    def _response_summary(self) -> tuple[float, float, float]:
+        """The response's level and spread, which gross outliers do not move, and its rounding."""
         level, spread = 0.0, float(np.linalg.norm(self.response)) / np.sqrt(self.count)
-        if not assumed.likelihood.quadratic:
-            level = float(np.median(self.response / self.rows[:, 0])) if first else 0.0
+        if not self.problem.assumptions.likelihood.quadratic:
+            level = float(np.median(self.response / self.rows[:, 0])) if self.problem.first else 0.0
             spread = float(np.median(np.abs(self.response - level * self.rows[:, 0]))) or spread
         bulk = self.problem.bulk
         offset = abs(float(bulk.weighted.mean[-1])) * np.sqrt(bulk.weighted.weight / bulk.count)
         spread = spread or offset or 1.0
-        # A σ this small is the rounding error of y.
-        chains.negligible = 3e-14 * (spread + offset)
+        return level, spread, 3e-14 * (spread + offset)
+
+    @property
+    def _build_target(self) -> partial[Target]:
+        floor = self._response_summary[2]
+        return partial(build_target, self.problem, sigma_power=self.count, sigma_floor=floor)
+
+    def start(self) -> tuple[Target, Tuning, Array]:
+        """Return a target of sites alone, which is cheap to explore, its tuning and a position."""
+        assumed, first, size = self.problem.assumptions, self.problem.first, self.problem.size
+        build = partial(self._build_target, np.zeros(size), exact_prior=False)
+        if assumed.likelihood.quadratic:
+            target = build(exact=Sites.of(self.rows, self.response))
+        else:
+            target = build(latent=Sites.of(self.rows, self.response, 1, -assumed.likelihood.tilt))
+        level, spread, _ = self._response_summary
         norms = np.sqrt(np.einsum("ij,ij->j", self.rows, self.rows) / self.count)
         if self.problem.outliers is not None:
             norms[first:] = np.minimum(norms[first:], np.quantile(np.abs(self.rows), 0.9))
@@ -94,186 +97,192 @@ class MarkovSampler:
         scales = np.array([spread, 4.0, spread / width / typical])
         for k, value in ((SIGMA, assumed.sigma), (TAU, assumed.tau)):
             scales[k] = value if isinstance(value, float) else scales[k]
-        scales = np.minimum(scales, np.exp(chains.upper - 0.5))
-        for position, rng in zip(chains.positions, chains.rngs, strict=True):
-            position[:first] = level
-            position[size:] = np.log(scales) + chains.free * rng.uniform(-0.5, 0.5, 3)
-        chains.prior_precision[:first] = (norms[0] / spread) ** 2
+        position = np.append(np.zeros(size), np.log(np.minimum(scales, np.exp(target.upper - 0.5))))
+        position[:first] = level
         variance = 1.0 if assumed.prior.quadratic else 2 * typical**2
-        chains.prior_precision[first:] = assumed.prior.proper / variance
+        precision = np.full(size, assumed.prior.proper / variance)
+        precision[:first] = (norms[0] / spread) ** 2
+        return target, Tuning.initial(target.free, precision), position
 
-    def _density(self, points: Array, shares: Array | float = 1.0) -> Array:
-        return log_posterior(self.problem, self.rows, self.response, shares, points)
+    def fit_target(self, trace: Array, positions: Array, high: NDArray[np.bool]) -> Target:
+        """Return the posterior with sites fitted to a trace; one for each row marked `high`."""
+        rows, response, size = self.rows, self.response, self.problem.size
+        build = partial(self._build_target, positions[:, :size].mean(axis=0))
+        if self.problem.assumptions.likelihood.quadratic:
+            return build(exact=Sites.of(rows, response))
+        flat = trace[:, :: -(-trace.shape[1] // 100)].reshape(-1, trace.shape[-1])
+        scales, fit = np.exp(flat[:, size:].mean(axis=0)), NormalFit.of(flat[:, :size])
+        density = self.problem.assumptions.likelihood.given(scales[NU])
+        z, sd = (part / scales[SIGMA] for part in fit.residuals(rows, response))
+        bulk = (rows[~high], response[~high]) if high.any() else (rows, response)
+        pooled = Sites.of(rows[:0], response[:0])
+        if not high.all():
+            derivatives = sites.expansion(density, bulk[0], z[~high], sd[~high])
+            pooled = sites.from_derivatives(fit.mean, *derivatives)
+        high_z = (response[high] - flat[:, :size] @ rows[high].T) / np.exp(flat[:, [size]])
+        precision = sites.secant_precision(density, high_z.mean(axis=0), high_z.std(axis=0))
+        single = Sites.of(rows[high], response[high], precision, -density.tilt)
+        if density.mixer is None:
+            return build(approximate=pooled.join(single), loss=(rows, response))
+        return build(approximate=pooled, latent=single, loss=bulk)
 
-    def _log_mass(self, trace: Array, shares: Array | float) -> float:
+    def log_mass(self, trace: Array, row_weights: Array) -> float:
         """Return the log posterior mass about a trace, roughly: its density times its volume."""
-        size = self.problem.size
-        flat = trace.reshape(-1, trace.shape[-1])
+        size, flat = self.problem.size, trace.reshape(-1, trace.shape[-1])
         volume = size * flat[:, size + SIGMA].mean()
         if len(flat) > 4 * size:
-            volume = np.log(np.abs(Cloud.of(flat[:, :size]).spread.diagonal())).sum()
-        return float(
-            self._density(trace[:, -4:].reshape(-1, flat.shape[1]), shares).mean() + volume
-        )
+            volume = np.log(np.abs(NormalFit.of(flat[:, :size]).root.diagonal())).sum()
+        points = trace[:, -4:].reshape(-1, flat.shape[1])
+        densities = log_posterior(self.problem, self.rows, self.response, row_weights, points)
+        return float(densities.mean() + volume)
 
-    def _is_new(self, theta: Array, sigma: float, modes: list[Array]) -> bool:
-        size = self.problem.size
-        return all(
-            is_elsewhere(self.rows, self.response, theta, mode[..., :size].mean(axis=(0, 1)), sigma)
-            for mode in modes
-        )
+    def is_new_mode(self, theta: Array, sigma: float, modes: list[Array]) -> bool:
+        """Return whether θ is far from each of the traces of known modes."""
+        means = (mode[..., : len(theta)].mean(axis=(0, 1)) for mode in modes)
+        return all(is_elsewhere(self.rows, self.response, theta, mean, sigma) for mean in means)
 
-    def _descend_from(self, theta: Array, sigma: float, nu: float) -> Array:
-        chains, size = self.chains, self.problem.size
-        self._start()
-        chains.positions[:, :size] = theta
-        tau = float(np.abs(theta[self.problem.first :]).max(initial=0))
-        for k, value in ((SIGMA, sigma), (NU, nu), (TAU, tau)):
-            if chains.free[k] and value:
-                chains.positions[:, size + k] = np.log(value)
-        return self._descend()
+    def with_modes_of(self, trace: Array, modes: list[Array]) -> list[Array]:
+        """Return the known modes, and a trace for each new one that some chains have reached."""
+        size, means, left = self.problem.size, trace.mean(axis=1), list(range(len(trace)))
+        while left:
+            theta, sigma = means[left[0], :size], float(np.exp(means[left[0], size + SIGMA]))
+            is_far = partial(is_elsewhere, self.rows, self.response, theta)
+            far = [k for k in left if is_far(means[k, :size], sigma)]
+            if self.is_new_mode(theta, sigma, modes):
+                modes = [*modes, trace[np.resize(np.setdiff1d(left, far), len(trace))]]
+            left = far
+        return modes
 
-    def _find_modes(self, first: Array) -> list[Array]:
-        """Return draws from the modes that a first run, resistant fits and least squares find."""
-        size = self.problem.size
-        modes: list[Array] = []
-
-        def add(trace: Array) -> None:
-            # The chains of one run may have gone to different modes.
-            means = trace.mean(axis=1)
-            left = list(range(len(trace)))
-            while left:
-                theta, sigma = means[left[0], :size], float(np.exp(means[left[0], size + SIGMA]))
-                apart = [
-                    k
-                    for k in left
-                    if is_elsewhere(self.rows, self.response, theta, means[k, :size], sigma)
-                ]
-                if self._is_new(theta, sigma, modes):
-                    modes.append(trace[np.resize(np.setdiff1d(left, apart), len(trace))])
-                left = apart
-
-        if len(self.rows) < 2 * size + 2:
-            return [first]
-        add(first)
-        for theta, spread in resistant_starts(self.rows, self.response):
-            if self._is_new(theta, spread, modes):
-                add(self._descend_from(theta, spread, 1.5))
-        rows, target = self.problem.reduced
-        theta = weighted_least_squares(rows, target, np.ones(len(target)))
+    def other_starts(self) -> list[tuple[Array, float, float]]:
+        """Return θ, σ and ν at the resistant fits and at least squares, where modes may lie."""
+        starts = [(*start, 1.5) for start in resistant_starts(self.rows, self.response)]
+        theta = weighted_least_squares(*self.problem.reduced, np.ones(len(self.problem.reduced[1])))
         spread = float(np.median(np.abs(self.response - self.rows @ theta)))
-        if spread and self._is_new(theta, spread, modes):
-            add(self._descend_from(theta, spread, 10.0))
-        return modes
+        return [*starts, (theta, spread, 10.0)] if spread else starts
 
-    def settle(self, shares: Array | float = 1.0) -> list[Array]:
-        """Return some draws from each mode that may have any mass, the heaviest first.
 
-        The chains are left in the heaviest. In a subsample, a row stands for `shares` rows.
-        """
-        self._start()
-        modes = [self._descend()]
-        if not self.held.likelihood.convex:
-            modes = self._find_modes(modes[0])
-        if len(modes) > 1:
-            modes = [self._stay(mode, 40) for mode in modes]
-            masses = np.array([self._log_mass(mode, shares) for mode in modes])
-            order = np.argsort(-masses)
-            modes = [modes[k] for k in order if masses[k] > masses.max() - _NEGLIGIBLE]
-        self.chains.positions = modes[0][:, -1].copy()
-        return modes
+def _scatter(chains: Chains, target: Target, position: Array) -> Array:
+    """Return a copy of the position for each chain, with the free scales moved at random."""
+    positions = np.tile(position, (len(chains.rngs), 1))
+    for each, rng in zip(positions, chains.rngs, strict=True):
+        each[chains.problem.size :] += target.free * rng.uniform(-0.5, 0.5, 3)
+    return positions
 
-    def _stay(self, mode: Array, draws: int) -> Array:
-        """Return more draws from a mode."""
-        self.chains.positions = mode[:, -1].copy()
-        return self.chains.run(draws)
 
-    def _descend(self) -> Array:
-        """Run Gaussian draws alone until the scales stop drifting, and return the last of them."""
-        chains, likelihood = self.chains, self.held.likelihood
-        if likelihood.quadratic:
-            fixed, latent = Sites.of(self.rows, self.response), self.nothing
-        else:
-            fixed, latent = self.nothing, Sites.of(self.rows, self.response, 1, -likelihood.tilt)
-        chains.aim(fixed, latent, count=self.count, exact=len(fixed.rows), exact_prior=False)
-        # Weights of zero would draw latent precisions that hold them there.
-        chains.run(1, mixed_prior=False, directions=chains.directions[:0], transported=np.empty(0))
-        chains.transported = np.array([k for k in (SIGMA, TAU) if chains.free[k]], float)
-        tall = len(self.rows) > 20 * self.problem.size
-        half = max(8 if tall else 20, 32 // len(chains.rngs))
-        for _ in range(_MOST_WINDOWS):
-            trace = chains.run(2 * half, rate=0.3)
-            if not _drifts(trace[:, :, self.problem.size :]):
-                break
-        return trace[:, half:]
+def _burn_in(
+    chains: Chains, target: Target, tuning: Tuning, positions: Array
+) -> tuple[Tuning, Array]:
+    """Run until the scales stop drifting, and return the tuning and the last draws."""
+    # Move θ alone first: weights of zero would draw latent precisions that keep them there.
+    theta_only = replace(
+        tuning, directions=tuning.directions[:0], transported=tuning.transported[:0]
+    )
+    trace = chains.run(target._replace(mixture_prior=False), theta_only, positions, 1).trace
+    size = chains.problem.size
+    tall = len(target.site_rows) - target.has_intercept_prior > 20 * size
+    half = max(8 if tall else 20, 32 // len(chains.rngs))
+    for _ in range(_MOST_WINDOWS):
+        trace, tuning, _ = chains.run(target, tuning, trace[:, -1], 2 * half, rate=0.3)
+        if not _drifts(trace[:, :, size:]):
+            break
+    return tuning, trace[:, half:]
 
-    def warm_up(self) -> None:
-        """Settle, then fit the sites and step sizes."""
-        modes, size = self.settle(), self.problem.size
-        trace = modes[0]
-        self.own = _own_rows(self.rows, self.problem)
-        if len(modes) > 1:
-            draws = max(400, 20 * size) // len(self.chains.rngs)
-            self.jumps = Jumps(self._density, [self._stay(mode, draws) for mode in modes])
-            self.chains.positions = np.array(
-                [modes[k % len(modes)][k, -1] for k in range(len(trace))]
-            )
-            self.own[:] = True  # no one Gaussian suits several modes
-        for window in range(_MOST_WINDOWS):
-            self.retune(trace, window == 0)
-            trace = self.chains.run(40, rate=0.4 if window == 0 else 0.15)
-            stalled = self.chains.leap < 0.05 and window < 8
-            if (window or self.chains.all_exact) and not (stalled or _drifts(trace[:, :, size:])):
-                break
-        self.chains.tune_scales(trace)
 
-    def retune(self, trace: Array, first_time: bool = False) -> None:
-        """Fit the sites and the slices to a trace."""
-        chains, size = self.chains, self.problem.size
-        transported = chains.transported
-        chains.tune_scales(trace)
-        if first_time:
-            chains.transported = transported
-        fit_prior_sites(chains, trace)
-        if self.held.likelihood.quadratic:
-            fixed = Sites.of(self.rows, self.response)
-            chains.aim(fixed, self.nothing, count=self.count, exact=len(self.rows))
-            return
+def find_modes(
+    chains: Chains, data: Observations, row_weights: Array
+) -> tuple[Target, Tuning, list[Array]]:
+    """Return the target explored, its tuning, and a trace of each mode, the heaviest first.
 
-        flat = trace[:, :: -(-trace.shape[1] // 100)].reshape(-1, trace.shape[-1])
-        scales, cloud = np.exp(flat[:, size:].mean(axis=0)), Cloud.of(flat[:, :size])
-        density, own = self.held.likelihood.given(scales[NU]), self.own
-        z, sd = (part / scales[SIGMA] for part in cloud.residuals(self.rows, self.response))
-        bulk = (self.rows[~own], self.response[~own]) if own.any() else (self.rows, self.response)
-        fixed = self.nothing
-        if not own.all():
-            fixed = sites.stand_ins(
-                cloud.mean, *sites.expansion(density, bulk[0], z[~own], sd[~own])
-            )
-        apart_z = (self.response[own] - flat[:, :size] @ self.rows[own].T) / np.exp(flat[:, [size]])
-        precision = sites.secant_precision(density, apart_z.mean(axis=0), apart_z.std(axis=0))
-        apart = Sites.of(self.rows[own], self.response[own], precision, -density.tilt)
-        if density.mixer is None:
-            judged = self.rows, self.response
-            chains.aim(fixed.join(apart), self.nothing, judged, count=self.count)
-        else:
-            chains.aim(fixed, apart, bulk, count=self.count)
+    In weighing the modes, each row of a subsample stands for `row_weights` rows.
+    """
+    problem, size = data.problem, data.problem.size
+    target, tuning, start = data.start()
+    tuning, trace = _burn_in(chains, target, tuning, _scatter(chains, target, start))
+    if problem.assumptions.likelihood.convex or len(data.rows) < 2 * size + 2:
+        return target, tuning, [trace]
+    modes = data.with_modes_of(trace, [])
+    for theta, sigma, nu in data.other_starts():
+        if data.is_new_mode(theta, sigma, modes):
+            positions = _scatter(chains, target, start)
+            positions[:, :size] = theta
+            tau = float(np.abs(theta[problem.first :]).max(initial=0))
+            for k, value in ((SIGMA, sigma), (NU, nu), (TAU, tau)):
+                if target.free[k] and value:
+                    positions[:, size + k] = np.log(value)
+            tuning, trace = _burn_in(chains, target, tuning, positions)
+            modes = data.with_modes_of(trace, modes)
+    if len(modes) > 1:
+        modes = [chains.run(target, tuning, mode[:, -1], 40).trace for mode in modes]
+        masses = np.array([data.log_mass(mode, row_weights) for mode in modes])
+        modes = [modes[k] for k in np.argsort(-masses) if masses[k] > masses.max() - _NEGLIGIBLE]
+    return target, tuning, modes
 
-    def draw(self, draws: int, thin: int) -> Array:
-        """Return the next draws, keeping one iteration in `thin`."""
-        if self.jumps is None:
-            return self.chains.run(draws, thin)
-        runs, step = [], -(-_BETWEEN_JUMPS // thin)
+
+@dataclass(frozen=True, eq=False)
+class MarkovSampler:
+    """Tuned Gibbs or Hamiltonian moves, with jumps between modes if there are several."""
+
+    chains: Chains
+    data: Observations
+    high_leverage: NDArray[np.bool]
+    target: Target
+    tuning: Tuning
+    jumps: ModeJumps | None
+    squared_steps: Array
+    """Those of the latest run, for `retune`."""
+
+    @property
+    def name(self) -> str:
+        """How θ is drawn."""
+        return "gibbs" if self.target.all_exact else "split-hmc"
+
+    def draw(self, positions: Array, draws: int, thin: int) -> tuple[Self, Array]:
+        """Return the sampler with this run's statistics, and one iteration in every `thin`."""
+        traces, step = [], -(-_BETWEEN_JUMPS // thin) if self.jumps else draws
         for start in range(0, draws, step):
-            self.chains.positions = self.jumps.move(self.chains.positions, self.chains.rngs)
-            runs.append(self.chains.run(min(step, draws - start), thin))
-        return np.concatenate(runs, axis=1)
+            if self.jumps:
+                positions = self.jumps.move(positions, self.chains.rngs)
+            length = min(step, draws - start)
+            run = self.chains.run(self.target, self.tuning, positions, length, thin)
+            positions = run.positions
+            traces.append(run.trace)
+        trace = np.concatenate(traces, axis=1) if self.jumps else run.trace
+        return replace(self, squared_steps=run.squared_steps), trace
 
     def can_thin(self, thin: int) -> bool:
         """Return whether keeping one iteration in `thin` is within the bound."""
         return thin <= _MOST_THINNING
 
-    def restart(self, trace: Array) -> None:
-        """Treat a trace that mixed badly as more warm-up."""
-        self.retune(trace[:, trace.shape[1] // 2 :])
-        self.chains.run(100, rate=0.1)
+    def retune(self, trace: Array) -> tuple[Self, Array]:
+        """Treat a trace that mixed badly as more warm-up; return a new sampler and positions."""
+        late = trace[:, trace.shape[1] // 2 :]
+        tuning = self.tuning.fit_scale_moves(self.target, late, self.squared_steps)
+        tuning = tuning.fit_prior_sites(self.data.problem, self.target, late)
+        target = self.data.fit_target(late, late[:, -1], self.high_leverage)
+        run = self.chains.run(target, tuning, late[:, -1], 100, rate=0.1)
+        return replace(self, target=target, tuning=run.tuning), run.positions
+
+
+def warm_up(chains: Chains, data: Observations) -> tuple[MarkovSampler, Array]:
+    """Return a tuned sampler, and a position in the posterior for each chain."""
+    problem, size, row_weights = data.problem, data.problem.size, np.ones(len(data.rows))
+    target, tuning, modes = find_modes(chains, data, row_weights)
+    trace, high, jumps = modes[0], _high_leverage(data.rows, problem), None
+    positions = np.array([modes[k % len(modes)][k, -1] for k in range(len(trace))])
+    if len(modes) > 1:
+        draws = max(400, 20 * size) // len(chains.rngs)
+        traces = [chains.run(target, tuning, mode[:, -1], draws).trace for mode in modes]
+        density = partial(log_posterior, problem, data.rows, data.response, row_weights)
+        jumps = ModeJumps(density, traces)
+        high = np.ones_like(high)  # no one Gaussian suits several modes
+    tuning = tuning.fit_directions(target, trace)
+    for window in range(_MOST_WINDOWS):
+        target = data.fit_target(trace, positions, high)
+        tuning = tuning.fit_prior_sites(problem, target, trace)
+        run = chains.run(target, tuning, positions, 40, rate=0.4 if window == 0 else 0.15)
+        trace, positions = run.trace, run.positions
+        tuning = run.tuning.fit_scale_moves(target, trace, run.squared_steps)
+        stalled = np.exp(tuning.log_steps[LEAPFROG]) < 0.05 and window < 8
+        if (window or target.all_exact) and not (stalled or _drifts(trace[:, :, size:])):
+            break
+    return MarkovSampler(chains, data, high, target, tuning, jumps, run.squared_steps), positions

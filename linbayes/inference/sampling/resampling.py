@@ -1,4 +1,4 @@
-"""The engine for very tall data: one pass over the rows scores thousands of proposals.
+"""The sampler for very tall data: one pass over the rows scores thousands of proposals.
 
 A *surrogate* posterior keeps the prior and the few rows of high leverage, and replaces all other
 rows by a quadratic. Its reversible chain is run forwards and backwards from the current draw, which
@@ -8,15 +8,17 @@ invariant (iterated importance resampling).
 """
 
 import operator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from linbayes.inference.sampling.chains import Chains
-from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU
-from linbayes.inference.sampling.markov import MarkovSampler, fit_prior_sites
+from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU, Target
+from linbayes.inference.sampling.markov import Observations, find_modes
 from linbayes.inference.sampling.surrogate import Surrogate
+from linbayes.inference.sampling.tuning import Tuning
 from linbayes.jit import linalg
 from linbayes.jit.pointers import energy_pointer
 from linbayes.models.data.rows import Batch, Rows
@@ -62,58 +64,38 @@ def _score_batch(problem: Problem, points: Array, batch: Batch) -> Array:
     return _score(problem.assumptions.likelihood, points, *problem.standardize(batch))
 
 
+@dataclass(frozen=True, eq=False)
 class ResamplingSampler:
     """Exact draws from passes over the rows, each of which scores a whole pool of proposals."""
 
     name = "importance-resampling"
 
-    def __init__(self, pilot: Chains, rows: Rows) -> None:
-        self.pilot, self.rows, self.problem = pilot, rows, pilot.problem
-        free = {name: law for name, law in self.problem.assumptions.free.items() if name == "tau"}
-        self.chains = Chains(self.problem, free, pilot.rngs, pilot.threads, pilot.bar)
-        self.acceptance = 0.0
+    chains: Chains
+    rows: Rows
+    surrogate: Surrogate
+    target: Target
+    tuning: Tuning
+    proposal_thinning: int
+    """The iterations of the surrogate's chain for each proposal."""
+    acceptance: float = 1.0
+    """The effective sample size of the latest pool's weights, as a share of that pool."""
 
-    def warm_up(self) -> None:
-        """Fit a subsample, refine the surrogate by Newton passes, and try it on a small pool."""
-        problem, chains, size = self.problem, self.chains, self.problem.size
-        seed = int(chains.rngs[0].integers(2**32))
-        wanted, intercept = max(2000, 50 * size), problem.design.intercept
-        batch, chance = subsample(self.rows, problem.summary, intercept, wanted, seed)
-        rows, response = problem.standardize(batch)
-        trace = MarkovSampler(self.pilot, rows, response, len(rows)).settle(1 / chance)[0]
-        own = leverage(rows, problem.reduced[0]) > max(_HIGH_LEVERAGE, 3 * size / problem.count)
-        self.own = rows[own], response[own]
-        chains.positions, chains.prior_precision = self.pilot.positions, self.pilot.prior_precision
-        chains.transported = np.array([TAU] * int(chains.free[TAU]), float)
-        for _ in range(_MOST_EXPANSIONS):
-            self.surrogate = Surrogate(problem, self.rows, self.own, trace)
-            fit_prior_sites(chains, trace)
-            self.surrogate.aim(chains)
-            chains.run(40, rate=0.3)
-            trace = chains.run(max(400, 4 * size) // len(chains.rngs), rate=0.05)
-            self.surrogate.draw_noise_scales(trace, chains.rngs)
-            if self.surrogate.covers(trace):
-                break
-        chains.tune_scales(trace)
-        centred = np.delete(trace - trace.mean(axis=(0, 1)), [size + SIGMA, size + NU], axis=2)
-        lagged, squares = centred[:, 1:] * centred[:, :-1], centred**2 + np.finfo(float).tiny
-        memory = (lagged.mean(axis=(0, 1)) / squares.mean(axis=(0, 1)))[: size + chains.free[TAU]]
-        self.thin = int(np.clip(16 * (memory.max() - 0.1), 1, 10))
-        self.current = trace[:, -1]
-        self.draw(max(50, 200 // len(chains.rngs)), 1)
-
-    def _pool(self, length: int) -> Array:
-        """Return a pool of surrogate draws for each chain, with its current draw among them."""
+    def _pool(self, positions: Array, length: int) -> Array:
+        """Return a pool of surrogate draws for each chain, with its position among them."""
         place, runs = int(self.chains.rngs[0].integers(length)), []
+        start = self.surrogate.with_fixed_scales(positions)
         for steps in (place, length - place - 1):
-            self.surrogate.place(self.chains, self.current)
-            runs.append(self.chains.run(steps + 1, self.thin)[:, :steps])
+            run = self.chains.run(
+                self.target, self.tuning, start, steps + 1, self.proposal_thinning
+            )
+            runs.append(run.trace[:, :steps])
             self.surrogate.draw_noise_scales(runs[-1], self.chains.rngs)
-        return np.concatenate([runs[0][:, ::-1], self.current[:, None], runs[1]], axis=1)
+        return np.concatenate([runs[0][:, ::-1], positions[:, None], runs[1]], axis=1)
 
     def _log_weights(self, points: Array) -> Array:
         """Return the log of the true posterior over the surrogate, up to a constant."""
-        problem, assumed, size = self.problem, self.problem.assumptions, self.problem.size
+        problem = self.chains.problem
+        assumed, size = problem.assumptions, problem.size
         # Rows in memory are cheap to read again, so short passes keep Ctrl-C prompt.
         passes = 1 + self.rows.in_memory * (len(points) * problem.count // 2_000_000_000)
         energies: list[Any] = []
@@ -127,37 +109,78 @@ class ResamplingSampler:
         for name, k in (("sigma", SIGMA), ("nu", NU)):
             if name in assumed.free:
                 log_weights += assumed.free[name].log_density_of_log(points[:, size + k])
-        held_scales = points.copy()
-        held_scales[:, size : size + TAU] = self.surrogate.scales[:TAU]
-        log_weights += _score(assumed.likelihood, held_scales, *self.own)
+        fixed = self.surrogate.with_fixed_scales(points)
+        log_weights += _score(assumed.likelihood, fixed, *self.surrogate.high_leverage)
         return np.asarray(log_weights + self.surrogate.energy(points))
 
-    def draw(self, draws: int, thin: int) -> Array:
-        """Return the next draws, resampled from a pool at least `thin` times as large."""
-        extra = np.clip(0.6 / self.acceptance, 1, 4) if self.acceptance else 1
-        pools = self._pool(int(draws * thin * extra))
+    def draw(self, positions: Array, draws: int, thin: int) -> tuple[Self, Array]:
+        """Return the sampler with its new acceptance, and draws from a pool `thin` times larger."""
+        extra = np.clip(0.6 / self.acceptance, 1, 4)  # more, to make up for uneven weights
+        pools = self._pool(positions, int(draws * thin * extra))
         chains, length, width = pools.shape
         log_weights = self._log_weights(pools.reshape(-1, width)).reshape(chains, length)
         weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
         weights /= weights.sum(axis=1, keepdims=True)
-        self.acceptance = float(1 / (length * (weights**2).sum(axis=1).mean()))
+        acceptance = float(1 / (length * (weights**2).sum(axis=1).mean()))
         trace = np.empty((chains, draws, width))
         for k, rng in enumerate(self.chains.rngs):
-            # Evenly spaced points on a circle: each draw has the right law, and repeats stay
-            # together, where the ESS sees them.
+            # Systematic resampling from a random start: each draw has the right law, and repeats
+            # are adjacent, so that the ESS accounts for them.
             points = (rng.random() + np.arange(draws) / draws) % 1
             trace[k] = pools[k, np.searchsorted(np.cumsum(weights[k])[:-1], points)]
-        self.current = trace[:, -1].copy()
-        return trace
+        return replace(self, acceptance=acceptance), trace
 
     @property
-    def on_target(self) -> bool:
-        """Whether enough proposals count for the draws to be roughly right."""
+    def is_usable(self) -> bool:
+        """Whether the weights are even enough for the draws to be roughly right."""
         return self.acceptance >= POOR_ACCEPTANCE / 3
 
     def can_thin(self, thin: int) -> bool:
         """Return whether a pool `thin` times as large is within the bound, and likely to help."""
-        return thin <= 4 and self.on_target
+        return thin <= 4 and self.is_usable
 
-    def restart(self, trace: Array) -> None:
-        """Keep the surrogate: a larger pool is the only remedy."""
+    def retune(self, trace: Array) -> tuple[Self, Array]:
+        """Return the sampler as it is, and its positions: a larger pool is the only remedy."""
+        return self, trace[:, -1]
+
+
+def _proposal_thinning(target: Target, trace: Array) -> int:
+    """Return a thinning for the surrogate's chain, from the largest lag-1 autocorrelation."""
+    size = target.site_rows.shape[1]
+    centred = np.delete(trace - trace.mean(axis=(0, 1)), [size + SIGMA, size + NU], axis=2)
+    lagged, squares = centred[:, 1:] * centred[:, :-1], centred**2 + np.finfo(float).tiny
+    correlation = lagged.mean(axis=(0, 1)) / squares.mean(axis=(0, 1))
+    return int(np.clip(16 * (correlation[: size + target.free[TAU]].max() - 0.1), 1, 10))
+
+
+def warm_up(chains: Chains, rows: Rows) -> tuple[ResamplingSampler, Array]:
+    """Return a sampler whose acceptance has been tried on a small pool, and its positions.
+
+    The surrogate is expanded about a subsample's posterior, and then about its own, as in Newton's
+    method, until its draws lie where it was expanded.
+    """
+    problem, size = chains.problem, chains.problem.size
+    seed = int(chains.rngs[0].integers(2**32))
+    wanted, intercept = max(2000, 50 * size), problem.design.intercept
+    batch, chance = subsample(rows, problem.summary, intercept, wanted, seed)
+    data = Observations(problem, *problem.standardize(batch), len(batch.y))
+    target, tuning, (trace, *_) = find_modes(chains, data, 1 / chance)
+    high = leverage(data.rows, problem.reduced[0]) > max(_HIGH_LEVERAGE, 3 * size / problem.count)
+    tuning = Tuning.initial(target.free & [False, False, True], tuning.prior_precision)
+    draws = max(400, 4 * size) // len(chains.rngs)
+    for _ in range(_MOST_EXPANSIONS):
+        surrogate = Surrogate(problem, rows, (data.rows[high], data.response[high]), trace)
+        target = surrogate.target(trace[:, -1])
+        tuning = tuning.fit_prior_sites(problem, target, trace)
+        run = chains.run(target, tuning, surrogate.with_fixed_scales(trace[:, -1]), 40, rate=0.3)
+        trace, tuning, steps = chains.run(target, run.tuning, run.positions, draws, rate=0.05)
+        surrogate.draw_noise_scales(trace, chains.rngs)
+        if surrogate.covers(trace):
+            break
+    tuning, thinning = (
+        tuning.fit_scale_moves(target, trace, steps),
+        _proposal_thinning(target, trace),
+    )
+    sampler = ResamplingSampler(chains, rows, surrogate, target, tuning, thinning)
+    sampler, trace = sampler.draw(trace[:, -1], max(50, 200 // len(chains.rngs)), 1)
+    return sampler, trace[:, -1]

@@ -1,4 +1,7 @@
-"""Gaussian approximations to a density, where the posterior lies. They steer, and never decide."""
+"""Fit Gaussian terms, called sites, to a density over the region where the posterior lies.
+
+These Gaussian approximations only shape proposals; the true density accepts or rejects.
+"""
 
 from typing import NamedTuple
 
@@ -9,18 +12,18 @@ from linbayes.runtime import Array
 
 
 class Sites(NamedTuple):
-    """Rows, each with the factor exp(−p·z²/2 + h·z) in z = (response − row·θ)/σ."""
+    """Terms exp(−precision·z²/2 + shift·z), one for each row, in z = (response − row·θ)/σ."""
 
     rows: Array
     response: Array
     precision: Array
-    pull: Array
+    shift: Array
 
     @classmethod
-    def of(cls, rows: Array, response: Array, precision: object = 1, pull: object = 0) -> "Sites":
-        """Build sites whose precision or pull may be one number for all."""
+    def of(cls, rows: Array, response: Array, precision: object = 1, shift: object = 0) -> "Sites":
+        """Build sites whose precision or shift may be one number for all."""
         return cls(
-            rows, response, np.full(len(rows), precision, float), np.full(len(rows), pull, float)
+            rows, response, np.full(len(rows), precision, float), np.full(len(rows), shift, float)
         )
 
     def join(self, other: "Sites") -> "Sites":
@@ -28,37 +31,38 @@ class Sites(NamedTuple):
         return Sites(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
 
 
-class Cloud(NamedTuple):
-    """Where θ lies: its mean, and a matrix whose rows' cross-products are its covariance."""
+class NormalFit(NamedTuple):
+    """The mean and the covariance, rootᵀ·root, of some draws of θ."""
 
     mean: Array
-    spread: Array
+    root: Array
 
     @classmethod
-    def of(cls, draws: Array) -> "Cloud":
+    def of(cls, draws: Array) -> "NormalFit":
         """Summarise draws, a row each."""
         mean = draws.mean(axis=0)
-        spread = (draws - mean) / np.sqrt(len(draws))
-        return cls(mean, np.linalg.qr(spread, mode="r") if len(draws) > len(mean) else spread)
+        root = (draws - mean) / np.sqrt(len(draws))
+        return cls(mean, np.linalg.qr(root, mode="r") if len(draws) > len(mean) else root)
 
     def residuals(self, rows: Array, response: Array) -> tuple[Array, Array]:
         """Return each residual's mean and standard deviation."""
-        images = rows @ self.spread.T
+        images = rows @ self.root.T
         return response - rows @ self.mean, np.sqrt(np.einsum("ij,ij->i", images, images))
 
 
 def smoothed(density: Density, z: Array, sd: Array) -> tuple[Array, Array]:
     """Return the loss's mean slope and mean curvature, where z has the given mean and sd.
 
-    Two boxes stand in for a normal: differences across a box are exact means, even over a kink.
+    The normal law of z is approximated by a mixture of two uniform ones. The mean of a derivative
+    over an interval is a difference between its ends, which is exact even across a kink.
     """
     slope, curvature = np.zeros_like(z), np.zeros_like(z)
     sd = np.maximum(sd, 1e-7 * (1 + np.abs(z)))
     for half_width in (1.1, 2.2):
         step = half_width * sd
-        above, below, share = z + step, z - step, 0.25 / step
-        slope += (density.loss(above) - density.loss(below)) * share
-        curvature += (density.slope(above) - density.slope(below)) * share
+        above, below, weight = z + step, z - step, 0.25 / step
+        slope += (density.loss(above) - density.loss(below)) * weight
+        curvature += (density.slope(above) - density.slope(below)) * weight
     return slope, curvature
 
 
@@ -77,12 +81,12 @@ def expansion(density: Density, rows: Array, z: Array, sd: Array) -> tuple[Array
     return -slope @ rows, rows.T @ (rows * curvature[:, None])
 
 
-def stand_ins(mean: Array, gradient: Array, hessian: Array) -> Sites:
+def from_derivatives(mean: Array, gradient: Array, hessian: Array) -> Sites:
     """Return a few sites whose energy has this gradient and Hessian at `mean`, in θ/σ."""
     unit = np.sqrt(np.abs(hessian.diagonal()))
     unit[unit == 0] = 1
     values, vectors = np.linalg.eigh(hessian / np.outer(unit, unit))
     roots = np.sqrt(np.where(np.abs(values) > 1e-13, np.abs(values), 0))
     rows = roots[:, None] * vectors.T * unit
-    pull = np.divide(gradient / unit @ vectors, roots, np.zeros_like(roots), where=roots > 0)
-    return Sites.of(rows, rows @ mean, 1, pull)
+    shift = np.divide(gradient / unit @ vectors, roots, np.zeros_like(roots), where=roots > 0)
+    return Sites.of(rows, rows @ mean, 1, shift)

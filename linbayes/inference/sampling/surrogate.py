@@ -1,4 +1,8 @@
-"""A quadratic in θ, log ν and log σ that stands in for the likelihood of very many rows."""
+"""A quadratic in θ, log ν and log σ that approximates the log likelihood of very many rows.
+
+One pass over the rows gives its gradient and Hessian. The resampling sampler draws its proposals
+from the posterior under this surrogate, which costs nothing that grows with N.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -8,9 +12,9 @@ import numpy as np
 from scipy import linalg, special
 
 from linbayes.inference.sampling import sites
-from linbayes.inference.sampling.chains import Chains
-from linbayes.inference.sampling.kernels.state import NU, SCALES, SIGMA, TAU
-from linbayes.inference.sampling.sites import Cloud, Sites
+from linbayes.inference.sampling.chains import build_target
+from linbayes.inference.sampling.kernels.state import NU, SCALES, SIGMA, TAU, Target
+from linbayes.inference.sampling.sites import NormalFit, Sites
 from linbayes.models.data.rows import Batch, Rows
 from linbayes.models.families.hyperpriors import log_scale_kernel
 from linbayes.models.problem import Problem
@@ -33,11 +37,11 @@ def _differences(function: Callable[[Array], Array], point: Array, axes: list[in
 
 
 def _expand(
-    problem: Problem, cloud: Cloud, scales: Array, axes: list[int], rows: Array, response: Array
+    problem: Problem, fit: NormalFit, scales: Array, axes: list[int], rows: Array, response: Array
 ) -> Array:
     """Return some rows' [gradient, Hessian] over θ/σ and the free log scales, without N log σ."""
     likelihood, size, sigma = problem.assumptions.likelihood, problem.size, np.exp(scales[SIGMA])
-    residual, sd = cloud.residuals(rows, response)
+    residual, sd = fit.residuals(rows, response)
     density = likelihood.given(np.exp(scales[NU]))
     gradient, hessian = sites.expansion(density, rows, residual / sigma, sd / sigma)
     either_side = np.concatenate([residual - sd, residual + sd])
@@ -53,23 +57,25 @@ def _expand(
 
 
 def _expand_batch(
-    problem: Problem, cloud: Cloud, scales: Array, axes: list[int], batch: Batch
+    problem: Problem, fit: NormalFit, scales: Array, axes: list[int], batch: Batch
 ) -> Array:
-    return _expand(problem, cloud, scales, axes, *problem.standardize(batch))
+    return _expand(problem, fit, scales, axes, *problem.standardize(batch))
 
 
 class Surrogate:
-    """The expansion about a trace's mean, from one pass. `own` rows are kept as they are.
+    """The expansion about a trace's mean. The `high_leverage` rows keep their true density.
 
-    It is held as sites on θ, with ν and σ integrated out, and a normal law for those two given θ.
+    It has two parts: sites on θ, with ν and σ integrated out, and a normal law for log ν and log σ
+    given θ. It is not changed once built.
     """
 
     def __init__(
-        self, problem: Problem, rows: Rows, own: tuple[Array, Array], trace: Array
+        self, problem: Problem, rows: Rows, high_leverage: tuple[Array, Array], trace: Array
     ) -> None:
         size, free = problem.size, problem.assumptions.free
         flat = trace.reshape(-1, trace.shape[-1])
-        self.problem, self.own, self.cloud = problem, own, Cloud.of(flat[:, :size])
+        self.problem, self.high_leverage = problem, high_leverage
+        self.fit = NormalFit.of(flat[:, :size])
         self.scales = flat[:, size:].mean(axis=0)
         self.sigma = np.exp(self.scales[SIGMA])
         self.axes = axes = [k for k in (NU, SIGMA) if SCALES[k] in free]
@@ -77,9 +83,9 @@ class Surrogate:
         self.side, self.bound = 1, np.log(max(free["nu"].lower, 1e-150)) if NU in axes else -np.inf
         if axes == [SIGMA] and np.isfinite(free["sigma"].upper):
             self.side, self.bound = -1, np.log(free["sigma"].upper)
-        about = problem, self.cloud, self.scales, axes
+        about = problem, self.fit, self.scales, axes
         table = rows.reduce(partial(_expand_batch, *about), operator.add, "Expanding")
-        table[:size, : 1 + size] -= _expand(*about, *own)[:size, : 1 + size]
+        table[:size, : 1 + size] -= _expand(*about, *high_leverage)[:size, : 1 + size]
         gradient, hessian = table[:, 0], table[:, 1:]
 
         def remainder(point: Array) -> Array:
@@ -88,55 +94,59 @@ class Surrogate:
 
         rest = _differences(remainder, self.scales, axes)
         hessian[size:, size:] += rest[:, 1:]
-        pressed = False
+        at_bound = False
         if SIGMA in axes and gradient[-1] < 0 < rest[-1, 0]:
-            # The rows' pull is nearly exponential in log σ, so Newton's step is taken in logs.
+            # The rows' gradient is nearly exponential in log σ, so Newton's step is taken in logs.
             step = np.log(-gradient[-1] / rest[-1, 0])
-            pressed = self.side < 0 and self.scales[SIGMA] + step > self.bound
-            rest[-1, 0] = rest[-1, 0] if pressed else gradient[-1] * (step - 1)
+            at_bound = self.side < 0 and self.scales[SIGMA] + step > self.bound
+            rest[-1, 0] = rest[-1, 0] if at_bound else gradient[-1] * (step - 1)
         gradient[size:] += rest[:, 0]
 
         values, vectors = np.linalg.eigh(hessian[size:, size:])
         covariance = vectors / np.maximum(np.abs(values), 1) @ vectors.T
         self.root = np.linalg.cholesky(covariance)
-        self.shift = -covariance @ gradient[size:]
+        self.newton_step = -covariance @ gradient[size:]
         if NU in axes:
-            self.shift /= max(1, abs(self.shift[0]))
-        # Far from the mode, the cross terms say little and would throw θ.
-        self.near = bool(np.abs(self.shift).max(initial=0) < 0.2 and not pressed)
-        cross = hessian[size:, :size] * self.near
+            self.newton_step /= max(1, abs(self.newton_step[0]))
+        # Far from the mode, the cross terms are unreliable and would send θ far off.
+        near = bool(np.abs(self.newton_step).max(initial=0) < 0.2 and not at_bound)
+        cross = hessian[size:, :size] * near
         self.gain = -covariance @ cross
-        marginal = gradient[:size] + self.shift @ cross, hessian[:size, :size] + cross.T @ self.gain
-        self.sites = sites.stand_ins(self.cloud.mean, *marginal)
+        marginal = (
+            gradient[:size] + self.newton_step @ cross,
+            hessian[:size, :size] + cross.T @ self.gain,
+        )
+        self.sites = sites.from_derivatives(self.fit.mean, *marginal)
 
-    def aim(self, chains: Chains) -> None:
-        """Make the chains sample θ and τ from the surrogate posterior."""
+    def target(self, positions: Array) -> Target:
+        """Return the surrogate posterior of θ and τ, for chains that are near the positions."""
         density = self.problem.assumptions.likelihood.given(np.exp(self.scales[NU]))
-        z, sd = (part / self.sigma for part in self.cloud.residuals(*self.own))
-        own = Sites.of(*self.own, sites.secant_precision(density, z, sd), -density.tilt)
-        exact, none = len(self.sites.rows), Sites.of(own.rows[:0], own.response[:0])
+        z, sd = (part / self.sigma for part in self.fit.residuals(*self.high_leverage))
+        single = Sites.of(
+            *self.high_leverage, sites.secant_precision(density, z, sd), -density.tilt
+        )
+        reference = positions[:, : self.problem.size].mean(axis=0)
+        build = partial(build_target, self.problem, reference, sigma_power=0, surrogate=True)
         if density.mixer is None:
-            chains.aim(self.sites.join(own), none, self.own, count=0, exact=exact)
-        else:
-            chains.aim(self.sites, own, count=0, exact=exact)
-        self.place(chains, chains.positions)
+            return build(exact=self.sites, approximate=single, loss=self.high_leverage)
+        return build(exact=self.sites, latent=single)
 
-    def place(self, chains: Chains, points: Array) -> None:
-        """Put the chains at the points, but for σ and ν, which the surrogate holds still."""
-        size = self.problem.size
-        chains.positions = points.copy()
-        chains.positions[:, size : size + TAU] = self.scales[:TAU]
+    def with_fixed_scales(self, points: Array) -> Array:
+        """Return the points with σ and ν at the values that the surrogate's chains keep."""
+        size, points = self.problem.size, points.copy()
+        points[:, size : size + TAU] = self.scales[:TAU]
+        return points
 
     def _noise_scale_law(self, points: Array) -> tuple[Array, Array]:
         """Return the mean of the free log ν and log σ, and the log chance of being in range."""
-        step = (points[:, : self.problem.size] - self.cloud.mean) / self.sigma
-        mean = self.scales[self.axes] + self.shift + step @ self.gain.T
+        step = (points[:, : self.problem.size] - self.fit.mean) / self.sigma
+        mean = self.scales[self.axes] + self.newton_step + step @ self.gain.T
         return mean, special.log_ndtr(
             self.side * (mean[:, :1] - self.bound) / self.root[:1, :1].ravel()
         )
 
     def draw_noise_scales(self, trace: Array, rngs: Sequence[np.random.Generator]) -> None:
-        """Fill in ν and σ given θ."""
+        """Overwrite ν and σ in a trace with draws given θ."""
         for points, rng in zip(trace, rngs, strict=True):
             mean, log_mass = self._noise_scale_law(points)
             z = rng.standard_normal(mean.shape)
@@ -151,16 +161,16 @@ class Surrogate:
         mean, log_mass = self._noise_scale_law(points)
         gaps = points[:, [size + k for k in self.axes]] - mean
         white = linalg.solve_triangular(self.root, gaps.T, lower=True)
-        total = (z * (z / 2 - self.sites.pull)).sum(axis=1) + (white**2).sum(axis=0) / 2
+        total = (z * (z / 2 - self.sites.shift)).sum(axis=1) + (white**2).sum(axis=0) / 2
         return np.asarray(total + log_mass.sum(axis=1))
 
     def covers(self, trace: Array) -> bool:
         """Return whether draws from the surrogate lie where it was expanded, and as widely."""
         size = self.problem.size
         flat = trace.reshape(-1, trace.shape[-1])
-        found = Cloud.of(flat[:, :size])
-        step = np.linalg.lstsq(found.spread.T, found.mean - self.cloud.mean)[0]
-        widths = np.linalg.norm(found.spread, axis=0) / np.linalg.norm(self.cloud.spread, axis=0)
+        found = NormalFit.of(flat[:, :size])
+        step = np.linalg.lstsq(found.root.T, found.mean - self.fit.mean)[0]
+        widths = np.linalg.norm(found.root, axis=0) / np.linalg.norm(self.fit.root, axis=0)
         moved = np.abs(flat[:, size:].mean(axis=0) - self.scales)[self.axes]
         alike = np.abs(np.log(widths)).mean() < 0.4
         return bool(alike and step @ step < size and np.all(moved < 2 * self.root.diagonal()))

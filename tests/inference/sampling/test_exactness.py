@@ -8,7 +8,6 @@ import pytest
 
 import linbayes as lb
 from linbayes.inference.sampling import driver, markov, resampling, surrogate
-from linbayes.inference.sampling.chains import Chains
 from linbayes.models.families import laplace
 from tests.catalogue import LIKELIHOODS, PAIRS
 from tests.inference.sampling.quadrature import Line, worst_error
@@ -35,20 +34,18 @@ def error(likelihood, prior):
 
 @pytest.fixture
 def hamiltonian(monkeypatch):
-    """Judge most rows by their energy, as on larger data, and keep latents for the two ends."""
-    monkeypatch.setattr(markov, "_own_rows", lambda rows, problem: np.abs(X) > 1.5)
+    """Let most rows enter by their loss, as on larger data, and keep latents for the two ends."""
+    monkeypatch.setattr(markov, "_high_leverage", lambda rows, problem: np.abs(X) > 1.5)
 
 
 @pytest.fixture
 def resampled(monkeypatch):
     """Use the engine for very tall data, on rows too few for its surrogate to be close."""
 
-    def engines(model, new_chains):
-        engine = resampling.ResamplingSampler(new_chains(), model.data.rows)
-        engine.warm_up()
-        yield engine
+    def samplers(model, chains):
+        yield resampling.warm_up(chains, model.data.rows)
 
-    monkeypatch.setattr(driver, "_engines", engines)
+    monkeypatch.setattr(driver, "_samplers", samplers)
 
 
 def resampling_error(likelihood):
@@ -132,12 +129,12 @@ def test_a_planted_bug_in_the_latent_draw_is_caught(monkeypatch):
 
 
 def test_a_planted_bug_in_the_hamiltonian_energy_is_caught(hamiltonian, monkeypatch):
-    aim = Chains.aim
+    build = markov.build_target
 
-    def aim_without_a_row(self, fixed, latent, judged=None, **options):
-        aim(self, fixed, latent, judged and (judged[0][1:], judged[1][1:]), **options)
+    def build_without_a_row(*arguments, loss=None, **options):
+        return build(*arguments, loss=loss and (loss[0][1:], loss[1][1:]), **options)
 
-    monkeypatch.setattr(Chains, "aim", aim_without_a_row)
+    monkeypatch.setattr(markov, "build_target", build_without_a_row)
     assert error(lb.Huber(), lb.Ridge())[1] > LIMIT
 
 

@@ -16,11 +16,12 @@ from linbayes.jit import linalg
 from linbayes.runtime import Array, compilable
 
 
-class Factor(NamedTuple):
-    """B. The wide form also uses L + I and the scales of the rows and columns."""
+class CovarianceRoot(NamedTuple):
+    """B, stored as L. The wide form also uses L + I and the scales of the rows and columns."""
 
-    root: Array
-    shifted: Array
+    wide: bool
+    lower: Array
+    lower_plus_identity: Array
     row_scale: Array
     column_scale: Array
     half_log_det: float
@@ -37,17 +38,17 @@ def _scaled(rows: Array, row_scale: Array, column_scale: Array) -> Array:
 
 @compilable
 def inner_products(target: Target, state: State) -> Array:
-    """Return the costly part of the factor, which does not depend on σ or τ."""
+    """Return the costly part of the precision, which does not depend on σ or τ."""
     rows = target.site_rows
     count, size = rows.shape
-    if target.fixed_gram.size == 0:
+    if target.wide:
         spread = np.zeros(size)
         for j in range(target.first, size):
             spread[j] = 1 / np.sqrt(state.prior_precision[j])
         products = np.zeros((count, count))
         linalg.add_gram(products, _scaled(rows, np.ones(count), spread), True)
         return products
-    start, stop = target.fixed, count - target.has_intercept_prior
+    start, stop = target.first_latent, count - target.has_intercept_prior
     if start == stop:
         return target.fixed_gram
     roots = np.empty(stop - start)
@@ -59,8 +60,8 @@ def inner_products(target: Target, state: State) -> Array:
 
 
 @compilable
-def factorise(target: Target, state: State, products: Array, scales: Array) -> Factor:
-    """Factor the precision at the given log scales; by QR where Cholesky would lose accuracy."""
+def factorise(target: Target, state: State, products: Array, scales: Array) -> CovarianceRoot:
+    """Return B at the given log scales; by QR where Cholesky would lose accuracy."""
     rows, first = target.site_rows, target.first
     count, size = rows.shape
     sigma, tau = np.exp(scales[SIGMA]), np.exp(scales[TAU])
@@ -70,57 +71,56 @@ def factorise(target: Target, state: State, products: Array, scales: Array) -> F
     for j in range(size):
         column_scale[j] = (tau if j >= first else 1.0) / np.sqrt(state.prior_precision[j])
 
-    root = np.empty(products.shape)
-    if target.fixed_gram.size == 0:
+    lower, wide = np.empty(products.shape), target.wide
+    if wide:
         level = np.empty(count)
         for i in range(count):
             level[i] = first * rows[i, 0] * column_scale[0]
         for i in range(count):
             for k in range(count):
                 product = tau * tau * products[i, k] + level[i] * level[k]
-                root[i, k] = product * row_scale[i] * row_scale[k]
-            root[i, i] += 1
+                lower[i, k] = product * row_scale[i] * row_scale[k]
+            lower[i, i] += 1
     else:
         precision = 1 / sigma**2
         for i in range(size):
             intercept_prior = target.has_intercept_prior * rows[count - 1, i]
             for j in range(size):
-                root[i, j] = products[i, j] * precision + intercept_prior * rows[count - 1, j]
-            root[i, i] += 1 / column_scale[i] ** 2
-    if not linalg.cholesky(root):
+                lower[i, j] = products[i, j] * precision + intercept_prior * rows[count - 1, j]
+            lower[i, i] += 1 / column_scale[i] ** 2
+    if not linalg.cholesky(lower):
         stack = np.zeros((count + size, size))
         for j in range(size):
             stack[count + j, j] = 1 / column_scale[j]
             for i in range(count):
                 stack[i, j] = rows[i, j] * row_scale[i]
-        root = linalg.triangulate(stack)
+        lower, wide = linalg.triangulate(stack), False
 
-    wide = len(root) < size
-    shifted, half_log_det = root.copy() if wide else root, 0.0
-    for i in range(len(root)):
-        half_log_det += np.log(root[i, i])
-        shifted[i, i] += wide
+    plus_identity, half_log_det = lower.copy() if wide else lower, 0.0
+    for i in range(len(lower)):
+        half_log_det += np.log(lower[i, i])
+        plus_identity[i, i] += wide
     for j in range(size if wide else 0):
         half_log_det -= np.log(column_scale[j])
-    return Factor(root, shifted, row_scale, column_scale, half_log_det)
+    return CovarianceRoot(wide, lower, plus_identity, row_scale, column_scale, half_log_det)
 
 
 @compilable
-def least_energy(target: Target, state: State, factor: Factor, scales: Array) -> float:
-    """Return the least energy of the sites over θ, for a factor of the wide form."""
+def least_energy(target: Target, state: State, root: CovarianceRoot, scales: Array) -> float:
+    """Return the least energy of the sites over θ, given B in the wide form."""
     rows, sigma, total = target.site_rows, np.exp(scales[SIGMA]), 0.0
-    level = state.prior_pull[0] / state.prior_precision[0] if target.first else 0.0
+    level = state.prior_shift[0] / state.prior_precision[0] if target.first else 0.0
     gaps = np.empty(len(rows))
     for i in range(len(rows)):
-        center = state.row_pull[i] / state.row_precision[i]
-        total -= center * state.row_pull[i]
-        gaps[i] = (
-            target.site_response[i] - level * rows[i, 0] - sigma * center
-        ) * factor.row_scale[i]
-    linalg.solve(factor.root, gaps, False)
+        center = target.site_shift[i] / state.row_precision[i]
+        total -= center * target.site_shift[i]
+        gaps[i] = (target.site_response[i] - level * rows[i, 0] - sigma * center) * root.row_scale[
+            i
+        ]
+    linalg.solve(root.lower, gaps, False)
     for gap in gaps:
         total += gap * gap
-    return float(total - level * state.prior_pull[0]) / 2
+    return float(total - level * state.prior_shift[0]) / 2
 
 
 @compilable
@@ -130,23 +130,23 @@ def _rescale(vector: Array, scale: Array) -> None:
 
 
 @compilable
-def apply(rows: Array, factor: Factor, vector: Array, transposed: bool) -> None:
+def apply(rows: Array, root: CovarianceRoot, vector: Array, transposed: bool) -> None:
     """Overwrite the vector with B·vector, or with Bᵀ·vector."""
-    if len(factor.root) == vector.size:
-        linalg.solve(factor.root, vector, not transposed)
+    if not root.wide:
+        linalg.solve(root.lower, vector, not transposed)
         return
     if transposed:
-        _rescale(vector, factor.column_scale)
+        _rescale(vector, root.column_scale)
     scaled, image = vector.copy(), np.zeros(len(rows))
-    _rescale(scaled, factor.column_scale)
+    _rescale(scaled, root.column_scale)
     linalg.add_product(image, 1.0, rows, scaled)
-    _rescale(image, factor.row_scale)
-    linalg.solve(factor.root if transposed else factor.shifted, image, False)
-    linalg.solve(factor.shifted if transposed else factor.root, image, True)
-    _rescale(image, factor.row_scale)
+    _rescale(image, root.row_scale)
+    linalg.solve(root.lower if transposed else root.lower_plus_identity, image, False)
+    linalg.solve(root.lower_plus_identity if transposed else root.lower, image, True)
+    _rescale(image, root.row_scale)
     back = np.zeros(vector.size)
     linalg.add_transposed(back, 1.0, rows, image)
     for j in range(vector.size):
-        vector[j] -= back[j] * factor.column_scale[j]
+        vector[j] -= back[j] * root.column_scale[j]
     if not transposed:
-        _rescale(vector, factor.column_scale)
+        _rescale(vector, root.column_scale)

@@ -1,4 +1,4 @@
-"""The negative log posterior, in the parts that the sampler's moves need."""
+"""The energy, or negative log posterior, in the parts that the sampler's moves need."""
 
 import numpy as np
 
@@ -15,8 +15,8 @@ def of_scale(target: Target, which: int, log_scale: float) -> float:
     if not target.lower[which] <= log_scale <= target.upper[which]:
         return np.inf
     width = target.site_rows.shape[1] - target.first
-    total = log_scale * (target.observations if which == SIGMA else width if which == TAU else 0)
-    if target.forms[which, 0] != 0:
+    total = log_scale * (target.sigma_power if which == SIGMA else width if which == TAU else 0)
+    if target.free[which]:
         total -= log_scale_kernel(log_scale, target.forms[which])
     return float(total)
 
@@ -32,18 +32,18 @@ def of_sites(
     total, inverse = 0.0, np.exp(-scales[SIGMA])
     for i in range(len(rows)):
         factor = inverse if i < len(rows) - target.has_intercept_prior else 1.0
-        z, share = work[i] * factor, target.site_exact[i] if exact_only else 1.0
-        total += share * z * (state.row_precision[i] * z / 2 - state.row_pull[i])
-        work[i] = share * (state.row_precision[i] * z - state.row_pull[i]) * factor
+        z, included = work[i] * factor, target.site_exact[i] if exact_only else 1.0
+        total += included * z * (state.row_precision[i] * z / 2 - target.site_shift[i])
+        work[i] = included * (state.row_precision[i] * z - target.site_shift[i]) * factor
     if gradient.size:
         linalg.add_transposed(gradient, -1.0, rows, work)
     inverse = np.exp(-scales[TAU])
-    for j in range(first if exact_only and target.smooth_prior else theta.size):
+    for j in range(first if exact_only and target.loss_prior else theta.size):
         factor = inverse if j >= first else 1.0
         z = theta[j] * factor
-        total += z * (state.prior_precision[j] * z / 2 - state.prior_pull[j])
+        total += z * (state.prior_precision[j] * z / 2 - state.prior_shift[j])
         if gradient.size:
-            gradient[j] += (state.prior_precision[j] * z - state.prior_pull[j]) * factor
+            gradient[j] += (state.prior_precision[j] * z - state.prior_shift[j]) * factor
     return total
 
 
@@ -51,32 +51,32 @@ def of_sites(
 def of_residuals(
     target: Target, state: State, noise: Energy, residual: Array, scales: Array
 ) -> float:
-    """Return the energy of the judged rows, given their residuals."""
-    judged = residual[: target.response.size]
-    return noise(judged, np.exp(-scales[SIGMA]), state.noise_shape, np.empty(judged.size))
+    """Return the energy of the loss rows, given their residuals."""
+    values = residual[: target.loss_response.size]
+    return noise(values, np.exp(-scales[SIGMA]), state.noise_shape, np.empty(values.size))
 
 
 @compilable
 def add_row_gradient(
     target: Target, state: State, noise: Energy, theta: Array, gradient: Array
 ) -> None:
-    """Add the gradient of the judged rows' energy, in one pass over them."""
+    """Add the gradient of the loss rows' energy, in one pass over them."""
     length, inverse = target.tiles.shape[2], np.exp(-state.scales[SIGMA])
     single, double = np.zeros(2 * theta.size + length, np.float32), np.empty((2, length))
-    step, part, image = single[: theta.size], single[theta.size : -length], single[-length:]
+    step, part, work = single[: theta.size], single[theta.size : -length], single[-length:]
     residual, slope = double[0], double[1]
     for j in range(theta.size):
         step[j] = (theta[j] - target.reference[j]) * inverse
     for k in range(len(target.tiles)):
-        linalg.add_transposed(image, 1.0, target.coarse_tiles[k], step)
+        linalg.add_transposed(work, 1.0, target.single_tiles[k], step)
         for i in range(length):
-            residual[i] = target.reference_residual[k, i] * inverse - image[i]
+            residual[i] = target.reference_residual[k, i] * inverse - work[i]
         noise(residual, 1.0, state.noise_shape, slope)
         for i in range(length):
-            image[i] = slope[i]
-        linalg.add_product(part, 1.0, target.coarse_tiles[k], image)
+            work[i] = slope[i]
+        linalg.add_product(part, 1.0, target.single_tiles[k], work)
         for i in range(length):
-            image[i] = 0
+            work[i] = 0
         for j in range(theta.size):
             gradient[j] -= part[j] * inverse
             part[j] = 0
@@ -87,7 +87,7 @@ def of_weights(
     target: Target, prior: Energy, theta: Array, scales: Array, gradient: Array
 ) -> float:
     """Return the prior's energy, unless its sites are exact; add to `gradient` unless empty."""
-    if not target.smooth_prior:
+    if not target.loss_prior:
         return 0.0
     inverse, slope = np.exp(-scales[TAU]), np.empty(theta.size)
     total = prior(theta[target.first :], inverse, target.prior_shape, slope)
@@ -99,12 +99,12 @@ def of_weights(
 @compilable
 def find_residuals(target: Target, theta: Array, residual: Array) -> None:
     """Write the residuals at θ, laid out as in `State.residual`."""
-    split, start, length = target.response.size, target.observed, target.tiles.shape[2]
+    split, start, length = target.loss_response.size, target.first_observed, target.tiles.shape[2]
     fitted = np.zeros(len(target.tiles) * length)
     for k in range(len(target.tiles)):
         linalg.add_transposed(fitted[k * length :], 1.0, target.tiles[k], theta)
     for i in range(split):
-        residual[i] = target.response[i] - fitted[i]
+        residual[i] = target.loss_response[i] - fitted[i]
     stop = len(target.site_rows) - target.has_intercept_prior
     for i in range(start, stop):
         residual[split + i - start] = target.site_response[i]

@@ -1,21 +1,22 @@
-"""The compiled Markov kernel. Each move leaves the posterior exactly invariant.
+"""One iteration of the Markov chain, compiled. Each move leaves the posterior exactly invariant.
 
-One iteration draws the latent precisions; moves θ, by an exact Gaussian draw if all sites are exact
-and otherwise by Hamiltonian steps that solve the Gaussian part exactly (Shahbaba et al. 2014); and
-moves the scales, both given θ and carrying θ along (Yu and Meng 2011), so that no funnel traps it.
+It draws the latent precisions, and then moves θ: by a Gaussian draw if all sites are exact, and
+otherwise by split HMC, which solves the sites' part of the motion exactly (Shahbaba et al. 2014).
+The scales move both with θ fixed and with θ following them (interweaving; Yu and Meng 2011), so
+that no funnel traps the chain. ξ is θ whitened by the sites' Gaussian; see `conditional`.
 """
 
 import numpy as np
 
 from linbayes.inference.sampling.kernels import conditional, energy
-from linbayes.inference.sampling.kernels.conditional import Factor
-from linbayes.inference.sampling.kernels.state import LEAP, NU, SIGMA, TAU, State, Target
+from linbayes.inference.sampling.kernels.conditional import CovarianceRoot
+from linbayes.inference.sampling.kernels.state import LEAPFROG, NU, SIGMA, TAU, State, Target
 from linbayes.inference.sampling.kernels.sweep import sweep
 from linbayes.jit.borrowing import borrow
 from linbayes.models.families.base import Energy, Mixer
 from linbayes.runtime import Array, compilable, compiled
 
-_MOST_LEAPS = 48
+_MOST_LEAPFROG_STEPS = 48
 
 
 @compilable
@@ -49,19 +50,19 @@ def _normals(rng: np.random.Generator, size: int) -> Array:
 
 
 @compilable
-def _whitened(target: Target, state: State, factor: Factor, scales: Array) -> Array:
+def _whitened(target: Target, state: State, root: CovarianceRoot, scales: Array) -> Array:
     """Return the ξ of the current θ."""
     position = np.zeros(state.theta.size)
     energy.of_sites(target, state, state.theta, scales, False, position)
-    conditional.apply(target.site_rows, factor, position, True)
+    conditional.apply(target.site_rows, root, position, True)
     return position
 
 
 @compilable
-def _moved(target: Target, state: State, factor: Factor, start: Array, end: Array) -> Array:
+def _moved(target: Target, state: State, root: CovarianceRoot, start: Array, end: Array) -> Array:
     """Return the θ whose ξ is `end`, where that of the current θ is `start`."""
     step = _combine(1.0, end, -1.0, start)
-    conditional.apply(target.site_rows, factor, step, False)
+    conditional.apply(target.site_rows, root, step, False)
     return _combine(1.0, state.theta, 1.0, step)
 
 
@@ -76,7 +77,7 @@ def _redraw_latents(
     rng: np.random.Generator,
 ) -> None:
     precision = state.row_precision[
-        target.fixed : len(target.site_rows) - target.has_intercept_prior
+        target.first_latent : len(target.site_rows) - target.has_intercept_prior
     ]
     residual = state.residual[state.residual.size - precision.size :]
     z = _combine(np.exp(-state.scales[SIGMA]), residual, 0.0, residual)
@@ -86,29 +87,30 @@ def _redraw_latents(
             precision[i] = max((precision[i] - target.tilt) / z[i], 1e-300) if z[i] else 1.0
     else:
         noise_mixer(z, state.noise_shape, rng, precision)
-    if target.mixed_prior:
-        if target.spike:
+    if target.mixture_prior:
+        if target.spike_moves:
             sweep(target, state, prior, rng)
         weights = state.theta[target.first :]
         z = _combine(np.exp(-state.scales[TAU]), weights, 0.0, weights)
         prior_mixer(z, target.prior_shape, rng, state.prior_precision[target.first :])
-    # The wide form needs a proper prior, so a flat intercept gets a noisy copy to be normal about.
+    # The wide form needs a proper prior on the intercept b. Draw an auxiliary variable from a
+    # normal about b: given that, b has a normal prior, and its marginal is unchanged.
     if target.first:
-        level = state.prior_precision[0]
-        state.prior_pull[0] = level * state.theta[0] + np.sqrt(level) * rng.standard_normal()
+        weight = state.prior_precision[0]
+        state.prior_shift[0] = weight * state.theta[0] + np.sqrt(weight) * rng.standard_normal()
 
 
 @compilable
 def _slice_scales(
     target: Target, state: State, kernel: Energy, which: int, rng: np.random.Generator
 ) -> None:
-    """Slice-sample τ given the weights, or σ and ν given the residuals, with no latents."""
+    """Slice-sample τ given the weights, or σ and ν given the residuals; latents integrated out."""
     values = state.theta[target.first :] if which == TAU else state.residual
     shape = target.prior_shape if which == TAU else state.noise_shape
     slope = np.empty(values.size)
-    for k in range(len(target.directions)):
-        along, along_nu = target.directions[k, which], target.directions[k, NU]
-        if (target.directions[k, TAU] != 0) != (which == TAU):
+    for k in range(len(state.directions)):
+        along, along_nu = state.directions[k, which], state.directions[k, NU]
+        if (state.directions[k, TAU] != 0) != (which == TAU):
             continue
         step, low, high, ceiling = 0.0, 0.0, 0.0, 0.0
         # Attempt 0 measures the current point, and the last one returns to it.
@@ -127,63 +129,63 @@ def _slice_scales(
                 break
             else:
                 low, high = (step, high) if step < 0 else (low, step)
-        state.jumps[which] += (step * along) ** 2
+        state.squared_steps[which] += (step * along) ** 2
         state.scales[which] += step * along
         state.scales[NU] += step * along_nu
 
 
 @compilable
-def _all_exact(target: Target) -> bool:
-    return not (target.response.size or target.smooth_prior)
-
-
-@compilable
 def _propose(target: Target, state: State, rng: np.random.Generator) -> tuple[int, Array]:
     """Pick a scale to transport, and return it with the log scales after a step in it."""
-    which = int(target.transported[int(target.transported.size * rng.random())])
-    length, scales = np.exp(state.tuning[which] + 0.4 * rng.standard_normal()), state.scales.copy()
+    which = state.transported[int(state.transported.size * rng.random())]
+    length, scales = (
+        np.exp(state.log_steps[which] + 0.4 * rng.standard_normal()),
+        state.scales.copy(),
+    )
     scales[which] += length if rng.random() < 0.5 else -length
     return which, scales
 
 
 @compilable
 def _accepts(state: State, which: int, rise: float, rate: float, rng: np.random.Generator) -> bool:
-    """Decide a Metropolis step, and adapt its size."""
-    chance = 1.0 if rise <= 0 else np.exp(-rise) if rise > 0 else 0.0  # NaN is refused
-    aim, most = (0.82, 0.6) if which == LEAP else (0.35, 0.3)
-    state.tuning[which] = min(state.tuning[which] + rate * (chance - aim), most)
+    """Accept or reject a step that raises the energy by `rise`, and adapt the step size."""
+    chance = 1.0 if rise <= 0 else np.exp(-rise) if rise > 0 else 0.0  # NaN is rejected
+    desired, most = (0.82, 0.6) if which == LEAPFROG else (0.35, 0.3)
+    state.log_steps[which] = min(state.log_steps[which] + rate * (chance - desired), most)
     return bool(rng.random() < chance)
 
 
 @compilable
-def _marginal(target: Target, state: State, factor: Factor, scales: Array) -> float:
+def _marginal(target: Target, state: State, root: CovarianceRoot, scales: Array) -> float:
     """Return the energy of the scales given exact sites, with θ integrated out."""
-    if len(factor.root) < state.theta.size:
-        total = conditional.least_energy(target, state, factor, scales)
+    if root.wide:
+        total = conditional.least_energy(target, state, root, scales)
     else:
         position = np.zeros(state.theta.size)
         total = energy.of_sites(target, state, state.theta, scales, False, position)
-        conditional.apply(target.site_rows, factor, position, True)
+        conditional.apply(target.site_rows, root, position, True)
         total -= _half_square(position)
     for which in range(scales.size):
         total += energy.of_scale(target, which, scales[which])
-    return total + factor.half_log_det
+    return total + root.half_log_det
 
 
 @compilable
-def _collapse(
+def _move_scales_collapsed(
     target: Target,
     state: State,
     noise_mixer: Mixer,
     products: Array,
-    factor: Factor,
+    root: CovarianceRoot,
     rate: float,
     rng: np.random.Generator,
-) -> Factor:
+) -> CovarianceRoot:
     """Move the scales with θ integrated out. ν brings fresh latent precisions from their prior."""
-    current = _marginal(target, state, factor, state.scales) if target.transported.size else 0.0
-    latent = state.row_precision[target.fixed : len(target.site_rows) - target.has_intercept_prior]
-    for _ in range(target.transported.size):
+    current = _marginal(target, state, root, state.scales) if state.transported.size else 0.0
+    latent = state.row_precision[
+        target.first_latent : len(target.site_rows) - target.has_intercept_prior
+    ]
+    for _ in range(state.transported.size):
         which, scales = _propose(target, state, rng)
         kept, shape, rise = latent.copy(), state.noise_shape.copy(), 0.0
         if which == NU:
@@ -195,30 +197,30 @@ def _collapse(
         proposed = _marginal(target, state, moved, scales)
         # A shorter step in ν would not make fresh latents more acceptable.
         if _accepts(state, which, rise + proposed - current, rate * (which != NU), rng):
-            factor, current = moved, proposed
+            root, current = moved, proposed
             _assign(state.scales, scales)
             _assign(state.noise_shape, shape)
         else:
             _assign(latent, kept)
-    return factor
+    return root
 
 
 @compilable
-def _transport(
+def _transport_scales(
     target: Target,
     state: State,
     noise: Energy,
     prior: Energy,
     products: Array,
-    factor: Factor,
+    root: CovarianceRoot,
     rate: float,
     rng: np.random.Generator,
-) -> Factor:
-    """Move the scales with ξ held, so that θ follows them."""
-    tries = target.transported.size
+) -> CovarianceRoot:
+    """Move the scales with ξ fixed, so that θ follows them."""
+    tries = state.transported.size
     if not tries:
-        return factor
-    position = _whitened(target, state, factor, state.scales)
+        return root
+    position = _whitened(target, state, root, state.scales)
     current = energy.total(target, state, noise, prior, state.theta, state.scales, state.residual)
     residual = np.empty(state.residual.size)
     for _ in range(tries):
@@ -227,13 +229,13 @@ def _transport(
         theta = _moved(target, state, moved, _whitened(target, state, moved, scales), position)
         energy.find_residuals(target, theta, residual)
         proposed = energy.total(target, state, noise, prior, theta, scales, residual)
-        rise = proposed - current + moved.half_log_det - factor.half_log_det
+        rise = proposed - current + moved.half_log_det - root.half_log_det
         if _accepts(state, which, rise, rate, rng):
-            factor, current = moved, proposed
+            root, current = moved, proposed
             _assign(state.theta, theta)
             _assign(state.scales, scales)
             _assign(state.residual, residual)
-    return factor
+    return root
 
 
 @compilable
@@ -242,46 +244,47 @@ def _move_theta(
     state: State,
     noise: Energy,
     prior: Energy,
-    factor: Factor,
+    root: CovarianceRoot,
     rate: float,
     rng: np.random.Generator,
 ) -> None:
     start, momentum = (
-        _whitened(target, state, factor, state.scales),
+        _whitened(target, state, root, state.scales),
         _normals(rng, state.theta.size),
     )
-    if _all_exact(target):
-        _assign(state.theta, _moved(target, state, factor, start, momentum))
+    if target.all_exact:
+        _assign(state.theta, _moved(target, state, root, start, momentum))
         energy.find_residuals(target, state.theta, state.residual)
         return
 
     before = energy.total(target, state, noise, prior, state.theta, state.scales, state.residual)
     before += _half_square(momentum)
-    # A quarter turn would make draws from a Gaussian independent; a little more offsets refusals.
-    angle, leap = 1.45 + 0.6 * rng.random(), np.exp(state.tuning[LEAP])
-    leaps = max(1, int(min(1.75 / leap + rng.random(), _MOST_LEAPS)))
-    leap = min(angle / leaps, 2 * leap)
+    # Under the sites alone, the motion is a rotation, and a quarter turn gives an independent draw.
+    # Turning a little further offsets the correlation that rejections add.
+    angle, step = 1.45 + 0.6 * rng.random(), np.exp(state.log_steps[LEAPFROG])
+    steps = max(1, int(min(1.75 / step + rng.random(), _MOST_LEAPFROG_STEPS)))
+    step = min(angle / steps, 2 * step)
     position = start
-    for k in range(leaps + 1):
-        turn = leap if 0 < k < leaps else leap / 2
+    for k in range(steps + 1):
+        turn = step if 0 < k < steps else step / 2
         cos, sin = np.cos(turn), np.sin(turn)
         position, momentum = (
             _combine(cos, position, sin, momentum),
             _combine(cos, momentum, -sin, position),
         )
-        theta = _moved(target, state, factor, start, position)
-        if k < leaps:
+        theta = _moved(target, state, root, start, position)
+        if k < steps:
             gradient = np.zeros(theta.size)
             energy.add_row_gradient(target, state, noise, theta, gradient)
             energy.of_sites(target, state, theta, state.scales, True, gradient)
             energy.of_weights(target, prior, theta, state.scales, gradient)
-            conditional.apply(target.site_rows, factor, gradient, True)
-            momentum = _combine(1.0, momentum, leap, _combine(1.0, position, -1.0, gradient))
+            conditional.apply(target.site_rows, root, gradient, True)
+            momentum = _combine(1.0, momentum, step, _combine(1.0, position, -1.0, gradient))
 
     residual = np.empty(state.residual.size)
     energy.find_residuals(target, theta, residual)
     after = energy.total(target, state, noise, prior, theta, state.scales, residual)
-    if _accepts(state, LEAP, after + _half_square(momentum) - before, rate, rng):
+    if _accepts(state, LEAPFROG, after + _half_square(momentum) - before, rate, rng):
         _assign(state.theta, theta)
         _assign(state.residual, residual)
 
@@ -303,22 +306,21 @@ def run(
     Step sizes adapt at `rate`, which is 0 after warm-up.
     """
     target, state = borrow(target), borrow(state)
-    size, wide = state.theta.size, target.fixed_gram.size == 0
-    products = target.fixed_gram
+    size, products = state.theta.size, target.fixed_gram
     for i in range(len(trace)):
-        if target.reversible:
+        if target.reversible:  # τ moves both first and last, so that the order is symmetric
             _slice_scales(target, state, prior, TAU, rng)
         _redraw_latents(target, state, noise, noise_mixer, prior, prior_mixer, rng)
-        if i == 0 or target.mixed_prior or not wide:
+        if i == 0 or target.mixture_prior or not target.wide:
             products = conditional.inner_products(target, state)
-        factor = conditional.factorise(target, state, products, state.scales)
-        if _all_exact(target):
-            factor = _collapse(target, state, noise_mixer, products, factor, rate, rng)
+        root = conditional.factorise(target, state, products, state.scales)
+        if target.all_exact:
+            root = _move_scales_collapsed(target, state, noise_mixer, products, root, rate, rng)
         else:
-            factor = _transport(target, state, noise, prior, products, factor, rate, rng)
-        _move_theta(target, state, noise, prior, factor, rate, rng)
-        if not _all_exact(target):
-            _transport(target, state, noise, prior, products, factor, rate, rng)
+            root = _transport_scales(target, state, noise, prior, products, root, rate, rng)
+        _move_theta(target, state, noise, prior, root, rate, rng)
+        if not target.all_exact:
+            _transport_scales(target, state, noise, prior, products, root, rate, rng)
         _slice_scales(target, state, prior, TAU, rng)
         _slice_scales(target, state, noise, SIGMA, rng)
         _assign(trace[i, :size], state.theta)

@@ -1,88 +1,101 @@
-"""The records that the compiled sampler works on.
+"""The records that the compiled moves work on: a shared `Target`, and a `State` for each chain.
 
-A *site* is a Gaussian factor exp(−p·z²/2 + h·z) in one standardised residual or weight z, with a
-precision p and a pull h. It is exact if the density is normal, or a normal mixture whose latent p
-is redrawn. Otherwise it only shapes the proposals, and the density's own energy decides.
+As in expectation propagation, a *site* is a Gaussian term exp(−p·z²/2 + h·z) in one standardised
+residual or weight z, with a precision p and a shift h. A site is *exact* if it is part of the
+posterior: the density is normal, or a normal mixture whose latent p is redrawn. An *approximate*
+site only shapes proposals, and the true loss accepts or rejects them. Rows that enter the posterior
+by their true loss, not by an exact site, are *loss rows*. An *energy* is a negative log density.
 """
 
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from linbayes.runtime import Array
 
 SIGMA, NU, TAU = range(3)
 SCALES = ("sigma", "nu", "tau")
-LEAP = 3
+LEAPFROG = 3  # the index of its step size, after those of the scales
 
 
 class Target(NamedTuple):
-    """A posterior over θ and the scales, shared by all chains."""
+    """A posterior over θ and the scales. It is shared by all chains, and never changed."""
 
-    observations: int
-    """N, the power of 1/σ in the likelihood."""
+    sigma_power: int
+    """The power of 1/σ in the density."""
     first: int
     """The position of the first weight in θ."""
-    response: Array
-    """t for the *judged* rows, those that enter by the noise's energy."""
+    loss_rows: Array
+    loss_response: Array
     tiles: Array
-    """Their Z, transposed and cut into tiles that fit in cache, padded with zeros."""
-    coarse_tiles: Array
-    """The same in single precision. Gradients only steer, so they may be read twice as fast."""
+    """The loss rows, transposed and cut into tiles that fit in cache, padded with zeros."""
+    single_tiles: Array
+    """The same in single precision, which is faster. Only gradients, so proposals, use them."""
     reference: Array
     """A θ in the bulk of the posterior, so that single precision meets only small differences."""
     reference_residual: Array
     site_rows: Array
-    """The rows with sites: `fixed` ones, then those with latent precisions, then any anchor."""
+    """Rows with fixed precisions, then those with latent ones, then any intercept prior."""
     site_response: Array
+    site_precision: Array
+    """The fixed precisions, and starting values for the latent ones."""
+    site_shift: Array
     site_exact: Array
-    """1 where a row's site is part of the posterior, 0 where it only shapes proposals."""
-    fixed: int
+    """1 for each exact site, and 0 for each approximate one."""
+    first_latent: int
+    """The first site row whose precision is latent."""
+    first_observed: int
+    """The first site row that is an observation, whose residual informs σ and ν."""
     has_intercept_prior: int
     """1 if the last site row is the intercept's normal prior, which σ does not scale."""
-    observed: int
-    """Site rows from here up to the anchor inform σ and ν, as the judged rows do."""
+    all_exact: bool
+    """Whether every site is exact, so that θ is Gaussian given the latent precisions."""
+    wide: bool
+    """Whether there are fewer site rows than coefficients, and the prior is proper."""
     fixed_gram: Array
-    """Σ p·zzᵀ over the fixed site rows; empty for the wide form, which does not need it."""
+    """Σ p·zzᵀ over the site rows with fixed precisions. Not computed if `wide`."""
     reweight: bool
     """Whether latent precisions are set as in reweighted least squares, to find a start."""
     tilt: float
-    mixed_prior: bool
+    mixture_prior: bool
     """Whether the weights have latent precisions."""
-    smooth_prior: bool
-    """Whether the weights are judged by the prior's energy."""
-    spike: float
-    """A typical size of w/τ if weights are to jump in and out of the prior's spike, else 0."""
+    loss_prior: bool
+    """Whether the weights enter by the prior's true loss, their sites being approximate."""
+    spike_moves: bool
+    """Whether each weight also moves between the prior's spike and its tails."""
+    typical_weight: float
+    """A typical size of w/τ, which scales the proposals of those moves."""
     site_columns: Array
-    """The transpose of `site_rows`, for those jumps."""
+    """The transpose of `site_rows`. Only computed for those moves."""
     prior_shape: Array
+    free: NDArray[np.bool]
+    """Which of σ, ν and τ are sampled."""
     forms: Array
-    """The hyperprior of each scale; zeros if it is fixed."""
+    """The `Hyperprior.form` of each free scale."""
     lower: Array
-    """The least log of each scale."""
+    """The bounds on the log of each scale."""
     upper: Array
-    """The greatest."""
-    directions: Array
-    """Rows along which the log scales are slice-sampled, each as long as its first bracket."""
+    sigma_floor: float
+    """A σ this small is the rounding error of y, and shows that the posterior is improper."""
     reversible: bool
-    """Whether the moves must read the same backwards."""
-    transported: Array
-    """Which scales also move together with θ; one may be listed more than once."""
+    """Whether an iteration must satisfy detailed balance, and not only keep the posterior."""
 
 
 class State(NamedTuple):
-    """One chain's position and step sizes, changed in place."""
+    """One chain's working arrays for one run, changed in place. `Tuning` explains the last five."""
 
     theta: Array
     scales: Array
     """log σ, log ν and log τ."""
     noise_shape: Array
     residual: Array
-    """The residuals of the judged rows, then of the observed site rows."""
+    """The residuals of the loss rows, then of the observed site rows."""
     row_precision: Array
-    row_pull: Array
+    squared_steps: Array
+    """The sum of the squared steps that slice sampling gave each log scale."""
     prior_precision: Array
-    """One for each entry of θ. In the wide form the intercept has an auxiliary site."""
-    prior_pull: Array
-    tuning: Array
-    """Log step sizes: each scale's transport, then the Hamiltonian leap."""
-    jumps: Array
-    """Sums of the squared jumps that slice sampling gave each log scale."""
+    prior_shift: Array
+    log_steps: Array
+    directions: Array
+    transported: NDArray[np.int64]

@@ -1,4 +1,4 @@
-"""Jumps between a sparse prior's spike and its tails, one weight at a time.
+"""Metropolis moves between a sparse prior's spike and its tails, one weight at a time.
 
 Latent precisions cross that gap only by a slow random walk. Here they are integrated out, and each
 weight is proposed afresh: once from a law like the prior, and once from its likelihood.
@@ -16,19 +16,22 @@ from linbayes.runtime import compilable
 def sweep(target: Target, state: State, prior: Energy, rng: np.random.Generator) -> None:
     """Update every weight, given exact sites on the rows."""
     theta, columns, count = state.theta, target.site_columns, len(target.site_rows)
-    # The sites' energy has the gradient −columns·force and the curvatures columns²·precision.
-    precision, force = np.empty(count), target.site_response.copy()
-    linalg.add_product(force, -1.0, target.site_rows, theta)
+    # The sites' energy has the gradient −columns·row_score and the curvatures columns²·precision.
+    precision, row_score = np.empty(count), target.site_response.copy()
+    linalg.add_product(row_score, -1.0, target.site_rows, theta)
     for i in range(count):
         inverse = np.exp(-state.scales[SIGMA]) if i < count - target.has_intercept_prior else 1.0
         precision[i] = state.row_precision[i] * inverse**2
-        force[i] = force[i] * precision[i] - state.row_pull[i] * inverse
-    inverse_tau, typical = np.exp(-state.scales[TAU]), target.spike * np.exp(state.scales[TAU])
+        row_score[i] = row_score[i] * precision[i] - target.site_shift[i] * inverse
+    inverse_tau, typical = (
+        np.exp(-state.scales[TAU]),
+        target.typical_weight * np.exp(state.scales[TAU]),
+    )
     value, slope = np.empty(1), np.empty(1)
     for j in range(target.first, theta.size):
-        pull, curvature = 0.0, 0.0
+        score, curvature = 0.0, 0.0
         for i in range(count):
-            pull += columns[j, i] * force[i]
+            score += columns[j, i] * row_score[i]
             curvature += columns[j, i] ** 2 * precision[i]
         start = weight = value[0] = theta[j]
         current = prior(value, inverse_tau, target.prior_shape, slope)
@@ -37,14 +40,14 @@ def sweep(target: Target, state: State, prior: Energy, rng: np.random.Generator)
                 uniform = 2 * rng.random() - 1
                 value[0] = typical * uniform / (1 - abs(uniform))
                 middle = (value[0] + weight) / 2 - start
-                rise = (value[0] - weight) * (curvature * middle - pull)
-                rise += 2 * np.log((typical + abs(weight)) / (typical + abs(value[0])))
+                increase = (value[0] - weight) * (curvature * middle - score)
+                increase += 2 * np.log((typical + abs(weight)) / (typical + abs(value[0])))
             else:
-                value[0] = start + (pull + np.sqrt(curvature) * rng.standard_normal()) / curvature
-                rise = 0.0
+                value[0] = start + (score + np.sqrt(curvature) * rng.standard_normal()) / curvature
+                increase = 0.0
             proposed = prior(value, inverse_tau, target.prior_shape, slope)
-            if rise + proposed - current < rng.standard_exponential():
+            if increase + proposed - current < rng.standard_exponential():
                 weight, current = value[0], proposed
         theta[j] = weight
         for i in range(count):
-            force[i] -= (weight - start) * columns[j, i] * precision[i]
+            row_score[i] -= (weight - start) * columns[j, i] * precision[i]

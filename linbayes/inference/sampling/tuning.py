@@ -1,0 +1,79 @@
+"""The settings that warm-up fits. They affect how fast chains mix, never what they converge to."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linbayes.inference.sampling.kernels.state import NU, SCALES, SIGMA, TAU, Target
+from linbayes.inference.sampling.sites import smoothed
+from linbayes.models.problem import Problem
+from linbayes.runtime import Array
+
+
+def _scale_covariance(target: Target, trace: Array) -> Array:
+    """Return the covariance of the log scales, with τ taken as independent of σ and ν."""
+    size, count = target.site_rows.shape[1], target.sigma_power + 1
+    floor = 0.1 / np.array([count, count, size])
+    floor[np.isfinite(target.upper)] *= 1e-12  # a scale may be pressed against its bound
+    flat = trace[..., size:].reshape(-1, len(SCALES))
+    covariance: Array = np.cov(flat.T) * np.outer(target.free, target.free) + np.diag(floor)
+    covariance[TAU, :TAU] = covariance[:TAU, TAU] = 0
+    return covariance
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """The settings of the moves, the same for all chains. Each `fit_` method returns new ones."""
+
+    log_steps: Array
+    """The log step sizes of each scale's Metropolis move, then of the leapfrog integrator."""
+    directions: Array
+    """Rows along which the log scales are slice-sampled, each as long as its first bracket."""
+    transported: NDArray[np.int64]
+    """The scales that also get a Metropolis move in which θ follows them; once for each try."""
+    prior_precision: Array
+    """A site for each entry of θ. The intercept's is auxiliary: only a wide target uses it."""
+    prior_shift: Array
+
+    @classmethod
+    def initial(cls, free: NDArray[np.bool], prior_precision: Array) -> Self:
+        """Return settings to start from, given which scales are sampled."""
+        return cls(
+            log_steps=np.array([-1.0, 0.0, -1.0, -0.3]),
+            directions=4 * np.eye(len(SCALES))[free],
+            transported=np.array([k for k in (SIGMA, TAU) if free[k]], np.int64),
+            prior_precision=prior_precision,
+            prior_shift=np.zeros_like(prior_precision),
+        )
+
+    def fit_directions(self, target: Target, trace: Array) -> Self:
+        """Fit the slice directions to the spread of the scales in a trace."""
+        root = np.linalg.cholesky(_scale_covariance(target, trace))
+        return replace(self, directions=20 * root.T[target.free])
+
+    def fit_scale_moves(self, target: Target, trace: Array, squared_steps: Array) -> Self:
+        """Fit the directions, and transport the scales that slice sampling given θ moves slowly."""
+        mean_squares = squared_steps / (trace.shape[0] * trace.shape[1])
+        slow = mean_squares < 0.5 * _scale_covariance(target, trace).diagonal()
+        slow[TAU] |= target.spike_moves
+        # In the wide form, these moves are cheap beside the inner products that they share.
+        cheap = target.all_exact and target.wide
+        slow[NU] = cheap and not target.reweight
+        transported = np.flatnonzero(target.free & slow).repeat(2 if cheap else 1)
+        return replace(self.fit_directions(target, trace), transported=transported)
+
+    def fit_prior_sites(self, problem: Problem, target: Target, trace: Array) -> Self:
+        """Fit the sites of a prior that is no normal mixture, and a wide target's intercept's."""
+        first, size, prior = problem.first, problem.size, problem.assumptions.prior
+        flat = trace.reshape(-1, trace.shape[-1])
+        precision, shift = self.prior_precision.copy(), self.prior_shift.copy()
+        if first and target.wide:
+            precision[0] = 1 / max(100 * flat[:, 0].var(), 1e-4 / precision[0])
+        if prior.mixer is None and prior.proper and not prior.quadratic:
+            z = flat[:, first:size] * np.exp(-flat[:, size + TAU, None])
+            slope, curvature = smoothed(prior, z.mean(axis=0), z.std(axis=0))
+            precision[first:] = np.maximum(curvature, 0.1)
+            shift[first:] = precision[first:] * z.mean(axis=0) - slope
+        return replace(self, prior_precision=precision, prior_shift=shift)
