@@ -38,11 +38,11 @@ def compiled[F: Callable[..., Any]](function: F) -> F:
     from numba import njit
 
     from linbayes.jit import linking
-    from linbayes.jit.caching import SourceCache
+    from linbayes.jit.caching import cache_on_disk
 
     kernel = njit(nogil=True, pipeline_class=linking.SelfContained, **_ARITHMETIC)(function)
     try:
-        kernel._cache = SourceCache(function, compiler=(compiled, compilable, linking))
+        cache_on_disk(kernel, function, compiler=(compiled, compilable, linking))
     except RuntimeError:
         warnings.warn(_NO_CACHE, RuntimeWarning, stacklevel=1)
     return cast(F, kernel)

@@ -1,7 +1,7 @@
 """Pass a named tuple through compiled code as one pointer.
 
-numba copies every field and counts every array at each call. For the sampler's records, that takes
-as long as the arithmetic of a small problem, and much of the time to compile.
+numba copies every field and counts every array at each call. Passing the sampler's records that way
+makes small problems, such as 442 rows by 10 columns, two to three times slower.
 """
 
 from typing import Any

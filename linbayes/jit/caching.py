@@ -2,7 +2,8 @@
 
 numba's own looks only at the kernel's file, although the code also holds the functions, constants
 and records that the kernel reaches in other files. These are described as they are in memory, since
-their files may have been replaced while the process was running.
+their files may have been replaced while the process was running. Without this, an upgrade could
+leave stale machine code in use.
 """
 
 from collections.abc import Iterator
@@ -35,6 +36,11 @@ class SourceCache(FunctionCache):  # type: ignore[misc]
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         arguments = getattr(signature, "args", signature)
         return super()._index_key(signature, codegen), _fields(arguments)
+
+
+def cache_on_disk(kernel: Any, function: Any, compiler: tuple[Any, ...]) -> None:
+    """Give a function's kernel a `SourceCache`. Raise RuntimeError if no folder can be written."""
+    kernel._cache = SourceCache(function, compiler)
 
 
 def _fields(kinds: Any) -> tuple[Any, ...]:

@@ -1,7 +1,9 @@
 """Linear algebra in place, for compiled code.
 
-Products of matrices go to SciPy's BLAS and LAPACK, bound by name because numba can cache that. The
-rest are loops: OpenBLAS takes one global lock for its workspace, at which small chains would queue.
+Products of matrices go to SciPy's BLAS and LAPACK, bound by name because numba can cache that.
+numba's own `np.dot` and `np.linalg` copy their arrays and ignore symmetry, which makes Gibbs
+sampling of 100 or more columns about 1.4 times slower. The other operations are loops, because
+OpenBLAS takes one global lock for its workspace, at which small chains would queue.
 The arrays are C-ordered, so Fortran sees their transposes: its lower triangle is NumPy's upper.
 """
 

@@ -3,7 +3,8 @@
 numba keeps a callee both on its own and, optimised again, inside its caller. Freshly compiled code
 calls the first copy, and cached code the second. Their sums are ordered differently, and a chain
 magnifies that into other draws from the same seed. Here a caller always uses the copy inside it.
-A function that only compiled code calls then needs no first copy, which saves much compiling.
+A function that only compiled code calls then needs no first copy, which shortens compiling.
+Without this module, a seed gives other draws on the run that compiles than on later ones.
 """
 
 from typing import Any
