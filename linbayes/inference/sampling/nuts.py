@@ -31,6 +31,8 @@ def sample_nuts(
 
     problem, free = model.problem, list(model.assumptions.free)
     intercept, w = working_names(problem)
+    # Local scales, and a σ near 0 on wide data, reach places that the whitening fits less well.
+    hard = model.prior.has_local_scales or problem.size >= problem.count
     with pytensor.config.change_flags(floatX="float64"), single_threaded_blas():
         trace = pm.sample(
             draws,
@@ -38,8 +40,7 @@ def sample_nuts(
             chains=chains,
             cores=min(chains, threads or cores()),
             random_seed=int(np.random.default_rng(seed).integers(2**31)),
-            # Local scales reach places that the whitening fits less well.
-            target_accept=0.97 if model.prior.has_local_scales else 0.9,
+            target_accept=0.97 if hard else 0.9,
             nuts_sampler="nutpie",
             progressbar=progressbar,
             quiet=not progressbar,

@@ -88,7 +88,23 @@ class _Whitening(Transform):  # type: ignore[misc]
 
 
 class InterceptWhitening(_Whitening):
-    """Standardises the intercept given the weights. Its prior's centre carries (σ, w)."""
+    """Standardises the intercept given the weights. Its prior's centre carries (σ, w).
+
+    Under Laplace noise the intercept's gradient is exactly 0 while half the residuals are positive,
+    and nutpie aborts if it restarts there. So the map bends, as c·sinh(v/c) with a c of many sds,
+    which leaves the posterior as it is and adds the Jacobian's small gradient.
+    """
+
+    _BEND = np.float64(1e3)
+
+    def backward(self, value: Any, *parameters: Any) -> Any:
+        return super().backward(self._BEND * pt.sinh(value / self._BEND), *parameters)
+
+    def forward(self, value: Any, *parameters: Any) -> Any:
+        return self._BEND * pt.arcsinh(super().forward(value, *parameters) / self._BEND)
+
+    def log_jac_det(self, value: Any, *parameters: Any) -> Any:
+        return super().log_jac_det(value, *parameters) + pt.log(pt.cosh(value / self._BEND))
 
     def affine(self, parameters: tuple[Any, ...], *context: Any) -> _Affine:
         center, sigma, w = context

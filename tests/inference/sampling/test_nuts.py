@@ -27,6 +27,13 @@ def test_the_fast_route_and_nuts_agree(data, likelihood, prior):
     assert_agrees_without_divergences(lb.Regression(*data(), likelihood=likelihood, prior=prior))
 
 
+def test_a_median_between_two_rows_leaves_nutpie_a_gradient():
+    y = np.array([-4.0, -3, -2, -1, 1, 2, 3, 4])
+    model = lb.Regression(np.arange(8.0) % 2, y, likelihood=lb.Laplace(), prior=lb.Flat()).to_pymc()
+    (intercept,) = [v for v in model.free_RVs if v.name == "intercept"]
+    assert 0 < abs(model.compile_dlogp([intercept])(model.initial_point())[0]) < 1e-6
+
+
 def weak():
     return simulate(100, 10)[0], np.random.default_rng(1).normal(size=100)
 
