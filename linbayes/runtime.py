@@ -18,10 +18,6 @@ EPSILON = float(np.finfo(float).eps)
 
 # Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
 _ARITHMETIC = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-_NO_CACHE = (
-    "numba has nowhere to store compiled code, so every process compiles it again. "
-    "Set NUMBA_CACHE_DIR to a folder that may be written to."
-)
 _blas_lock = threading.Lock()
 _blas_limits: list[list[tuple[Any, int]]] = []
 
@@ -44,8 +40,17 @@ def compiled[F: Callable[..., Any]](function: F) -> F:
     try:
         cache_on_disk(kernel, function, compiler=(compiled, compilable, linking))
     except RuntimeError:
-        warnings.warn(_NO_CACHE, RuntimeWarning, stacklevel=1)
+        _warn_once_of_no_cache()
     return cast(F, kernel)
+
+
+@cache
+def _warn_once_of_no_cache() -> None:
+    message = (
+        "numba has nowhere to store compiled code, so every process compiles it again. "
+        "Set NUMBA_CACHE_DIR to a folder that may be written to."
+    )
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def compilable[F: Callable[..., Any]](function: F) -> F:
