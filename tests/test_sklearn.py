@@ -29,7 +29,11 @@ X, Y = diabetes()
 def test_check_estimator(estimator):
     results = check_estimator(estimator, on_fail=None)
     assert len(results) > 40
-    assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    if isinstance(estimator.likelihood, lb.StudentT):
+        # Seven of this check's ten responses are tied, so there is no posterior.
+        assert isinstance(failed.pop("check_fit2d_1feature").__cause__, lb.ImproperPosteriorError)
+    assert not failed
 
 
 @pytest.mark.parametrize(
