@@ -1,4 +1,7 @@
-"""Triangular factors by direct LAPACK calls: on small matrices, SciPy's wrappers cost more."""
+"""Small linear algebra: QR, Cholesky, triangular solves, vector norms and error-free sums.
+
+LAPACK is called directly, because on small matrices SciPy's wrappers cost more than the work.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache

@@ -167,10 +167,6 @@ class Problem:
         row, offset = self.features(at_zero[None])
         return PriorRows(row / prior.scale, (prior.mean - offset) / prior.scale)
 
-    @property
-    def intercept_prior(self) -> Any:
-        return next(iter(self.prior_rows), None)
-
     def working(self, theta: Array) -> Array:
         """Convert θ to [intercept, weights] on the working columns."""
         u = theta[..., self.first :]

@@ -1,6 +1,6 @@
-"""The scales' density on a grid of ρ = log(τ/σ), refined wherever it has mass.
+"""An adaptive grid over ρ = log(τ/σ), the log ratio of the prior's scale to the noise's.
 
-It can have several peaks. The grid finds them all, for `best_scales` to climb and `draw` to sample.
+Their posterior can have several peaks. The grid finds them all, to be maximised or sampled.
 """
 
 from math import log

@@ -1,4 +1,7 @@
-"""Warnings about a `Posterior`: chains that have not converged, and a σ inflated by outliers."""
+"""Warnings about a `Posterior`: chains that have not converged, and a σ inflated by outliers.
+
+The limits on R̂ and the effective sample size are in `convergence`.
+"""
 
 from typing import Any
 

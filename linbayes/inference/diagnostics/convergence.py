@@ -1,4 +1,4 @@
-"""Rank-normalised split R̂ and effective sample sizes (Vehtari et al. 2021)."""
+"""Rank-normalised split R̂, effective sample sizes and their limits (Vehtari et al. 2021)."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple

@@ -58,8 +58,8 @@ def build_target(
     no_rows = np.empty((0, problem.size)), np.empty(0)
     fixed = reduce(Sites.join, [s for s in (exact, approximate) if s] or [Sites.of(*no_rows)])
     sites = fixed.join(latent or Sites.of(*no_rows))
-    if (intercept_prior := problem.intercept_prior) is not None:
-        sites = sites.join(Sites.of(intercept_prior[0][None], np.array([intercept_prior[1]])))
+    if prior_rows := problem.prior_rows:
+        sites = sites.join(Sites.of(prior_rows.rows, prior_rows.means))
     site_exact = np.ones(len(sites.rows))
     site_exact[len(exact.rows) if exact else 0 : len(fixed.rows)] = 0
     weighted = fixed.rows * np.sqrt(fixed.precision)[:, None]
@@ -87,7 +87,7 @@ def build_target(
         site_exact=site_exact,
         first_latent=len(fixed.rows),
         first_observed=0 if likelihood.quadratic else len(fixed.rows),
-        has_intercept_prior=int(intercept_prior is not None),
+        prior_row_count=len(prior_rows),
         all_exact=all_exact,
         wide=wide,
         fixed_gram=np.empty((0, 0)) if wide else weighted.T @ weighted,
@@ -132,7 +132,7 @@ class Chains:
 
     def _state(self, target: Target, tuning: Tuning, position: Array) -> State:
         theta, scales = position[: self.problem.size].copy(), position[self.problem.size :].copy()
-        observed = slice(target.first_observed, len(target.site_rows) - target.has_intercept_prior)
+        observed = slice(target.first_observed, len(target.site_rows) - target.prior_row_count)
         residual = np.append(
             target.loss_response - target.loss_rows @ theta,
             target.site_response[observed] - target.site_rows[observed] @ theta,

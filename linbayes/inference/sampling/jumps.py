@@ -28,9 +28,7 @@ def log_posterior(
     total = (row_weights * fit.T).sum(axis=1) + weights.sum(axis=0)
     for name, law in assumed.free.items():
         total += law.log_density_of_log(logs[SCALES.index(name)])
-    if problem.intercept_prior is not None:
-        total -= (theta @ problem.intercept_prior[0] - problem.intercept_prior[1]) ** 2 / 2
-    return np.asarray(total)
+    return np.asarray(total - problem.prior_rows.loss(theta))
 
 
 class ModeJumps:

@@ -1,4 +1,4 @@
-"""Fits as a JSON document and flat arrays, and back. Only the schema's classes are ever made."""
+"""Convert a fit to JSON and flat arrays, and back. Loading builds only the schema's classes."""
 
 from collections import defaultdict
 from collections.abc import Mapping

@@ -1,8 +1,8 @@
-"""The document of a format 1 file, rewritten as one of format 2. The arrays need no change.
+"""Upgrade the JSON part of a saved file from format 1 to format 2. The arrays need no change.
 
 Format 1 is a list of objects that refer to earlier ones by position, each under the names that its
-class and fields had at the time. Every name here belongs to one of the two formats, so none follows
-a rename in the code.
+class and fields had at the time. The formats fix every name here: leave them as they are when
+renaming a class or a field.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""How σ and ν are estimated from a fit's residuals, whether those are in memory or streamed."""
+"""The noise's scale σ and degrees of freedom ν, estimated from residuals in memory or streamed."""
 
 from dataclasses import dataclass
 from math import exp, inf, log, sqrt

@@ -1,7 +1,8 @@
-"""The rows as the solvers read them: a model's `Rows`, seen as the (Z, t) of its `Problem`.
+"""The standardised columns Z and response t, which the solvers read in batches.
 
 `Passes` converts each batch as it goes by. `InMemory` keeps the converted rows, so that repeated
 passes cost nothing extra, and also serves for the small problems that solvers set each other.
+Both also give the columns' norms, the rows' leverages and a subsample to start from.
 """
 
 from collections.abc import Callable

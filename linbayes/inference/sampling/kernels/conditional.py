@@ -48,7 +48,7 @@ def inner_products(target: Target, state: State) -> Array:
         products = np.zeros((count, count))
         linalg.add_gram(products, _scaled(rows, np.ones(count), spread), True)
         return products
-    start, stop = target.first_latent, count - target.has_intercept_prior
+    start, stop = target.first_latent, count - target.prior_row_count
     if start == stop:
         return target.fixed_gram
     roots = np.empty(stop - start)
@@ -66,7 +66,7 @@ def factorise(target: Target, state: State, products: Array, scales: Array) -> C
     count, size = rows.shape
     sigma, tau = np.exp(scales[SIGMA]), np.exp(scales[TAU])
     row_scale, column_scale = np.ones(count), np.empty(size)
-    for i in range(count - target.has_intercept_prior):
+    for i in range(count - target.prior_row_count):
         row_scale[i] = np.sqrt(state.row_precision[i]) / sigma
     for j in range(size):
         column_scale[j] = (tau if j >= first else 1.0) / np.sqrt(state.prior_precision[j])
@@ -84,9 +84,11 @@ def factorise(target: Target, state: State, products: Array, scales: Array) -> C
     else:
         precision = 1 / sigma**2
         for i in range(size):
-            intercept_prior = target.has_intercept_prior * rows[count - 1, i]
             for j in range(size):
-                lower[i, j] = products[i, j] * precision + intercept_prior * rows[count - 1, j]
+                lower[i, j] = products[i, j] * precision
+            for k in range(count - target.prior_row_count, count):
+                for j in range(size):
+                    lower[i, j] += rows[k, i] * rows[k, j]
             lower[i, i] += 1 / column_scale[i] ** 2
     if not linalg.cholesky(lower):
         stack = np.zeros((count + size, size))

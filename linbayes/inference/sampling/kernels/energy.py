@@ -31,7 +31,7 @@ def of_sites(
     linalg.add_product(work, -1.0, rows, theta)
     total, inverse = 0.0, np.exp(-scales[SIGMA])
     for i in range(len(rows)):
-        factor = inverse if i < len(rows) - target.has_intercept_prior else 1.0
+        factor = inverse if i < len(rows) - target.prior_row_count else 1.0
         z, included = work[i] * factor, target.site_exact[i] if exact_only else 1.0
         total += included * z * (state.row_precision[i] * z / 2 - target.site_shift[i])
         work[i] = included * (state.row_precision[i] * z - target.site_shift[i]) * factor
@@ -105,7 +105,7 @@ def find_residuals(target: Target, theta: Array, residual: Array) -> None:
         linalg.add_transposed(fitted[k * length :], 1.0, target.tiles[k], theta)
     for i in range(split):
         residual[i] = target.loss_response[i] - fitted[i]
-    stop = len(target.site_rows) - target.has_intercept_prior
+    stop = len(target.site_rows) - target.prior_row_count
     for i in range(start, stop):
         residual[split + i - start] = target.site_response[i]
     linalg.add_product(residual[split:], -1.0, target.site_rows[start:stop], theta)

@@ -77,7 +77,7 @@ def _redraw_latents(
     rng: np.random.Generator,
 ) -> None:
     precision = state.row_precision[
-        target.first_latent : len(target.site_rows) - target.has_intercept_prior
+        target.first_latent : len(target.site_rows) - target.prior_row_count
     ]
     residual = state.residual[state.residual.size - precision.size :]
     z = _combine(np.exp(-state.scales[SIGMA]), residual, 0.0, residual)
@@ -183,7 +183,7 @@ def _move_scales_collapsed(
     """Move the scales with θ integrated out. ν brings fresh latent precisions from their prior."""
     current = _marginal(target, state, root, state.scales) if state.transported.size else 0.0
     latent = state.row_precision[
-        target.first_latent : len(target.site_rows) - target.has_intercept_prior
+        target.first_latent : len(target.site_rows) - target.prior_row_count
     ]
     for _ in range(state.transported.size):
         which, scales = _propose(target, state, rng)

@@ -20,7 +20,7 @@ def sweep(target: Target, state: State, prior: Energy, rng: np.random.Generator)
     precision, row_score = np.empty(count), target.site_response.copy()
     linalg.add_product(row_score, -1.0, target.site_rows, theta)
     for i in range(count):
-        inverse = np.exp(-state.scales[SIGMA]) if i < count - target.has_intercept_prior else 1.0
+        inverse = np.exp(-state.scales[SIGMA]) if i < count - target.prior_row_count else 1.0
         precision[i] = state.row_precision[i] * inverse**2
         row_score[i] = row_score[i] * precision[i] - target.site_shift[i] * inverse
     inverse_tau, typical = (
