@@ -87,7 +87,7 @@ def build_target(
         site_exact=site_exact,
         first_latent=len(fixed.rows),
         first_observed=0 if likelihood.quadratic else len(fixed.rows),
-        prior_row_count=len(prior_rows),
+        first_prior=len(sites.rows) - len(prior_rows),
         all_exact=all_exact,
         wide=wide,
         fixed_gram=np.empty((0, 0)) if wide else weighted.T @ weighted,
@@ -132,7 +132,7 @@ class Chains:
 
     def _state(self, target: Target, tuning: Tuning, position: Array) -> State:
         theta, scales = position[: self.problem.size].copy(), position[self.problem.size :].copy()
-        observed = slice(target.first_observed, len(target.site_rows) - target.prior_row_count)
+        observed = slice(target.first_observed, target.first_prior)
         residual = np.append(
             target.loss_response - target.loss_rows @ theta,
             target.site_response[observed] - target.site_rows[observed] @ theta,

@@ -17,11 +17,8 @@ def log_posterior(
     problem: Problem, rows: Array, response: Array, row_weights: Array, points: Array
 ) -> Array:
     """Return the unnormalised log density of each point: θ, then log σ, log ν and log τ."""
-    assumed, theta, logs = (
-        problem.assumptions,
-        points[:, : problem.size],
-        points[:, problem.size :].T,
-    )
+    assumed = problem.assumptions
+    theta, logs = points[:, : problem.size], points[:, problem.size :].T
     z = (response[:, None] - rows @ theta.T) / np.exp(logs[SIGMA])
     fit = assumed.likelihood.given(np.exp(logs[NU])).log_density(z) - logs[SIGMA]
     weights = assumed.prior.log_density(theta[:, problem.first :].T / np.exp(logs[TAU])) - logs[TAU]

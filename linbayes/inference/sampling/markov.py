@@ -179,7 +179,7 @@ def _burn_in(
     )
     trace = chains.run(target._replace(mixture_prior=False), theta_only, positions, 1).trace
     size = chains.problem.size
-    tall = len(target.site_rows) - target.prior_row_count > 20 * size
+    tall = target.first_prior > 20 * size
     half = max(8 if tall else 20, 32 // len(chains.rngs))
     for _ in range(_MOST_WINDOWS):
         trace, tuning, _ = chains.run(target, tuning, trace[:, -1], 2 * half, rate=0.3)

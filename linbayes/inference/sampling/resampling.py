@@ -177,10 +177,8 @@ def warm_up(chains: Chains, rows: Rows) -> tuple[ResamplingSampler, Array]:
         surrogate.draw_noise_scales(trace, chains.rngs)
         if surrogate.covers(trace):
             break
-    tuning, thinning = (
-        tuning.fit_scale_moves(target, trace, steps),
-        _proposal_thinning(target, trace),
-    )
+    tuning = tuning.fit_scale_moves(target, trace, steps)
+    thinning = _proposal_thinning(target, trace)
     sampler = ResamplingSampler(chains, rows, surrogate, target, tuning, thinning)
     sampler, trace = sampler.draw(trace[:, -1], max(50, 200 // len(chains.rngs)), 1)
     return sampler, trace[:, -1]

@@ -48,7 +48,7 @@ def inner_products(target: Target, state: State) -> Array:
         products = np.zeros((count, count))
         linalg.add_gram(products, _scaled(rows, np.ones(count), spread), True)
         return products
-    start, stop = target.first_latent, count - target.prior_row_count
+    start, stop = target.first_latent, target.first_prior
     if start == stop:
         return target.fixed_gram
     roots = np.empty(stop - start)
@@ -66,7 +66,7 @@ def factorise(target: Target, state: State, products: Array, scales: Array) -> C
     count, size = rows.shape
     sigma, tau = np.exp(scales[SIGMA]), np.exp(scales[TAU])
     row_scale, column_scale = np.ones(count), np.empty(size)
-    for i in range(count - target.prior_row_count):
+    for i in range(target.first_prior):
         row_scale[i] = np.sqrt(state.row_precision[i]) / sigma
     for j in range(size):
         column_scale[j] = (tau if j >= first else 1.0) / np.sqrt(state.prior_precision[j])
@@ -86,7 +86,7 @@ def factorise(target: Target, state: State, products: Array, scales: Array) -> C
         for i in range(size):
             for j in range(size):
                 lower[i, j] = products[i, j] * precision
-            for k in range(count - target.prior_row_count, count):
+            for k in range(target.first_prior, count):
                 for j in range(size):
                     lower[i, j] += rows[k, i] * rows[k, j]
             lower[i, i] += 1 / column_scale[i] ** 2
@@ -116,9 +116,8 @@ def least_energy(target: Target, state: State, root: CovarianceRoot, scales: Arr
     for i in range(len(rows)):
         center = target.site_shift[i] / state.row_precision[i]
         total -= center * target.site_shift[i]
-        gaps[i] = (target.site_response[i] - level * rows[i, 0] - sigma * center) * root.row_scale[
-            i
-        ]
+        gap = target.site_response[i] - level * rows[i, 0] - sigma * center
+        gaps[i] = gap * root.row_scale[i]
     linalg.solve(root.lower, gaps, False)
     for gap in gaps:
         total += gap * gap

@@ -1,5 +1,7 @@
 """The energy, or negative log posterior, in the parts that the sampler's moves need."""
 
+from typing import Any
+
 import numpy as np
 
 from linbayes.inference.sampling.kernels.state import SIGMA, TAU, State, Target
@@ -23,26 +25,26 @@ def of_scale(target: Target, which: int, log_scale: float) -> float:
 
 @compilable
 def of_sites(
-    target: Target, state: State, theta: Array, scales: Array, exact_only: bool, gradient: Array
+    target: Target, state: State, theta: Array, scales: Array, exact_only: bool, gradient: Any
 ) -> float:
-    """Return the energy of all the sites, or of the exact ones; add to `gradient` unless empty."""
+    """Return the energy of all the sites, or of the exact ones; add to any `gradient`."""
     rows, first = target.site_rows, target.first
     work = target.site_response.copy()
     linalg.add_product(work, -1.0, rows, theta)
     total, inverse = 0.0, np.exp(-scales[SIGMA])
     for i in range(len(rows)):
-        factor = inverse if i < len(rows) - target.prior_row_count else 1.0
+        factor = inverse if i < target.first_prior else 1.0
         z, included = work[i] * factor, target.site_exact[i] if exact_only else 1.0
         total += included * z * (state.row_precision[i] * z / 2 - target.site_shift[i])
         work[i] = included * (state.row_precision[i] * z - target.site_shift[i]) * factor
-    if gradient.size:
+    if gradient is not None:
         linalg.add_transposed(gradient, -1.0, rows, work)
     inverse = np.exp(-scales[TAU])
     for j in range(first if exact_only and target.loss_prior else theta.size):
         factor = inverse if j >= first else 1.0
         z = theta[j] * factor
         total += z * (state.prior_precision[j] * z / 2 - state.prior_shift[j])
-        if gradient.size:
+        if gradient is not None:
             gradient[j] += (state.prior_precision[j] * z - state.prior_shift[j]) * factor
     return total
 
@@ -83,16 +85,15 @@ def add_row_gradient(
 
 
 @compilable
-def of_weights(
-    target: Target, prior: Energy, theta: Array, scales: Array, gradient: Array
-) -> float:
-    """Return the prior's energy, unless its sites are exact; add to `gradient` unless empty."""
+def of_weights(target: Target, prior: Energy, theta: Array, scales: Array, gradient: Any) -> float:
+    """Return the prior's energy, unless its sites are exact; add to any `gradient`."""
     if not target.loss_prior:
         return 0.0
     inverse, slope = np.exp(-scales[TAU]), np.empty(theta.size)
     total = prior(theta[target.first :], inverse, target.prior_shape, slope)
-    for j in range(target.first, gradient.size):
-        gradient[j] += slope[j - target.first] * inverse
+    if gradient is not None:
+        for j in range(target.first, theta.size):
+            gradient[j] += slope[j - target.first] * inverse
     return total
 
 
@@ -105,10 +106,9 @@ def find_residuals(target: Target, theta: Array, residual: Array) -> None:
         linalg.add_transposed(fitted[k * length :], 1.0, target.tiles[k], theta)
     for i in range(split):
         residual[i] = target.loss_response[i] - fitted[i]
-    stop = len(target.site_rows) - target.prior_row_count
-    for i in range(start, stop):
+    for i in range(start, target.first_prior):
         residual[split + i - start] = target.site_response[i]
-    linalg.add_product(residual[split:], -1.0, target.site_rows[start:stop], theta)
+    linalg.add_product(residual[split:], -1.0, target.site_rows[start : target.first_prior], theta)
 
 
 @compilable
@@ -122,11 +122,10 @@ def total(
     residual: Array,
 ) -> float:
     """Return the energy given ν and the latent precisions, at a θ whose residuals are known."""
-    none = np.empty(0)
     return (
         of_scale(target, SIGMA, scales[SIGMA])
         + of_scale(target, TAU, scales[TAU])
-        + of_sites(target, state, theta, scales, True, none)
+        + of_sites(target, state, theta, scales, True, None)
         + of_residuals(target, state, noise, residual, scales)
-        + of_weights(target, prior, theta, scales, none)
+        + of_weights(target, prior, theta, scales, None)
     )

@@ -76,9 +76,7 @@ def _redraw_latents(
     prior_mixer: Mixer,
     rng: np.random.Generator,
 ) -> None:
-    precision = state.row_precision[
-        target.first_latent : len(target.site_rows) - target.prior_row_count
-    ]
+    precision = state.row_precision[target.first_latent : target.first_prior]
     residual = state.residual[state.residual.size - precision.size :]
     z = _combine(np.exp(-state.scales[SIGMA]), residual, 0.0, residual)
     if target.reweight:
@@ -138,10 +136,8 @@ def _slice_scales(
 def _propose(target: Target, state: State, rng: np.random.Generator) -> tuple[int, Array]:
     """Pick a scale to transport, and return it with the log scales after a step in it."""
     which = state.transported[int(state.transported.size * rng.random())]
-    length, scales = (
-        np.exp(state.log_steps[which] + 0.4 * rng.standard_normal()),
-        state.scales.copy(),
-    )
+    length = np.exp(state.log_steps[which] + 0.4 * rng.standard_normal())
+    scales = state.scales.copy()
     scales[which] += length if rng.random() < 0.5 else -length
     return which, scales
 
@@ -182,9 +178,7 @@ def _move_scales_collapsed(
 ) -> CovarianceRoot:
     """Move the scales with θ integrated out. ν brings fresh latent precisions from their prior."""
     current = _marginal(target, state, root, state.scales) if state.transported.size else 0.0
-    latent = state.row_precision[
-        target.first_latent : len(target.site_rows) - target.prior_row_count
-    ]
+    latent = state.row_precision[target.first_latent : target.first_prior]
     for _ in range(state.transported.size):
         which, scales = _propose(target, state, rng)
         kept, shape, rise = latent.copy(), state.noise_shape.copy(), 0.0
@@ -248,10 +242,8 @@ def _move_theta(
     rate: float,
     rng: np.random.Generator,
 ) -> None:
-    start, momentum = (
-        _whitened(target, state, root, state.scales),
-        _normals(rng, state.theta.size),
-    )
+    start = _whitened(target, state, root, state.scales)
+    momentum = _normals(rng, state.theta.size)
     if target.all_exact:
         _assign(state.theta, _moved(target, state, root, start, momentum))
         energy.find_residuals(target, state.theta, state.residual)

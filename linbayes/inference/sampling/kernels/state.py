@@ -47,8 +47,8 @@ class Target(NamedTuple):
     """The first site row whose precision is latent."""
     first_observed: int
     """The first site row that is an observation, whose residual informs σ and ν."""
-    prior_row_count: int
-    """How many site rows, at the end, are normal priors, which σ does not scale."""
+    first_prior: int
+    """The first site row that is a normal prior, which σ does not scale."""
     all_exact: bool
     """Whether every site is exact, so that θ is Gaussian given the latent precisions."""
     wide: bool

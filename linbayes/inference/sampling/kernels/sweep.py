@@ -20,13 +20,11 @@ def sweep(target: Target, state: State, prior: Energy, rng: np.random.Generator)
     precision, row_score = np.empty(count), target.site_response.copy()
     linalg.add_product(row_score, -1.0, target.site_rows, theta)
     for i in range(count):
-        inverse = np.exp(-state.scales[SIGMA]) if i < count - target.prior_row_count else 1.0
+        inverse = np.exp(-state.scales[SIGMA]) if i < target.first_prior else 1.0
         precision[i] = state.row_precision[i] * inverse**2
         row_score[i] = row_score[i] * precision[i] - target.site_shift[i] * inverse
-    inverse_tau, typical = (
-        np.exp(-state.scales[TAU]),
-        target.typical_weight * np.exp(state.scales[TAU]),
-    )
+    inverse_tau = np.exp(-state.scales[TAU])
+    typical = target.typical_weight / inverse_tau
     value, slope = np.empty(1), np.empty(1)
     for j in range(target.first, theta.size):
         score, curvature = 0.0, 0.0
