@@ -1,10 +1,9 @@
-"""Small linear algebra: QR, Cholesky, triangular solves, vector norms and error-free sums.
+"""Small linear algebra: QR, Cholesky, triangular solves, vector norms and error-free arithmetic.
 
 LAPACK is called directly, because on small matrices SciPy's wrappers cost more than the work.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 from math import inf, sqrt
 from typing import Any
 
@@ -34,9 +33,17 @@ def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     return total, (a - (total - part)) + (b - part)
 
 
-@lru_cache(maxsize=4)
-def _below(count: int, size: int) -> Any:
-    return np.tri(count, size, k=-1, dtype=bool)
+def _halves(value: Array) -> tuple[Array, Array]:
+    """Split floats into two of 26 bits, whose products are exact."""
+    spread = value * (2.0**27 + 1)
+    high = spread - (spread - value)
+    return high, value - high
+
+
+def two_product(a: Array, b: Array) -> tuple[Array, Array]:
+    """Return a·b and its rounding error (Dekker 1971)."""
+    product, (a1, a2), (b1, b2) = a * b, _halves(a), _halves(b)
+    return product, a2 * b2 - (((product - a1 * b1) - a2 * b1) - a1 * b2)
 
 
 def triangle(rows: Array) -> Array:
@@ -46,9 +53,7 @@ def triangle(rows: Array) -> Array:
         return rows
     if not size:
         return rows[:0]
-    root = np.ascontiguousarray(lapack.dgeqrf(rows, lwork=64 * size)[0][:size])
-    root[_below(size, size)] = 0
-    return root
+    return np.ascontiguousarray(np.triu(lapack.dgeqrf(rows, lwork=64 * size)[0][:size]))
 
 
 def cholesky(
@@ -87,7 +92,7 @@ def gram_root(gram: Array, rows: Callable[[], Array], **limits: Any) -> Array:
 def is_triangle(rows: Array) -> bool:
     """Return whether the rows are an upper triangle, then zeros, and safely far from singular."""
     count, size = rows.shape
-    if not size <= count <= size + 2 or np.count_nonzero(rows[_below(count, size)]):
+    if not size <= count <= size + 2 or np.tril(rows, -1).any():
         return False
     return not np.count_nonzero(rows.diagonal() ** 2 <= 1e-28 * np.vecdot(rows.T, rows.T))
 

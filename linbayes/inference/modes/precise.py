@@ -10,21 +10,9 @@ import numpy as np
 
 from linbayes.models.regression import Regression
 from linbayes.runtime import EPSILON, Array
-from linbayes.triangles import invert_upper, length, lengths, solve_upper, two_sum
+from linbayes.triangles import invert_upper, length, lengths, solve_upper, two_product, two_sum
 
 _SMALL = 20_000
-
-
-def _halves(a: Array) -> tuple[Array, Array]:
-    spread = a * 134217729.0
-    high = spread - (spread - a)
-    return high, a - high
-
-
-def _two_product(a: Array, b: Array) -> tuple[Array, Array]:
-    """Return a·b and its rounding error (Dekker)."""
-    product, (a1, a2), (b1, b2) = a * b, _halves(a), _halves(b)
-    return product, a2 * b2 - (((product - a1 * b1) - a2 * b1) - a1 * b2)
 
 
 def _sum(high: Array, low: Array) -> tuple[Array, Array]:
@@ -49,13 +37,13 @@ def _gradient(model: Regression, errors: Array | None, high: Array, low: Array) 
         column_errors = np.zeros_like(columns)
         if errors is not None:
             column_errors[1:] = errors[cut].T
-        product, error = _two_product(columns, -high[:, None])
+        product, error = two_product(columns, -high[:, None])
         error -= columns * low[:, None] + column_errors * high[:, None]
         r, r_low = _sum(np.vstack([y, product]), error)
         if weights is not None:
-            r, error = _two_product(r, weights)
+            r, error = two_product(r, weights)
             r_low = r_low * weights + error
-        product, error = _two_product(columns, r)
+        product, error = two_product(columns, r)
         parts += _sum(product.T, (error + columns * r_low + column_errors * r).T)
     return np.array([fsum(column) for column in np.transpose(parts)])
 

@@ -10,6 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from linbayes.runtime import Array
+from linbayes.triangles import two_product, two_sum
 
 type Monomials = list[tuple[int, ...]]
 
@@ -23,25 +24,14 @@ def powers(x: Array, monomials: Monomials) -> Array:
     return columns.T
 
 
-def _halves(value: Array) -> tuple[Array, Array]:
-    """Split floats into two of 26 bits, whose products are exact (Dekker 1971)."""
-    spread = value * (2.0**27 + 1)
-    high = spread - (spread - value)
-    return high, value - high
-
-
 def power_errors(x: Array, origin: Array, monomials: Monomials) -> Array:
     """Return the exact monomials of x − origin less `powers(x - origin, monomials)`."""
-    shifted = x - origin
-    moved = shifted - x
-    lost = (x - (shifted - moved)) - (origin + moved)
+    shifted, lost = two_sum(x, -origin)
     known: dict[tuple[int, ...], tuple[Array, Array]] = {(): (np.ones(len(x)), np.zeros(len(x)))}
     for monomial in monomials:
         value, error = known[monomial[:-1]]
         factor, factor_error = shifted[:, monomial[-1]], lost[:, monomial[-1]]
-        product = value * factor
-        (a, b), (c, d) = _halves(value), _halves(factor)
-        rounding = ((a * c - product) + a * d + b * c) + b * d
+        product, rounding = two_product(value, factor)
         known[monomial] = product, rounding + (value * factor_error + error * factor)
     return np.column_stack([known[monomial][1] for monomial in monomials])
 
