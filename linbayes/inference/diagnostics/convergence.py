@@ -1,6 +1,5 @@
 """Rank-normalised split R̂, effective sample sizes and their limits (Vehtari et al. 2021)."""
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,6 @@ class Diagnostics(NamedTuple):
     r_hat: Array
 
 
-@lru_cache(maxsize=4)
 def _normal_scores(count: int) -> Array:
     """Return Blom's score for each rank 1, 1½, 2, ..., count; ties share a rank."""
     return np.asarray(special.ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4)))
@@ -76,17 +74,11 @@ def _ess(values: Array, half: int, within: float, pooled: float) -> float:
 @compiled
 def _score(ordered: Array, places: Any, scores: Array, out: Array) -> None:
     """Write the normal score of each sorted value to its place."""
-    ties = 0
-    for i in range(ordered.size):
-        out[places[i]] = scores[2 * i]
-    for i in range(ordered.size - 1):
-        ties += ordered[i] == ordered[i + 1]
     start = 0
-    for i in range(ordered.size if ties else 0):
+    for i in range(ordered.size):
         if i + 1 == ordered.size or ordered[i + 1] != ordered[i]:
-            if i > start:
-                for tied in range(start, i + 1):
-                    out[places[tied]] = scores[start + i]
+            for tied in range(start, i + 1):
+                out[places[tied]] = scores[start + i]
             start = i + 1
 
 
@@ -98,27 +90,15 @@ def _quantile(ordered: Array, level: float) -> float:
 
 
 @compiled
-def _diagnose(values: Array, order: Any, slots: Any, half: int, scores: Array, out: Array) -> None:
-    """Fill `out` for one parameter, from an order that may be wrong among near ties.
+def _diagnose(ordered: Array, places: Any, half: int, scores: Array, out: Array) -> None:
+    """Fill `out` for one parameter, from its sorted draws.
 
-    `slots` is each draw's place in the split chains, or beyond them for an odd chain's middle draw.
+    `places` is where each lies in the split chains, or beyond them for an odd chain's middle draw.
     """
-    size = values.size
-    ordered, places = np.empty(size), np.empty(size, np.uint32)
-    for i in range(size):
-        ordered[i], places[i] = values[order[i]], slots[order[i]]
-    faults = 0
-    for i in range(size - 1):
-        faults += ordered[i] > ordered[i + 1]
-    for i in range(size if faults else 0):
-        while i and ordered[i - 1] > ordered[i]:
-            ordered[i - 1], ordered[i] = ordered[i], ordered[i - 1]
-            places[i - 1], places[i] = places[i], places[i - 1]
-            i -= 1
     cuts = _quantile(ordered, 0.05), _quantile(ordered, 0.95)
     count = (scores.size + 1) // 2
     kept = 0
-    for i in range(size if count < size else 0):
+    for i in range(ordered.size):
         ordered[kept], places[kept] = ordered[i], places[i]
         kept += places[i] < count
     ordered, work = ordered[:count], np.empty(count)
@@ -144,8 +124,7 @@ def _diagnose(values: Array, order: Any, slots: Any, half: int, scores: Array, o
 
     out[1] = np.inf
     for cut in cuts:
-        for i in range(count):
-            work[i] = 0.0
+        work[:] = 0.0
         # An indicator and its complement have the same ESS, so mark the shorter side.
         i, step = (0, 1) if cut < median else (count - 1, -1)
         while 0 <= i < count and (ordered[i] <= cut) == (step > 0):
@@ -153,21 +132,6 @@ def _diagnose(values: Array, order: Any, slots: Any, half: int, scores: Array, o
             i += step
         within, pooled = _spreads(work, half)
         out[1] = min(out[1], _ess(work, half, within, pooled))
-
-
-def _near_order(values: Array) -> Any:
-    """Argsort each row, nearly, by sorting values whose last bits hold their positions.
-
-    This is several times faster than `np.argsort`.
-    """
-    mask = (1 << values.shape[1].bit_length()) - 1
-    keys = values - values[:, :1]
-    bits = keys.view(np.int64)
-    bits &= ~mask
-    bits |= np.arange(values.shape[1])
-    keys.sort(axis=1)
-    bits &= mask
-    return bits.view(np.uint64)
 
 
 def diagnose(draws: Array) -> Diagnostics:
@@ -190,11 +154,9 @@ def diagnose(draws: Array) -> Diagnostics:
 
     def task(start: int) -> None:
         values = np.array(flat[:, start : start + step].T, float, order="C")
-        finite = np.isfinite(values).all(axis=1)
-        values[~finite] = 0
-        order = _near_order(values)
-        for i in np.flatnonzero(finite):
-            _diagnose(values[i], order[i], slots.ravel(), half, scores, out[start + i])
+        for i in np.flatnonzero(np.isfinite(values).all(axis=1)):
+            order = values[i].argsort()
+            _diagnose(values[i].take(order), slots.take(order), half, scores, out[start + i])
 
     thread_map(task, range(0, size, step))
     return Diagnostics(*out.T)
