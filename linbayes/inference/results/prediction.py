@@ -116,8 +116,7 @@ def _evaluate(
     step = max(1, _CELLS_ENCODED // (1 + design.width + values[:1].size))
     for start in range(0, len(table), step):
         rows = slice(start, start + step)
-        some = table if step >= len(table) else table.take(rows)
-        batch = design.columns(some) if phi is None else phi[rows]
+        batch = design.columns(table.take(rows)) if phi is None else phi[rows]
         if phi is None and problem.assumptions.aliased:
             unidentified.append(problem.aliasing.broken_by(batch))
         part = partial(apply, batch, None if precisions is None else precisions[rows])
@@ -129,10 +128,8 @@ def _evaluate(
 
 def _warn_if_unidentified(problem: Problem, broken: Any, index: pd.Index) -> None:
     if broken.any():
-        terms = (
-            problem.design.terms[j]
-            for j in compress(problem.assumptions.aliased, broken.any(axis=0))
-        )
+        columns = compress(problem.assumptions.aliased, broken.any(axis=0))
+        terms = [problem.design.terms[j] for j in columns]
         warn(
             f"The training rows cannot identify the prediction for the rows "
             f"{listed(index[broken.any(axis=1)])}: there {listed(terms)} does not follow the other "

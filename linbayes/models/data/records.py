@@ -1,7 +1,6 @@
 """Reads inputs, response and weights together: aligns them, and handles missing values."""
 
 from dataclasses import dataclass, replace
-from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +51,6 @@ class Records(NamedTuple):
         return 0 if self.selection is None else self.selection.count_given - len(self.table)
 
     def take(self, rows: Any) -> "Records":
-        """Return the rows that a slice, a mask or positions select."""
         y, weights = (None if part is None else part[rows] for part in (self.y, self.weights))
         return Records(self.table.take(rows), y, weights)
 
@@ -115,13 +113,12 @@ class Reader:
 
     def _sheet(self, data: Any, what: str) -> Sheet:
         """Return the data as a sheet. A vector with one value for each input is one row."""
-        several = len(self.inputs) > 1
         if isinstance(data, pd.Series) and self.inputs and data.name not in self.inputs:
             labels = data.index
             if labels.dtype.kind == "O" and all(name in labels for name in self.inputs):
                 return data.to_frame().T.infer_objects()
         sheet = as_sheet(data, what)
-        if several and sheet.shape == (len(self.inputs), 1) and np.ndim(data) == 1:
+        if len(self.inputs) > 1 and sheet.shape == (len(self.inputs), 1) and np.ndim(data) == 1:
             return sheet.T
         return sheet
 
@@ -134,8 +131,7 @@ class Reader:
         elif sheet.shape[1] == len(wanted):
             if isinstance(sheet, pd.DataFrame) and names_of(sheet) != wanted:
                 sheet = sheet.set_axis(list(wanted), axis=1)
-            table = read_table(sheet, None, copy)
-            table = table if table.names == wanted else replace(table, names=wanted)
+            table = replace(read_table(sheet, None, copy), names=wanted)
         else:
             raise ValueError(
                 f"The data has {sheet.shape[1]} columns, but the model has {len(wanted)} inputs: "
@@ -184,8 +180,7 @@ def read_vector(name: str, values: Any, index: pd.Index, labelled: bool, copy: b
 
 
 def all_finite(values: Array) -> bool:
-    """Return whether every value is finite. The dot product avoids a temporary array."""
-    return isfinite(np.vdot(values, values)) or bool(np.isfinite(values).all())
+    return bool(np.isfinite(values).all())
 
 
 def _incomplete(table: Table, vectors: dict[str, Array], remedy: str | None) -> Any:
@@ -193,9 +188,9 @@ def _incomplete(table: Table, vectors: dict[str, Array], remedy: str | None) -> 
 
     Infinite values are an error. So are missing ones, if a `remedy` for the message is given.
     """
-    if all(map(all_finite, [table.values, *vectors.values()])):
-        return None
     names, parts = [*table.names, *vectors], [table.values, *vectors.values()]
+    if all(map(all_finite, parts)):
+        return None
     missing = np.column_stack([np.isnan(part) for part in parts])
     incomplete = missing.any(axis=1)
     infinite = np.column_stack([np.isinf(part) for part in parts]) & ~incomplete[:, None]

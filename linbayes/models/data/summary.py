@@ -32,7 +32,6 @@ class Moments:
 
     @cached_property
     def mean(self) -> Array:
-        """The mean of each column."""
         return self.origin + self.offset
 
     @cached_property

@@ -61,7 +61,6 @@ class Table:
         return np.fmax(self.values[:, self._positions[name]], -1).astype(np.intp)
 
     def select(self, names: tuple[str, ...]) -> "Table":
-        """Return the named columns."""
         if names == self.names:
             return self
         values = self.values.take([self._positions[name] for name in names], axis=1)
@@ -115,7 +114,6 @@ def as_level(value: Any) -> Level:
 
 
 def is_date(kind: str | None) -> bool:
-    """Return whether a kind of column holds dates."""
     return kind is not None and kind.startswith("date")
 
 
@@ -136,8 +134,6 @@ def is_lazy(data: Any) -> bool:
 
 def as_sheet(data: Any, what: str) -> Sheet:
     """Return the data as a DataFrame or a two-dimensional array of numbers, uncopied."""
-    if type(data) is np.ndarray and data.ndim <= 2 and data.dtype.kind in "fiub":
-        return data if data.ndim == 2 else data.reshape(-1, 1)
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -163,7 +159,7 @@ def as_sheet(data: Any, what: str) -> Sheet:
         raise ValueError(f"{what} must have one or two dimensions, got the shape {array.shape}.")
     if array.dtype.kind not in "fiub":
         return pd.DataFrame(data if isinstance(data, np.ndarray) else list(data))
-    return as_sheet(array, what)
+    return array if array.ndim == 2 else array.reshape(-1, 1)
 
 
 def _from_columns(data: Mapping[Any, Any], what: str) -> pd.DataFrame:
@@ -247,10 +243,9 @@ def read_table(sheet: Sheet, wanted: Sequence[str] | None, copy: bool) -> Table:
 
 
 def _refuse_repeats(names: Sequence[str], wanted: Sequence[str]) -> None:
-    if len(set(names)) < len(names):
-        counts = Counter(names)
-        if repeated := [name for name in dict.fromkeys(wanted) if counts[name] > 1]:
-            raise ValueError(f"Several columns are named {listed(repeated)}. Rename them.")
+    counts = Counter(names)
+    if repeated := [name for name in dict.fromkeys(wanted) if counts[name] > 1]:
+        raise ValueError(f"Several columns are named {listed(repeated)}. Rename them.")
 
 
 def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ...] | None]:
@@ -285,8 +280,6 @@ def _convert(name: str, column: Any) -> tuple[Array, str | None, tuple[Level, ..
 def _coded(codes: Any, kind: str, levels: tuple[Level, ...]) -> tuple[Array, str, Any]:
     """Return codes as floats. Blank text is missing, as CSV readers use it for empty cells."""
     kept = [not isinstance(level, str) or bool(level.strip()) for level in levels]
-    if all(kept):
-        return np.where(codes < 0, np.nan, codes), kind, levels
     recoded = np.append(np.where(kept, np.cumsum(kept) - 1, np.nan), np.nan)
     return recoded[codes], kind, tuple(compress(levels, kept))
 
