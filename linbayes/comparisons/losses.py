@@ -27,7 +27,6 @@ class Argument:
 
     @property
     def known(self) -> bool:
-        """Whether x is an array."""
         return isinstance(self.x, np.ndarray)
 
     @property

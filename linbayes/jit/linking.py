@@ -41,9 +41,8 @@ class SelfContained(Compiler):  # type: ignore[misc]
     library: Any = _Library
 
     def define_pipelines(self) -> Any:
-        self.state.library = self.library(
-            self.state.targetctx.codegen(), self.state.func_id.func_name
-        )
+        codegen = self.state.targetctx.codegen()
+        self.state.library = self.library(codegen, self.state.func_id.func_name)
         self.state.library.enable_object_caching()
         return super().define_pipelines()
 

@@ -53,9 +53,8 @@ def _last_digits(columns: Any, batch: Batch) -> Array:
 
 def _precision(rows: Rows, columns: Any) -> Array:
     """Return the typical relative rounding error of each of some columns, from one pass."""
-    logs, rounded, double, large = rows.reduce(
-        partial(_last_digits, columns), operator.add, "Checking"
-    )
+    digits = partial(_last_digits, columns)
+    logs, rounded, double, large = rows.reduce(digits, operator.add, "Checking")
     typical = np.where(rounded > 0, np.exp(logs / np.maximum(rounded, 1)), 0)
     # Whole numbers are exact, unless they are too large for the float32 that held them.
     single = (double == 0) & (large + rounded > 0)
@@ -99,10 +98,8 @@ def dependent_columns(moments: Moments, intercept: bool, rows: Rows | None, amon
 
 def _is_rounding(root: Array, precision: Array, sizes: Array, floor: Array) -> bool:
     """Return whether rounding accounts for what the earlier columns leave of the last."""
-    residual, multiples = (
-        abs(root[-1, -1]),
-        np.append(solve_upper(root[:-1, :-1], root[:-1, -1]), 1),
-    )
+    residual = abs(root[-1, -1])
+    multiples = np.append(solve_upper(root[:-1, :-1], root[:-1, -1]), 1)
     if residual <= 2 * length(multiples * (np.minimum(precision, precision[-1]) * sizes + floor)):
         return True
     # Coarser columns may have been rounded after the relation held, and then leave about their own
@@ -126,9 +123,8 @@ class Aliasing:
         kept, relations = np.delete(np.arange(width), aliased), np.zeros((width, len(aliased)))
         relations[aliased, np.arange(len(aliased))] = 1
         units = lengths(root[:, kept]) + 1e-300
-        varies = lengths(root[:, aliased]) > 4 * _COARSEST * moments.rms[[*aliased]] * sqrt(
-            moments.weight
-        )
+        rounding = 4 * _COARSEST * moments.rms[[*aliased]] * sqrt(moments.weight)
+        varies = lengths(root[:, aliased]) > rounding
         if varies.any():
             multiples = np.linalg.lstsq(root[:, kept] / units, root[:, aliased], 1e-15)[0]
             relations[kept] = -multiples / units[:, None] * varies

@@ -136,15 +136,13 @@ def effect(
             artists = draw_bands(ax, grid, predicted(fit, along(grid, fixed), prob), prob, color)
         else:
             spots = np.arange(len(levels)) + 0.7 * (i - (len(values) - 1) / 2) / len(values)
-            artists = draw_intervals(
-                ax, spots, predicted(fit, along(levels, fixed), prob), prob, color
-            )
+            table = predicted(fit, along(levels, fixed), prob)
+            artists = draw_intervals(ax, spots, table, prob, color)
             jitter = np.random.default_rng(i).uniform(-0.15, 0.15, len(column)) / len(values)
             place = spots[levels.get_indexer(pd.Index(column))] + jitter
         if own.any():
-            dots.append(
-                (place, fit.estimate(along(column, fixed)).to_numpy() + residual[own], color)
-            )
+            curve = fit.estimate(along(column, fixed)).to_numpy()
+            dots.append((place, curve + residual[own], color))
         name = _group_name(value, by in design.dates)
         entries |= artists if by is None else {name: artists["estimate"]}
     _scatter(ax, dots)

@@ -128,9 +128,8 @@ def intervals(post: Draws, new: Any, prob: float, weights: Any) -> Any:
 
 def _moments(mean: Array, root: Array, noise: float, phi: Array, weights: Array | None) -> Array:
     spread = np.linalg.norm(root[:, 0] + phi @ root[:, 1:].T, axis=1)
-    return np.column_stack(
-        [regression(mean, phi), np.hypot(spread, noise * _factors(phi, weights))]
-    )
+    sd = np.hypot(spread, noise * _factors(phi, weights))
+    return np.column_stack([regression(mean, phi), sd])
 
 
 def moments(post: Draws, new: Any) -> Any:

@@ -25,9 +25,8 @@ def _some(working: Array, share: float, batch: Batch) -> list[Array]:
     if share >= 1:
         return [values]
     # Seeded by its contents, a batch draws alike on any worker and in any order.
-    return [
-        values[np.random.default_rng(zlib.crc32(batch.y.tobytes())).random(len(values)) < share]
-    ]
+    rng = np.random.default_rng(zlib.crc32(batch.y.tobytes()))
+    return [values[rng.random(len(values)) < share]]
 
 
 def residual_quantiles(working: Array, rows: Rows, problem: Problem) -> Array:
@@ -55,10 +54,8 @@ def draw_residuals(ordered: Array, size: tuple[int, ...], rng: np.random.Generat
     values = ordered[below] + np.clip(places - below, 0, 1) * gaps[below]
     # In an exponential tail, the k-th gap from the end has the mean scale/k.
     ranks = np.arange(1, min(max(count // 4, 1), 9) + 1)
-    for sign, past, outer in (
-        (-1, places < 0, gaps),
-        (1, places > count - 1, np.roll(gaps[::-1], -1)),
-    ):
+    from_top = np.roll(gaps[::-1], -1)
+    for sign, past, outer in ((-1, places < 0, gaps), (1, places > count - 1, from_top)):
         scale = np.median(ranks * outer[: len(ranks)]) / np.log(2)
         values[past] += sign * rng.exponential(scale, np.count_nonzero(past))
     return np.asarray(values)

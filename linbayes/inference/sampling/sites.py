@@ -22,9 +22,8 @@ class Sites(NamedTuple):
     @classmethod
     def of(cls, rows: Array, response: Array, precision: object = 1, shift: object = 0) -> "Sites":
         """Build sites whose precision or shift may be one number for all."""
-        return cls(
-            rows, response, np.full(len(rows), precision, float), np.full(len(rows), shift, float)
-        )
+        precisions, shifts = np.full(len(rows), precision, float), np.full(len(rows), shift, float)
+        return cls(rows, response, precisions, shifts)
 
     def join(self, other: "Sites") -> "Sites":
         """Return these sites followed by the others."""

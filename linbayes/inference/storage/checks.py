@@ -15,20 +15,17 @@ def _conforms(value: Any, hint: Any) -> bool:
     """Return whether a value has the annotated type. What cannot be told passes."""
     if hint is Parameter and isinstance(value, int | float):
         return bool(0 < value < np.inf)
-    if isinstance(hint, TypeAliasType):
-        return _conforms(value, hint.__value__)
     kind, parts = get_origin(hint) or hint, get_args(hint)
     if isinstance(kind, TypeAliasType):
-        return _conforms(value, kind)
+        return _conforms(value, kind.__value__)
     if _is_union(hint):
         return any(_conforms(value, part) for part in parts)
     if kind is Any or not isinstance(kind, type):
         return True
     if getattr(kind, "_is_protocol", False):
         return all(hasattr(value, name) for name in vars(kind) if not name.startswith("_"))
-    return isinstance(value, int | float if kind is float else kind) and _items_conform(
-        value, parts
-    )
+    accepted = int | float if kind is float else kind
+    return isinstance(value, accepted) and _items_conform(value, parts)
 
 
 def _items_conform(value: Any, parts: tuple[Any, ...]) -> bool:

@@ -67,12 +67,8 @@ def _without_rows(model: Regression) -> Regression:
     summary = model.data.summary
     plain = _about_mean(summary.plain)
     weighted = plain if summary.weighted is summary.plain else _about_mean(summary.weighted)
-    data = Dataset(
-        model.data.design,
-        AbsentRows(),
-        replace(summary, weighted=weighted, plain=plain, weight_bins=None),
-    )
-    return Regression.assemble(data, model.assumptions)
+    summary = replace(summary, weighted=weighted, plain=plain, weight_bins=None)
+    return Regression.assemble(Dataset(model.data.design, AbsentRows(), summary), model.assumptions)
 
 
 def _about_mean(moments: Moments) -> Moments:

@@ -94,7 +94,6 @@ class ScaleRule:
         return np.array([sigma, nu])
 
     def observer(self, logs: Array) -> Observer:
-        """Return the observer for a pass at these scales."""
         guess = MAD * exp(logs[0]) if self.by_median else None
         return Observer(self.rows.shape[0], not self.rows.in_memory, guess)
 

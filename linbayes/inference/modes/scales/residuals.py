@@ -24,7 +24,6 @@ class Residuals(NamedTuple):
         return float(terms.sum() if self.counts is None else terms @ self.counts)
 
     def join(self, other: "Residuals") -> "Residuals":
-        """Return both sets together."""
         values = np.concatenate([self.values, other.values])
         if self.counts is None and other.counts is None:
             return Residuals(values)
@@ -79,7 +78,6 @@ class Window(NamedTuple):
         return cls(int(low.sum()), *np.unique(close, return_counts=True))
 
     def join(self, other: "Window") -> "Window":
-        """Return the window of both sets of rows."""
         parts = (np.concatenate(pair) for pair in zip(self[1:], other[1:], strict=True))
         return Window(self.below + other.below, *parts)
 

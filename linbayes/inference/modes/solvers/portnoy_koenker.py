@@ -47,9 +47,7 @@ class _Pools(NamedTuple):
         """Return the sum of [z, r, 1] over each pool; of two, the one above the fit is first."""
         members: Any
         if self.planes is None:
-            members = np.empty((2, len(r)))
-            np.greater(r, 0, out=members[0])
-            np.less_equal(r, 0, out=members[1])
+            members = np.array([r > 0, r <= 0], float)
         else:
             edges = self.width * np.r_[-_BANDS[::-1], 0, _BANDS]
             bits = self.planes.shape[1]
