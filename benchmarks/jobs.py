@@ -37,7 +37,7 @@ class Case:
     def fresh(self):
         """The posterior with nothing cached."""
         post = self.post
-        return lb.Posterior(post.model, post.working, post.scales, post.sampler, post.stats)
+        return lb.Posterior(post.model, post.working, post.scale_draws, post.sampler, post.stats)
 
     @cached_property
     def tree(self):

@@ -44,6 +44,20 @@ def _weights(prior, spread, width, wide):
     return pm.Deterministic("w", scale * w) if wide else w
 
 
+def observe(likelihood, mu, y):
+    """Add the noise and its scales to the PyMC model in context."""
+    sigma = pm.HalfStudentT("sigma", nu=3, sigma=y.std())
+    if isinstance(likelihood, lb.Gaussian):
+        pm.Normal("y", mu, sigma, observed=y)
+    elif isinstance(likelihood, lb.Laplace):
+        pm.Laplace("y", mu, sigma, observed=y)
+    elif isinstance(likelihood, lb.StudentT):
+        nu = pm.Truncated("nu", pm.Gamma.dist(2, 0.1), lower=1)
+        pm.StudentT("y", nu=nu, mu=mu, sigma=sigma, observed=y)
+    else:
+        pm.Potential("y", -likelihood.loss((y - mu) / sigma, pt).sum() - len(y) * pt.log(sigma))
+
+
 def hand_written(X, y, likelihood, prior):
     """The same model in plain PyMC, on standardised columns."""
     X = (X - X.mean(axis=0)) / X.std(axis=0)
@@ -51,28 +65,19 @@ def hand_written(X, y, likelihood, prior):
         w = _weights(prior, y.std(), X.shape[1], X.shape[1] > len(X))
         # Nearly flat: nutpie refuses to start where a gradient is exactly 0, as Laplace's can be.
         mu = pm.Normal("intercept", y.mean(), 1000 * y.std()) + pt.dot(X, w)
-        sigma = pm.HalfStudentT("sigma", nu=3, sigma=y.std())
-        if isinstance(likelihood, lb.Gaussian):
-            pm.Normal("y", mu, sigma, observed=y)
-        elif isinstance(likelihood, lb.Laplace):
-            pm.Laplace("y", mu, sigma, observed=y)
-        elif isinstance(likelihood, lb.StudentT):
-            nu = pm.Truncated("nu", pm.Gamma.dist(2, 0.1), lower=1)
-            pm.StudentT("y", nu=nu, mu=mu, sigma=sigma, observed=y)
-        else:
-            pm.Potential("y", -likelihood.loss((y - mu) / sigma, pt).sum() - len(y) * pt.log(sigma))
+        observe(likelihood, mu, y)
     return model
 
 
-def nutpie_runner(X, y, likelihood, prior):
-    """Compile, and return a run of nutpie with its default warm-up and BLAS on one thread."""
-    compiled = nutpie.compile_pymc_model(hand_written(X, y, likelihood, prior))
+def nutpie_sampler(model, in_data_units=lambda draws: draws):
+    """Compile, and return a run of nutpie with BLAS on one thread."""
+    compiled = nutpie.compile_pymc_model(model)
     options = {"draws": 1000, "chains": 4, "cores": 2, "progress_bar": False, "save_warmup": False}
 
-    def run(seed):
+    def run(seed, **more):
         with threadpool_limits(1):
             started = time.perf_counter()
-            sampler = nutpie.sample(compiled, seed=seed, blocking=False, **options)
+            sampler = nutpie.sample(compiled, seed=seed, blocking=False, **options, **more)
             try:
                 trace = sampler.wait(timeout=PATIENCE)
             except TimeoutError:
@@ -80,10 +85,17 @@ def nutpie_runner(X, y, likelihood, prior):
                 return PATIENCE, 4000
             seconds = time.perf_counter() - started
         draws = {name: values.values for name, values in trace.posterior.data_vars.items()}
-        draws["intercept"] = draws["intercept"] - draws["w"] @ (X.mean(axis=0) / X.std(axis=0))
-        return seconds, worst_ess(draws)
+        return seconds, worst_ess(in_data_units(draws))
 
     return run
+
+
+def nutpie_runner(X, y, likelihood, prior):
+    def in_data_units(draws):
+        shift = draws["w"] @ (X.mean(axis=0) / X.std(axis=0))
+        return draws | {"intercept": draws["intercept"] - shift}
+
+    return nutpie_sampler(hand_written(X, y, likelihood, prior), in_data_units)
 
 
 _MCMCPACK = """

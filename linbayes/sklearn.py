@@ -15,7 +15,8 @@ from linbayes.inference.results.prediction import regression
 from linbayes.inference.results.predictive import moments
 from linbayes.inference.results.result import Result
 from linbayes.inference.sampling.sample import sample
-from linbayes.models.families.base import Likelihood, Prior
+from linbayes.models.blocks import Stated
+from linbayes.models.families.base import Likelihood
 from linbayes.models.families.hyperpriors import Normal
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
@@ -107,7 +108,7 @@ class BayesianRegressor(_Regressor):
     """
 
     likelihood: Likelihood | None = None
-    prior: Prior | None = None
+    prior: Stated = None
     _: KW_ONLY
     basis: Any = None
     intercept: bool | Normal = True
@@ -172,7 +173,7 @@ class MAPRegressor(_Regressor):
     """
 
     likelihood: Likelihood | None = None
-    prior: Prior | None = None
+    prior: Stated = None
     _: KW_ONLY
     penalty: float | None = None
     basis: Any = None

@@ -65,9 +65,9 @@ def check_calibration(
     simulations = count("simulations", simulations, 20)
     if not callable(sampler):
         choice("sampler", sampler, "auto", "nuts")
-    if model.problem.width and not model.prior.proper:
+    if model.problem.flat > model.problem.first:
         raise ValueError(
-            f"check_calibration draws from the prior, and {model.prior!r} weights have no "
+            "check_calibration draws from the prior, and Flat() weights have no "
             "distribution to draw from. Use a proper prior, such as lb.WeaklyInformative()."
         )
     ranks = []
@@ -92,11 +92,12 @@ def _simulate(
     """Return the coefficients and free scales, y, and its log-likelihood less a constant."""
     assumed, (_, observed, weights) = model.assumptions, model.data.rows.whole("check_calibration")
     free = {name: float(prior.draw(rng, 1)[0]) for name, prior in assumed.free.items()}
-    scales: dict[str, Any] = {"sigma": assumed.sigma, "tau": assumed.tau, "nu": None} | free
+    scales: dict[str, Any] = {"sigma": assumed.sigma, "nu": None} | free
     # The posterior moves with a flat intercept, so any true value leaves the ranks uniform.
     p = np.zeros(stated.rows.shape[1])
-    if width := len(p) - stated.first:
-        p[stated.first :] = scales["tau"] * model.prior.draw(rng, width)
+    for (block, own), tau in zip(stated.blocks, assumed.taus(free), strict=True):
+        if len(own):
+            p[own] = tau * block.prior.draw(rng, len(own))
     for row, mean in zip(*stated.intercept_prior, strict=True):
         p[0] = (mean + rng.standard_normal() - row @ p) / row[0]
     noise = model.likelihood.given(scales["nu"])

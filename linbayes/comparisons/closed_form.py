@@ -1,5 +1,6 @@
 """The posterior under Gaussian noise and a flat or normal prior, its free scales by quadrature."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -23,20 +24,25 @@ class ClosedForm:
 
     Along a singular direction with the value d and the projected target c, a coefficient has the
     precision d²/σ² + 1/τ², and the mean dc/σ² over that. A normal prior on the intercept is one
-    further observation. `fixed` gives scales by name.
+    further observation. `fixed` gives scales by name; with several blocks, it must have them all.
     """
 
     def __init__(self, model: Regression, stated: Restated, fixed: dict[str, float]) -> None:
-        rows, target, first = stated.rows, stated.target, stated.first
-        size, assumed = rows.shape[1], model.assumptions
+        size, assumed = stated.rows.shape[1], model.assumptions
         if size > _MOST_COEFFICIENTS:
             raise ValueError(
                 f"check_posterior takes at most {_MOST_COEFFICIENTS:,} coefficients, but the model "
                 f"has {size:,}. Check a model with fewer columns."
             )
-        self.stated, self.count, self.prior_sd = stated, len(rows), model.prior.normal_sd or 1.0
+        block, *others = assumed.blocks
+        if others:
+            block = replace(block, tau=None)
+            stated = stated.with_priors_as_rows({"sigma": assumed.sigma} | fixed)
+        rows, target, first = stated.rows, stated.target, stated.first
+        self.stated, self.count, self.prior_sd = stated, len(rows), block.prior.normal_sd or 1.0
         self.free = {name: prior for name, prior in assumed.free.items() if name not in fixed}
-        self.fixed: dict[str, Any] = {"sigma": assumed.sigma, "tau": assumed.tau or 1.0} | fixed
+        self.name = block.name
+        self.fixed: dict[str, Any] = {"sigma": assumed.sigma, self.name: block.tau or 1.0} | fixed
 
         left, values, right = np.linalg.svd(rows[:, first:], full_matrices=size > len(rows))
         left, level = left[:, : len(values)], np.linalg.norm(rows[:, :first], axis=0)
@@ -46,7 +52,7 @@ class ClosedForm:
         self.misfit = 0.0 if rank >= len(rows) else np.sum((target - left @ projected) ** 2)
         self.values = np.pad(np.append(level, values), unseen)
         self.projected = np.pad(projected, unseen)
-        self.shrunk = (np.arange(size) >= first) * float(model.prior.proper)
+        self.shrunk = (np.arange(size) >= first) * float(block.prior.proper and not others)
         directions = np.eye(size)
         directions[first:, first:] = right
         self.loadings = stated.change(directions)[:, stated.varying]
@@ -63,7 +69,7 @@ class ClosedForm:
         observation: the variances come before its update, and the gains make it.
         """
         scales = self.fixed | dict(zip(self.free, np.exp(logs.T), strict=True))
-        sigma, tau = (np.broadcast_to(scales[name], len(logs)) for name in ("sigma", "tau"))
+        sigma, tau = (np.broadcast_to(scales[name], len(logs)) for name in ("sigma", self.name))
         tau = tau * self.prior_sd
         noise, prior = sigma[:, None] ** -2, self.shrunk / tau[:, None] ** 2
         variance = 1 / (self.values**2 * noise + prior)

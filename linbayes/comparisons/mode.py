@@ -14,6 +14,7 @@ from linbayes.comparisons.convex import Term, is_small, minimise, total
 from linbayes.comparisons.losses import loss_of
 from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
+from linbayes.models.blocks import Block
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 
@@ -51,8 +52,10 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
     """
     stated = Restated.of(model, "check_map")
     tolerance = positive("tolerance", tolerance)
-    if not model.prior.has_mode:
-        raise ValueError(f"{model.prior!r} has no mode to check. Use check_posterior.")
+    if not model.assumptions.all_priors("has_mode"):
+        raise ValueError(
+            f"{model.assumptions.description} has no mode to check. Use check_posterior."
+        )
     estimate = lb.find_map(model) if estimate is None else estimate
     if not isinstance(estimate, lb.Estimate):
         raise TypeError(f"estimate must come from find_map, got {type(estimate).__name__}.")
@@ -64,7 +67,7 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
     status: Status = "failed"
     if np.isfinite(given).all():
         p, error = stated.locate(given[0], given[1:])
-        if not _scales(model, estimate)[0]:
+        if not _sigma(model, estimate):
             # A limiting fit's objective may be 0, so the tolerance goes to its coefficients.
             error += tolerance * np.abs(p)
         for stage in _stages(model, stated, estimate, p, error):
@@ -79,7 +82,7 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
         ["objective", *stated.design.labels(["objective"])],
         ["estimate", "cvxpy", "difference"],
     )
-    convex = model.likelihood.convex and model.prior.convex
+    convex = model.likelihood.convex and model.assumptions.all_priors("convex")
     title = "Mode against cvxpy" if convex else "Local mode against its majorant in cvxpy"
     return Report(title, status, _message(status, ours, theirs, tolerance), table)
 
@@ -131,17 +134,18 @@ class _Stage:
         return ours, theirs, point, "passed" if confirmed else "reference failed"
 
 
-def _scales(model: Regression, estimate: Any) -> tuple[float, float, float]:
-    """Return σ, τ and the prior's weight λ. What the model fixes is read from the model."""
-    assumed, penalty = model.assumptions, estimate.penalty
-    sigma, tau = assumed.sigma, assumed.tau
-    if "sigma" in assumed.free:
-        sigma = 1.0 if penalty is not None and model.likelihood.scale_free else estimate.sigma
-    if penalty is not None or tau is None:
-        tau = 1.0
-    elif "tau" in assumed.free:
-        tau = estimate.tau
-    return float(sigma), float(tau), 1.0 if penalty is None else float(penalty)  # type: ignore[arg-type]
+def _sigma(model: Regression, estimate: Any) -> float:
+    """Return σ. What the model fixes is read from the model."""
+    if isinstance(model.assumptions.sigma, float):
+        return model.assumptions.sigma
+    return 1.0 if estimate.penalty is not None and model.likelihood.scale_free else estimate.sigma
+
+
+def _tau_and_weight(block: Block, estimate: Any) -> tuple[Any, float]:
+    """Return a block's τ, and what multiplies its prior."""
+    if estimate.penalty is not None and block.penalised:
+        return 1.0, estimate.penalty
+    return estimate.scales[block.name] if block.learned else block.tau or 1.0, estimate.held_weight
 
 
 def _term(density: Any, matrix: Any, offset: Array, p: Array, **more: Any) -> Term:
@@ -152,19 +156,19 @@ def _stages(
     model: Regression, stated: Restated, estimate: Any, p: Array, error: Array
 ) -> list[_Stage]:
     """State the objective. As σ → 0 it splits in two: fit the rows, and then satisfy the priors."""
-    sigma, tau, weight = _scales(model, estimate)
-    noise = model.likelihood.given(estimate.nu)
-    rows, target, first, size = stated.rows, stated.target, stated.first, len(p)
+    sigma, noise = _sigma(model, estimate), model.likelihood.given(estimate.nu)
+    rows, target, size = stated.rows, stated.target, len(p)
     if noise.quadratic and len(rows) > size + 1:
         root = np.linalg.qr(np.column_stack([rows, target]), mode="r")
         rows, target = root[:, :-1], root[:, -1]
 
     priors = []
-    if size > first:
-        eye: Any = np.eye if is_small(rows) else partial(sparse.eye_array, format="csr")
+    eye: Any = np.eye if is_small(rows) else partial(sparse.eye_array, format="csr")
+    for block, own in (pair for pair in stated.blocks if len(pair[1])):
+        tau, weight = _tau_and_weight(block, estimate)
         # As τ → 0 only a weight at the prior's centre has a finite penalty, whatever τ stands in.
-        picks = eye(size - first, size, k=first) / (tau or 1e-30)
-        term = _term(model.prior, picks, np.zeros(size - first), p, weight=weight, separable=True)
+        picks = eye(size)[own] / (tau or 1e-30)
+        term = _term(block.prior, picks, np.zeros(len(own)), p, weight=weight, separable=True)
         exact = np.where(np.abs(p) > error, p, 0.0)
         priors.append(replace(term, at=term.z(exact)))
     prior_row, prior_mean = stated.intercept_prior

@@ -38,8 +38,9 @@ def check_posterior(
     """Check a posterior against the closed form where there is one, and else against NUTS.
 
     The closed form, for Gaussian noise with a flat or normal prior, is derived afresh and
-    integrated over any free σ and τ by quadrature. Means, spreads and correlations are compared in
-    Monte Carlo standard errors, against a limit that gives about one false alarm in 1,000 checks.
+    integrated over any free σ and τ by quadrature; with several blocks, free scales leave NUTS as
+    the reference. Means, spreads and correlations are compared in Monte Carlo standard errors,
+    against a limit that gives about one false alarm in 1,000 checks.
 
     Parameters
     ----------
@@ -81,10 +82,13 @@ def check_posterior(
     def run(sampler: str) -> Posterior:
         return quiet_sample(model, draws, rng, sampler, progressbar)
 
-    exact = model.assumptions.closed_form and reference is None
+    assumed = model.assumptions
+    exact = (
+        assumed.closed_form and reference is None and (len(assumed.blocks) == 1 or not assumed.free)
+    )
     form = ClosedForm(model, stated, {}) if exact else None
     posterior = run("nuts" if exact else "auto") if posterior is None else posterior.unadjusted
-    varying, free = posterior.varying, len(posterior.scales)
+    varying, free = posterior.varying, len(posterior.scale_draws)
     ours, labels = posterior.stacked()[..., varying], list(compress(posterior.labels, varying))
     if form is None:
         reference = (reference or run("auto" if posterior.sampler == "nuts" else "nuts")).unadjusted
@@ -196,7 +200,7 @@ def _check_exact(
     if not model.assumptions.closed_form:
         raise ValueError("model has no closed form, so posterior is not a fit of it.")
     _same_variables("posterior", exact, model)
-    fixed = {name: getattr(exact, name) for name in model.assumptions.free}
+    fixed = {name: float(exact.scales[name]) for name in model.assumptions.free}
     if not all(fixed.values()):
         raise ValueError("posterior holds a scale at 0, so it has no spread to check.")
     form, labels = ClosedForm(model, stated, fixed), list(exact.mean.index[stated.varying])

@@ -1,12 +1,14 @@
 """A model's rows and priors as plain matrices, derived independently of `Problem`, to check it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lu_factor, lu_solve
 
+from linbayes.models.blocks import Block
 from linbayes.models.design.matrix import Design
+from linbayes.models.design.terms import smooth_columns
 from linbayes.models.families.hyperpriors import Normal
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
@@ -14,11 +16,12 @@ from linbayes.runtime import Array
 
 @dataclass(frozen=True, eq=False)
 class Restated:
-    """The model as `target` = `rows`·p + σ·noise, each weight in p having the prior at τ.
+    """The model as `target` = `rows`·p + σ·noise, each weight in p having its block's prior.
 
     p holds the centred intercept, if there is one, and then `scaling`·(w − `center`), where
-    `scaling` is a diagonal or a triangle. The rows carry the square roots of their weights, and
+    `scaling` is a diagonal or a matrix. The rows carry the square roots of their weights, and
     the intercept's column is orthogonal to the rest. Only the `kept` columns have weights.
+    `blocks` pairs each block with its entries of p.
     """
 
     design: Design
@@ -29,18 +32,21 @@ class Restated:
     center: Array
     intercept: bool | Normal
     kept: Any
+    blocks: list[tuple[Block, Any]]
 
     @classmethod
     def of(cls, model: Regression, purpose: str) -> Self:
         """Restate a model from its rows and its public parameters."""
         check_model(model)
-        design, prior = model.data.design, model.prior
+        design, assumed = model.data.design, model.assumptions
         phi, y, weights = model.data.rows.whole(purpose)
         shares = np.ones(len(y)) if weights is None else weights
         means = np.append(shares @ phi, shares @ y) / shares.sum() * design.intercept
         columns = phi - means[:-1]
         kept = np.flatnonzero(~np.isin(design.terms, model.aliased))
-        scaling, center = _prior_scaling(model, phi, shares, kept), prior.center(design.terms)
+        scaling, center = _prior_scaling(model, phi, shares, kept), np.zeros(design.width)
+        for block in assumed.blocks:
+            center[block.columns] = block.prior.center(_terms(design, block))
         if design.expansion is not None:
             center = np.linalg.solve(design.expansion[1:, 1:], center)
         center[np.isin(design.terms, model.aliased)] = 0
@@ -48,7 +54,23 @@ class Restated:
         root = np.sqrt(shares)
         rows = np.hstack([np.ones((len(y), int(design.intercept))), rows]) * root[:, None]
         target = (y - means[-1] - columns @ center) * root
-        return cls(design, rows, target, means, scaling, center, model.assumptions.intercept, kept)
+        places = [np.flatnonzero(np.isin(kept, block.columns)) for block in assumed.blocks]
+        blocks = [
+            (b, own + design.intercept) for b, own in zip(assumed.blocks, places, strict=True)
+        ]
+        return cls(design, rows, target, means, scaling, center, assumed.intercept, kept, blocks)
+
+    def with_priors_as_rows(self, scales: dict[str, Any]) -> Self:
+        """Return the model with each normal prior as further observations, at these scales."""
+        rows, eye = [self.rows], np.eye(self.rows.shape[1])
+        for block, own in self.blocks:
+            if block.prior.proper:
+                tau: Any = scales.get(block.name, block.tau)
+                sd = tau * block.prior.normal_sd
+                rows.append(eye[own] * scales["sigma"] / sd)
+        stacked = np.vstack(rows)
+        target = np.pad(self.target, (0, len(stacked) - len(self.target)))
+        return replace(self, rows=stacked, target=target, blocks=[])
 
     @property
     def first(self) -> int:
@@ -64,7 +86,9 @@ class Restated:
         """Return the change in the coefficients for a change in p, both along the last axis."""
         u, scaling = step[..., self.first :], self.scaling
         w = np.zeros((*u.shape[:-1], len(self.center)))
-        w[..., self.kept] = u / scaling if scaling.ndim == 1 else solve_triangular(scaling, u.T).T
+        w[..., self.kept] = (
+            u / scaling if scaling.ndim == 1 else lu_solve(lu_factor(scaling), u.T).T
+        )
         return self._reported(step[..., : self.first].sum(axis=-1) - w @ self.means[:-1], w)
 
     def coefficients(self, p: Array) -> Array:
@@ -106,29 +130,46 @@ def _divide(columns: Array, scaling: Array) -> Array:
     """Return the columns that go with scaling·w."""
     if scaling.ndim == 1:
         return columns / scaling
-    return np.asarray(solve_triangular(scaling, columns.T, trans="T").T)
+    return np.asarray(lu_solve(lu_factor(scaling), columns.T, trans=1).T)
+
+
+def _terms(design: Design, block: Block) -> tuple[str, ...]:
+    return tuple(design.terms[j] for j in block.columns)
 
 
 def _prior_scaling(model: Regression, phi: Array, shares: Array, kept: Any) -> Array:
     """Return the scaling by all the rows or, if they did not all set it, the one that is held.
 
-    That is so after `update`, where gross outliers were left out, and for some loaded fits.
+    That is so after `update`, where gross outliers were left out, and for some loaded fits. The
+    roughness coordinates of splines are always those that the model holds.
     """
-    if model.assumptions.rows_scaled == len(phi):
-        return _scaling(model, phi, shares, kept)
-    return model.assumptions.scaling
-
-
-def _scaling(model: Regression, phi: Array, shares: Array, kept: Any) -> Array:
-    """Return what multiplies the weights before the prior is put on them."""
-    design, prior, shares = model.data.design, model.prior, shares / shares.sum()
+    assumed, design, shares = model.assumptions, model.data.design, shares / shares.sum()
     columns = (phi - shares @ phi * design.intercept) * np.sqrt(shares)[:, None]
-    if not hasattr(prior, "scale"):
+    diagonal = not (assumed.rotations or any(block.invariant for block in assumed.blocks))
+    scaling = np.zeros((len(kept),) * (2 - diagonal))
+    for block in assumed.blocks:
+        own = np.flatnonzero(np.isin(kept, block.columns))
+        afresh = assumed.rows_scaled == len(phi)
+        part = _scaling(model, block, columns, kept[own]) if afresh else block.scaling
+        scaling[np.ix_(own, own) if part.ndim > 1 else (own,) * scaling.ndim] = part
+    for own, matrix in assumed.rotations:
+        own = np.searchsorted(kept, own)
+        scaling[:, own] = np.linalg.solve(matrix.T, scaling[:, own].T).T
+    return scaling
+
+
+def _scaling(model: Regression, block: Block, columns: Array, kept: Any) -> Array:
+    """Return what multiplies a block's weights before the prior is put on them."""
+    design = model.data.design
+    if not hasattr(block.prior, "scale"):
         # Zellner's form: any root of ΦᵀΦ/N.
         return np.asarray(np.linalg.qr(columns[:, kept], mode="r"))
-    scaling = np.ones(phi.shape[1])
-    if model.assumptions.standardized:
+    scaling = np.ones(design.width)
+    if block.standardized:
         squares, groups = np.sum(columns**2, axis=0), design.scale_groups
         scaling = np.sqrt(np.bincount(groups, squares) / np.bincount(groups))[groups]
-    by_term = prior.term_scales(design.terms)
-    return np.asarray((scaling if by_term is None else scaling / by_term)[kept])
+        for whitened in (smooth_columns(design), *(own for own, _ in model.assumptions.rotations)):
+            scaling[whitened] = 1
+    if (by_term := block.prior.term_scales(_terms(design, block))) is not None:
+        scaling[block.columns] /= by_term
+    return np.asarray(scaling[kept])

@@ -118,7 +118,7 @@ def _shared_rows(models: dict[Any, Any]) -> int:
 def _sizes(sizes: Sequence[int] | None, models: list[Regression], most: int) -> list[int]:
     if sizes is None:
         # A prior on orthogonalised columns needs as many rows as there are coefficients.
-        needs = [model.problem.size for model in models if model.assumptions.scaling.ndim > 1]
+        needs = [model.problem.size for model in models if model.assumptions.invariant]
         least = max([2, *needs]) + 3
         sizes = np.geomspace(least, max(least, most), 10).round().astype(int).tolist()
     if not np.size(sizes):
@@ -135,7 +135,7 @@ def _sizes(sizes: Sequence[int] | None, models: list[Regression], most: int) -> 
 def _fit(model: Regression, rng: np.random.Generator) -> Any:
     if model.assumptions.closed_form:
         return gaussian_posterior(model)
-    if model.prior.has_mode:
+    if model.assumptions.all_priors("has_mode"):
         from linbayes.inference.modes.find import find_map
 
         return find_map(model)

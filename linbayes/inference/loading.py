@@ -58,12 +58,22 @@ def load(path: str | PathLike[str]) -> Any:
 def _check(result: Any) -> None:
     """Refuse a fit whose numbers are out of range, or do not match its model."""
     model, held = result.model, vars(result)
-    draws = held.get("scales", {})
-    for name, value in (held | draws).items():
-        unsigned = name in ("sigma", "tau", "nu", "dof", "penalty", "penalties", "components")
+    draws = held.get("scale_draws", {})
+    scales = draws | held.get("other_scales", {})
+    for name, value in (held | scales).items():
+        unsigned = name in (
+            *scales,
+            "sigma",
+            "tau",
+            "nu",
+            "dof",
+            "penalty",
+            "penalties",
+            "components",
+        )
         if unsigned and value is not None and not np.all(value >= 0):
             raise ValueError(f"its {name} must be zero or more, got {np.min(value)}")
-    if "scales" in held and (absent := model.assumptions.free.keys() - draws.keys()):
+    if "scale_draws" in held and (absent := model.assumptions.free.keys() - draws.keys()):
         raise ValueError(f"it has no draws of {sorted(absent)}, which its model leaves free")
     width = 1 + len(model.terms)
     for name in held.keys() & {"working", "model_working", "coefficients"}:

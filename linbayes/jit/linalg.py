@@ -156,6 +156,38 @@ def triangulate(stack: Array) -> Array:
 
 
 @compilable
+def tridiagonalise(matrix: Array) -> tuple[Array, Array]:
+    """Return the diagonal of QᵀAQ and the entries beside it, then 0. Q leaves the first axis alone.
+
+    Householder's reflections overwrite the symmetric matrix A.
+    """
+    size = len(matrix)
+    diagonal, beside, image = np.empty(size), np.zeros(size), np.empty(size)
+    for k in range(size):
+        diagonal[k], v, square = matrix[k, k], matrix[k, k + 1 :], 0.0
+        for i in range(v.size):
+            square += v[i] * v[i]
+        if square == 0:
+            continue
+        beside[k] = -np.copysign(np.sqrt(square), v[0])
+        factor, along = 1 / (square - beside[k] * v[0]), 0.0
+        v[0] -= beside[k]
+        for i in range(v.size):
+            row, total = matrix[k + 1 + i, k + 1 :], 0.0
+            for j in range(v.size):
+                total += row[j] * v[j]
+            image[i] = factor * total
+            along += image[i] * v[i]
+        for i in range(v.size):
+            image[i] -= factor * along / 2 * v[i]
+        for i in range(v.size):
+            row = matrix[k + 1 + i, k + 1 :]
+            for j in range(v.size):
+                row[j] -= v[i] * image[j] + image[i] * v[j]
+    return diagonal, beside
+
+
+@compilable
 def solve(root: Array, vector: Array, transposed: bool) -> None:
     """Overwrite the vector with L⁻¹·vector or L⁻ᵀ·vector."""
     size = len(root)

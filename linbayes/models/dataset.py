@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,7 +19,9 @@ from linbayes.models.data.tables import Table, as_level, as_sheet, is_lazy, is_r
 from linbayes.models.design.formulas import plan_formula
 from linbayes.models.design.matrix import Design
 from linbayes.models.design.plans import Plan, plan_arrays
-from linbayes.runtime import freeze
+from linbayes.runtime import freeze, thread_map
+
+_CELLS_HELD, _CELLS_PER_PART = 10_000_000, 1_500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,41 @@ class _Extended(Rows):
 
     def whole(self, purpose: str) -> Batch:
         return self.first.whole(purpose)
+
+
+@dataclass(frozen=True, eq=False)
+class _ExpandedRows(Rows):
+    """Rows in memory whose many columns are made part by part, until a method needs them whole."""
+
+    design: Design
+    records: Records
+    in_memory = True
+
+    @cached_property
+    def batch(self) -> Batch:
+        batch = self.design.batch(self.records)
+        freeze(*batch)
+        return batch
+
+    def reduce[T](
+        self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
+    ) -> T:
+        made, step = (
+            vars(self).get("batch"),
+            max(_CELLS_PER_PART // self.design.width, 8 * self.design.width),
+        )
+
+        def part(start: int) -> T:
+            rows = slice(start, start + step)
+            return function(made.take(rows) if made else self.design.batch(self.records.take(rows)))
+
+        return reduce(merge, thread_map(part, range(0, len(self.records.table), step)))
+
+    def spaced(self, step: int) -> Batch:
+        return self.design.batch(self.records.take(slice(None, None, step)))
+
+    def whole(self, purpose: str) -> Batch:
+        return self.batch
 
 
 class Origin(NamedTuple):
@@ -185,12 +222,29 @@ def _stack(first: Table, second: Table) -> Table:
     return replace(first, values=values, index=index, levels=levels)
 
 
+def _expand(design: Design, records: Records) -> Dataset:
+    """Make the columns. Very many cells of smooths are not kept until a method needs them."""
+    inputs = records.table.select(design.inputs)
+    smooth = any(factor.kind == "smooth" for factor in design.factors)
+    # The user's own functions may not be safe in threads, nor give the same values later.
+    own = any(
+        getattr(factor.source, "functions", None)
+        for factor in (*design.factors, design.outcome)
+        if factor
+    )
+    if own or not smooth or len(inputs) * design.width <= _CELLS_HELD:
+        return Dataset.hold(design, inputs, design.batch(records))
+    freeze(inputs.values, records.table.values, records.weights)
+    rows = _ExpandedRows(design, records)
+    return Dataset(design, rows, rows.reduce(Summary.of, Summary.merge, "Summarising"), inputs)
+
+
 def _in_memory(plan: Plan, X: Any, y: Any, weights: Any, origin: Any = None) -> Dataset:
     records = plan.reader.records(X, y, weights)
     table = records.table
     report_rows(len(table), records.dropped)
     design = plan.fit(table, lambda function, _: function(table))
-    data = Dataset.hold(design, table.select(design.inputs), design.batch(records))
+    data = _expand(design, records)
     for name, levels in design.levels.items():
         if table.kinds.get(name) == "text" and len(levels) > max(20, 0.9 * len(table)):
             warn(

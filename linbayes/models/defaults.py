@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.assumptions import Assumptions
+from linbayes.models.blocks import LINEAR, Block, ByTerm, arrange, assign, block_of
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.summary import Moments, Summary
 from linbayes.models.data.tables import listed
 from linbayes.models.dataset import Dataset
 from linbayes.models.dependence import constant_columns, dependent_columns
 from linbayes.models.design.matrix import Design
+from linbayes.models.design.splines.bsplines import demmler_reinsch
+from linbayes.models.design.terms import spline_bases
 from linbayes.models.families.base import InvariantPrior, Likelihood, Prior, ShrinkagePrior
 from linbayes.models.families.gaussian import Ridge, WeaklyInformative
 from linbayes.models.families.hyperpriors import (
@@ -22,103 +25,120 @@ from linbayes.models.families.hyperpriors import (
     Parameter,
     Uniform,
 )
+from linbayes.models.scaling import scaled, spreads, terms_of, whitened_columns
 from linbayes.models.screening import Outliers, Screening, screen
 from linbayes.runtime import Array, single_threaded_blas
-from linbayes.triangles import lengths, triangle
 
 
-def standardizes(prior: Prior | None, standardize: bool | None) -> bool:
-    """Return whether the prior is put on standardised or orthogonalised columns."""
-    if isinstance(prior, InvariantPrior):
-        return True
-    if standardize is not None:
-        return standardize
-    return not isinstance(prior, ShrinkagePrior) or prior.scale is None
-
-
-def _identify(
-    prior: Prior | None, design: Design, summary: Summary, rows: Rows | None, constant: Any
-) -> tuple[Prior, Any]:
-    """Return the prior, and the columns that get a weight under it."""
-    varying, count = np.flatnonzero(~constant), summary.count
-    if isinstance(prior, ShrinkagePrior):
-        return prior, varying
-    if (size := len(varying) + design.intercept) > count:
-        if prior is None:
-            return Ridge(), varying
-        raise ValueError(
-            f"There are {size} coefficients for {count} rows, so the weights are not identified "
-            f"under {prior!r}. Remove columns, or use a shrinkage prior such as lb.Ridge()."
-        )
-    dependent = dependent_columns(summary.plain, design.intercept, rows, varying)
-    if dependent.size and prior is not None and not prior.proper:
-        raise ValueError(
-            f"The columns {listed(design.terms[j] for j in dependent)} are linearly dependent on "
-            f"earlier ones, so the weights are not identified under {prior!r}. Remove them, or "
-            "use the default prior, which gives them no weight."
-        )
-    if prior is None and varying.size and count < size - len(dependent) + 2:
-        return Ridge(), varying
-    return prior or WeaklyInformative(), np.setdiff1d(varying, dependent)
-
-
-def _spreads(moments: Moments, intercept: bool) -> Array:
-    return moments.sd if intercept else moments.rms
-
-
-def _standardising(design: Design, bulk: Moments, whole: Moments, kept: Any) -> Array:
-    """Return each column's spread. The columns of one basis share theirs."""
-    spreads = _spreads(bulk, design.intercept)[:-1]
-    # A column may vary in the outliers alone.
-    varies = spreads > 1e-14 * np.abs(bulk.mean[:-1])
-    spreads, groups = (
-        np.where(varies, spreads, _spreads(whole, design.intercept)[:-1]),
-        design.scale_groups,
-    )
-    shared = np.sqrt(np.bincount(groups, spreads**2) / np.bincount(groups))[groups]
-    return np.asarray(shared[kept])
-
-
-def _orthogonalising(intercept: bool, bulk: Moments, whole: Moments, kept: Any) -> Array:
-    """Return the triangle R with RᵀR = ΦᵀΦ/N, over the bulk of the rows and with their weights."""
-    root = bulk.column_root(intercept, kept) / sqrt(bulk.weight)
-    if bulk is not whole:
-        # Where only outliers vary, the prior is about as wide as if they had set it.
-        share = np.clip(bulk.sd[-1] / (whole.sd[-1] or 1.0), 1e-4, 1)
-        unseen = np.abs(root.diagonal()) <= 1e-11 * np.maximum(lengths(root), bulk.rms[kept] / 100)
-        theirs = whole.column_root(intercept, kept).diagonal() / sqrt(whole.weight)
-        root = triangle(np.vstack([root, np.diag(share * theirs * unseen)]))
-    return np.asarray(root * np.sign(root.diagonal())[:, None])
-
-
-def _scaling(
-    prior: Prior, standardized: bool, design: Design, bulk: Moments, whole: Moments, kept: Any
-) -> Array:
-    if isinstance(prior, InvariantPrior):
-        return _orthogonalising(design.intercept, bulk, whole, kept)
-    scaling = np.ones(len(kept))
-    if standardized and len(kept):
-        scaling = _standardising(design, bulk, whole, kept)
-    by_term = prior.term_scales(design.terms)
-    return scaling if by_term is None else scaling / by_term[kept]
-
-
-def _center(prior: Prior, design: Design, kept: Any) -> Array:
-    center = prior.center(design.terms)
-    if design.expansion is not None and center.any():
-        center = np.linalg.solve(design.expansion[1:, 1:], center)
-    return np.where(np.isin(np.arange(len(center)), kept), center, 0.0)
-
-
-def _constant(
-    data: Dataset, rows: Rows | None, intercept: bool | Normal, standardized: bool
-) -> Any:
+def _constant(blocks: Any, data: Dataset, rows: Rows | None, intercept: bool | Normal) -> Any:
     """Flag the columns that are constant, and so get no weight."""
     constant = constant_columns(data.summary.plain, data.design.intercept, rows)
     # In the data's own units, a prior is all that one row has, and can inform a normal intercept.
-    informed = data.summary.count == 1 or isinstance(intercept, Normal)
-    informed |= bool(constant.all() and not intercept)
-    return constant & (standardized or not informed)
+    if (
+        data.summary.count == 1
+        or isinstance(intercept, Normal)
+        or (constant.all() and not intercept)
+    ):
+        for block in blocks:
+            constant[block.columns] &= block.standardized
+    # A harmonic may vanish on every row. It is still part of its curve between them.
+    for block in blocks:
+        constant[block.columns] &= block.invariant or not block.smooth
+    return constant
+
+
+def _unshrunk(blocks: Any, aliased: Any) -> Any:
+    """Return the columns that have a weight which the rows alone must identify."""
+    flags = np.zeros(len(aliased), bool)
+    for block in blocks:
+        flags[block.columns] = block.invariant
+    return np.flatnonzero(flags & ~aliased)
+
+
+def _aliased(blocks: Any, data: Dataset, rows: Rows | None, constant: Any) -> Any:
+    """Flag the constant columns, and the unshrunk ones that earlier such columns explain."""
+    design, count, columns = data.design, data.summary.count, _unshrunk(blocks, constant)
+    weak = next((block for block in blocks if block.invariant), None)
+    if weak and (size := len(columns) + design.intercept) > count:
+        raise ValueError(
+            f"There are {size} coefficients for {count} rows, so the weights are not identified "
+            f"under {weak.prior!r}. Remove columns, or use a shrinkage prior such as lb.Ridge()."
+        )
+    dependent = dependent_columns(data.summary.plain, design.intercept, rows, columns)
+    if weak and not weak.prior.proper and (flat := np.intersect1d(dependent, weak.columns)).size:
+        raise ValueError(
+            f"The columns {listed(design.terms[j] for j in flat)} are linearly dependent on "
+            f"earlier ones, so the weights are not identified under {weak.prior!r}. Remove them, "
+            "or use the default prior, which gives them no weight."
+        )
+    aliased = constant.copy()
+    aliased[dependent] = True
+    return aliased
+
+
+def _identify(
+    prior: Prior | Normal | None,
+    by_term: ByTerm,
+    intercept: bool | Normal,
+    standardize: bool | None,
+    data: Dataset,
+) -> tuple[Prior | Normal, list[Block], Any]:
+    """Return the prior of the other terms, the unscaled blocks, and which columns are aliased."""
+    others, rest, linear = assign(by_term, data.design, standardize)
+    chosen, spare = prior or WeaklyInformative(), data.summary.count - data.design.intercept
+    blocks = arrange(block_of(chosen, rest, standardize), others, linear)
+    constant = _constant(blocks, data, data.rows, intercept)
+    if prior is not None or constant[rest].all():
+        return chosen, blocks, _aliased(blocks, data, data.rows, constant)
+    if len(_unshrunk(blocks, constant)) <= spare:
+        aliased = _aliased(blocks, data, data.rows, constant)
+        if len(_unshrunk(blocks, aliased)) + 2 <= spare:
+            return chosen, blocks, aliased
+    return _identify(Ridge(), by_term, intercept, standardize, data)
+
+
+def _splines(blocks: list[Block], design: Design, aliased: Any) -> list[tuple[Any, Array]]:
+    """Return the columns and roughness basis of each `Spline` whose prior is on its roughness."""
+    learned = np.zeros(design.width, bool)
+    for block in blocks:
+        if block.learned and block.standardized:
+            learned[block.columns] = True
+    return [
+        (columns, basis)
+        for columns, basis in spline_bases(design)
+        if learned[columns].all()
+        and not aliased[columns].all()
+        and any(np.isin(columns, block.columns).all() for block in blocks)
+    ]
+
+
+def _with_linear_parts(blocks: list[Block], linear: list[int], spread: float) -> list[Block]:
+    """Move the splines' linear coordinates to a block of their own, with a weak normal prior."""
+    weak = Normal(0, WeaklyInformative().fixed_scale(spread))
+    others = [replace(block, columns=np.setdiff1d(block.columns, linear)) for block in blocks]
+    return [*others, block_of(weak, np.array(linear), None, label=LINEAR)]
+
+
+def _rotation(root: Array, columns: Any, basis: Array) -> tuple[Any, Array]:
+    return columns, basis @ demmler_reinsch(root[:, columns] @ basis, 1)[0]
+
+
+def _tau(block: Block, design: Design, spread: float) -> Parameter | None:
+    if isinstance(block.prior, InvariantPrior):
+        return block.prior.fixed_scale(spread)
+    if block.prior.term_scales(terms_of(block, design)) is not None:
+        return 1.0
+    assert isinstance(block.prior, ShrinkagePrior)
+    return block.prior.scale or HalfStudentT(3, spread)
+
+
+def _center(blocks: Any, design: Design, aliased: Any) -> Array:
+    center = np.zeros(design.width)
+    for block in blocks:
+        center[block.columns] = block.prior.center(terms_of(block, design))
+    if design.expansion is not None and center.any():
+        center = np.linalg.solve(design.expansion[1:, 1:], center)
+    return np.where(aliased, 0.0, center)
 
 
 def typical_weight(data: Dataset) -> float | None:
@@ -130,82 +150,103 @@ def typical_weight(data: Dataset) -> float | None:
     return None if data.summary.weight_bins is None else data.summary.median_weight
 
 
+def _response_spreads(
+    likelihood: Likelihood, data: Dataset, bulk: Summary, whole: Moments
+) -> tuple[float, float]:
+    """Return the response's spread, which scales τ, and that of a row of weight 1, for σ."""
+    design, moments = data.design, bulk.weighted
+    # A constant response has no spread, so its size stands in.
+    stand_in = float(whole.sd[-1] or abs(moments.mean[-1])) or 1.0
+    spread = float(spreads(moments, design.intercept)[-1]) or stand_in
+    if not (bulk if likelihood.convex else data.summary).weighted.sd[-1] < 1e140 * min(spread, 1):
+        raise ValueError(
+            f"The response {design.response!r} has values too large to square. Rescale it or, if "
+            "they are codes for missing values, leave those rows out."
+        )
+    return spread, (float(moments.sd[-1]) or stand_in) * sqrt(moments.weight / bulk.count)
+
+
+def _screen(
+    likelihood: Likelihood, blocks: list[Block], kept: Any, data: Dataset
+) -> tuple[Screening, dict[str, Uniform], list[str]]:
+    """Return what robust noise finds in the rows, the default priors that it bounds, and why."""
+    if not likelihood.robust:
+        return Screening(), {}, []
+    smooths = {b.name: b.columns for b in blocks if b.smooth and b.learned and b.prior == Ridge()}
+    summary, intercept, bounds = data.summary, data.design.intercept, {}
+    # Woken for these small products, BLAS's threads would spin against the sampler's.
+    with single_threaded_blas():
+        screening = screen(likelihood, data.rows, summary, kept, intercept, [*smooths.values()])
+    if (found := screening.outliers) is None:
+        return screening, {}, []
+    notes = [
+        f"The default scales leave out {found.count:,} gross outlier{'s' * (found.count > 1)}."
+    ]
+    if found.bulk_sigma and likelihood.scale is None and summary.count > len(kept) + intercept:
+        bounds["sigma"] = Uniform(found.bulk_sigma)
+        notes.append("sigma is bounded by what the other rows support.")
+    if found.bulk_sigma and found.bulk_taus:
+        bounds |= dict(zip(smooths, map(Uniform, found.bulk_taus), strict=True))
+        notes.append("Each smooth's scale is bounded by what the other rows support.")
+    return screening, bounds, notes
+
+
 def resolve(
     likelihood: Likelihood,
-    prior: Prior | None,
+    prior: Prior | Normal | None,
+    by_term: ByTerm,
     intercept: bool | Normal,
     standardize: bool | None,
     data: Dataset,
 ) -> tuple[Assumptions, Screening]:
     """Fill in every default. Robust noise looks at the rows; other noise needs only the summary."""
     design, summary, reasons = data.design, data.summary, []
-    constant = _constant(data, data.rows, intercept, standardizes(prior, standardize))
-    chosen, kept = _identify(prior, design, summary, data.rows, constant)
-    size = len(kept) + design.intercept
-    if not size:
+    chosen, blocks, aliased = _identify(prior, by_term, intercept, standardize, data)
+    kept = np.flatnonzero(~aliased)
+    if not (size := len(kept) + design.intercept):
         raise ValueError("Every column is zero, and there is no intercept. Give it one, or others.")
     if prior is None and isinstance(chosen, Ridge):
         reasons.append(
             f"The default prior is Ridge, as {size:,} coefficients leave fewer than two of the "
             f"{summary.count:,} rows to spare."
         )
-    screening = Screening()
-    if likelihood.robust:
-        # Woken for these small products, BLAS's threads would spin against the sampler's.
-        with single_threaded_blas():
-            screening = screen(likelihood, data.rows, summary, kept, design.intercept)
+    screening, bounds, notes = _screen(likelihood, blocks, kept, data)
     outliers = screening.outliers
     bulk, whole = (summary, summary) if outliers is None else (outliers.bulk, outliers.summary)
-    # A constant response has no spread, so its size stands in.
-    moments = bulk.weighted
-    stand_in = float(whole.weighted.sd[-1] or abs(moments.mean[-1])) or 1.0
-    spread = float(_spreads(moments, design.intercept)[-1]) or stand_in
-    noise = (float(moments.sd[-1]) or stand_in) * sqrt(moments.weight / bulk.count)
-    squared = (bulk if likelihood.convex else summary).weighted
-    if not squared.sd[-1] < 1e140 * min(spread, 1):
-        raise ValueError(
-            f"The response {design.response!r} has values too large to square. Rescale it or, if "
-            "they are codes for missing values, leave those rows out."
-        )
+    spread, noise = _response_spreads(likelihood, data, bulk, whole.weighted)
+    sigma: Parameter = likelihood.scale or bounds.get("sigma") or HalfStudentT(3, noise)
+    if outliers and likelihood.convex and isinstance(sigma, Hyperprior) and "sigma" not in bounds:
+        screening = replace(screening, outliers=_unclipped(outliers, summary))
 
-    sigma: Parameter = likelihood.scale or HalfStudentT(3, noise)
-    if outliers is not None:
-        plural = "s" * (outliers.count > 1)
-        reasons.append(f"The default scales leave out {outliers.count:,} gross outlier{plural}.")
-        if likelihood.scale is None and outliers.bulk_sigma and summary.count > size:
-            sigma = Uniform(outliers.bulk_sigma)
-            reasons.append("sigma is bounded by what the other rows support.")
-        elif isinstance(sigma, Hyperprior) and likelihood.convex:
-            screening = replace(screening, outliers=_unclipped(outliers, summary))
-
-    tau: Parameter | None
-    if isinstance(chosen, InvariantPrior):
-        tau = chosen.fixed_scale(spread)
-    elif chosen.term_scales(design.terms) is not None:
-        tau = 1.0
-    else:
-        assert isinstance(chosen, ShrinkagePrior)
-        tau = HalfStudentT(3, spread) if chosen.scale is None else chosen.scale
-    standardized = standardizes(chosen, standardize)
+    rotations, splines = [], _splines(blocks, design, aliased)
+    for columns, basis in splines:
+        root = bulk.weighted.about(design.intercept) / sqrt(bulk.weighted.weight)
+        rotations.append(_rotation(root, columns, basis))
+        aliased[columns] = False
+    center = _center(blocks, design, aliased)
+    # Very many lines are more than the rows can tell, so those are shrunk too.
+    if 0 < len(splines) <= summary.count / 4:
+        blocks = _with_linear_parts(blocks, [columns[0] for columns, _ in splines], spread)
+    against = design, bulk.weighted, whole.weighted, aliased, whitened_columns(design, rotations)
     assumptions = Assumptions(
         likelihood,
         chosen,
         intercept,
-        standardized,
+        standardize,
         sigma,
-        tau,
-        _scaling(chosen, standardized, design, moments, whole.weighted, kept),
-        _center(chosen, design, kept),
-        _left_out(design, kept),
+        tuple(
+            replace(scaled(b, *against), tau=bounds.get(b.name) or _tau(b, design, spread))
+            for b in blocks
+        ),
+        center,
+        tuple(np.flatnonzero(aliased).tolist()),
         typical_weight(data),
         bulk.count,
-        tuple(reasons),
+        (*reasons, *notes),
+        by_term,
+        tuple(rotations),
     )
     return assumptions, screening
-
-
-def _left_out(design: Design, kept: Any) -> tuple[int, ...]:
-    return tuple(np.delete(np.arange(design.width), kept).tolist())
 
 
 def _unclipped(outliers: Outliers, summary: Summary) -> Outliers:
@@ -222,13 +263,18 @@ def revive(assumed: Assumptions, data: Dataset) -> Assumptions:
         return assumed
     design, moments = data.design, data.summary.weighted
     rows = data.rows if data.rows.in_memory else None
-    constant = _constant(data, rows, assumed.intercept, assumed.standardized)
+    constant = _constant(assumed.blocks, data, rows, assumed.intercept)
     constant[assumed.kept] = False
-    kept = _identify(assumed.prior, design, data.summary, rows, constant)[1]
-    if len(kept) <= len(assumed.scaling):
+    aliased, blocks = _aliased(assumed.blocks, data, rows, constant), []
+    if np.count_nonzero(aliased) >= len(assumed.aliased):
         return assumed
-    scaling = _scaling(assumed.prior, assumed.standardized, design, moments, moments, kept)
-    if scaling.ndim == 1:
-        scaling[np.isin(kept, assumed.kept)] = assumed.scaling
-    center = _center(assumed.prior, design, kept)
-    return replace(assumed, scaling=scaling, center=center, aliased=_left_out(design, kept))
+    for old in assumed.blocks:
+        new = scaled(
+            old, design, moments, moments, aliased, whitened_columns(design, assumed.rotations)
+        )
+        if not new.invariant:
+            kept = old.columns[~aliased[old.columns]]
+            new.scaling[~np.isin(kept, assumed.aliased)] = old.scaling
+        blocks.append(new)
+    center, positions = _center(blocks, design, aliased), tuple(np.flatnonzero(aliased).tolist())
+    return replace(assumed, blocks=tuple(blocks), center=center, aliased=positions)

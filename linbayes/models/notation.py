@@ -1,10 +1,14 @@
 """The printed model: its likelihood and priors in statistical notation."""
 
 from dataclasses import fields
+from itertools import compress
 
-from linbayes.models.families.base import Density, InvariantPrior
+from linbayes.models.blocks import Block
+from linbayes.models.design.terms import smooth_columns, smooths
+from linbayes.models.families.base import Density
 from linbayes.models.families.hyperpriors import Hyperprior, Normal, Parameter
 from linbayes.models.problem import Problem
+from linbayes.models.scaling import terms_of
 
 
 def _shapes(density: Density) -> str:
@@ -22,24 +26,31 @@ def _scale(value: Parameter) -> str:
     return f"~ {value}" if isinstance(value, Hyperprior) else f"= {value:.4g}"
 
 
-def _weights(problem: Problem) -> dict[str, str]:
-    assumed, design = problem.assumptions, problem.design
-    prior, name = assumed.prior, type(assumed.prior).__name__
-    if assumed.tau is None:
-        return {"w": f"~ {name}"}
-    if isinstance(prior, InvariantPrior):
+def _block(problem: Problem, block: Block) -> list[tuple[str, str]]:
+    """Return the lines of one block. In a model of several, each says which terms it is for."""
+    design, prior, name = problem.design, block.prior, type(block.prior).__name__
+    suffix = f"[{block.label}]" * (len(problem.blocks) > 1)
+    w, tau, terms = f"w{suffix}", block.name, terms_of(block, design)
+    if block.tau is None:
+        return [(w, f"~ {name}")]
+    if suffix and block.invariant:
+        return [(w, f"~ {name}: Normal(0, {block.tau:.4g}^2 (X'X/N)^-1)")]
+    center, term_scales = prior.center(terms), prior.term_scales(terms)
+    if not tau:
+        return [(w, f"~ Normal({center[0]:.4g}, {block.tau:.4g})")]
+    if block.invariant:
         law = f"{name}: Normal(0, tau^2 (X'X/N)^-1){', X centred' * design.intercept}"
     else:
-        center = "mean" if assumed.center.any() else "0"
         spread = "sd" if design.intercept else "rms"
-        scale = f"tau / {spread}(column)" if assumed.standardized else "tau"
-        law = f"{name}({center}, {scale}{_shapes(prior)})"
-    lines = {"w": f"~ {law}", "tau": _scale(assumed.tau)}
-    if (term_scales := prior.term_scales(design.terms)) is not None:
-        lines["tau"] = f"= {_listed([f'{value:.4g}' for value in term_scales])}"
-    if assumed.center.any():
-        lines["mean"] = f"= {_listed([f'{value:.4g}' for value in prior.center(design.terms)])}"
-    return lines
+        scale = f"{tau} / {spread}(column)" if block.standardized and not block.smooth else tau
+        law = f"{name}({'mean' if center.any() else 0}, {scale}{_shapes(prior)})"
+        if block.smooth:
+            law += f", on {len(terms)} roughness coordinates"
+        elif any(columns[-1] in block.columns for columns, _ in problem.assumptions.rotations):
+            law += ", on the roughness coordinates of splines"
+    fixed = term_scales is not None and f"= {_listed([f'{value:.4g}' for value in term_scales])}"
+    means = [("mean", f"= {_listed([f'{value:.4g}' for value in center])}")] * bool(center.any())
+    return [(w, f"~ {law}"), (tau, fixed or _scale(block.tau)), *means]
 
 
 def _listed(items: list[str]) -> str:
@@ -51,24 +62,25 @@ def describe(problem: Problem) -> str:
     assumed, design, summary = problem.assumptions, problem.design, problem.summary
     noise = "sigma" if summary.weighted is summary.plain else "sigma / sqrt(weight)"
     parts = ["intercept"] * design.intercept + ["X w"] * bool(design.terms)
-    lines = {
-        "y": f"~ {type(assumed.likelihood).__name__}(mu, {noise}{_shapes(assumed.likelihood)})",
-        "mu": f"= {' + '.join(parts)}",
-    }
+    lines = [
+        ("y", f"~ {type(assumed.likelihood).__name__}(mu, {noise}{_shapes(assumed.likelihood)})"),
+        ("mu", f"= {' + '.join(parts)}"),
+    ]
     if design.intercept:
-        lines["intercept"] = (
-            f"~ {assumed.intercept if isinstance(assumed.intercept, Normal) else 'Flat'}"
-        )
-    if design.terms:
-        lines |= _weights(problem)
-    lines["sigma"] = _scale(assumed.sigma)
+        law = assumed.intercept if isinstance(assumed.intercept, Normal) else "Flat"
+        lines.append(("intercept", f"~ {law}"))
+    for block in assumed.blocks if design.terms else ():
+        lines += _block(problem, block)
+    lines.append(("sigma", _scale(assumed.sigma)))
     if assumed.likelihood.nu_prior:
-        lines["nu"] = _scale(assumed.likelihood.nu_prior)
+        lines.append(("nu", _scale(assumed.likelihood.nu_prior)))
     terms = f"{len(design.terms):,} term{'s' * (len(design.terms) != 1)}"
     heading = f"Regression of {design.response} on {terms}, {summary.count:,} rows"
-    body = [f"{name:>11} {text}" for name, text in lines.items()]
-    listing = [f"{'terms':>11}: {_listed(list(design.terms))}"] * bool(design.terms)
+    margin = min(max(11, *(len(name) + 2 for name, _ in lines)), 30)
+    body = [f"{name:>{margin}} {text}" for name, text in lines]
+    shown = [*compress(design.terms, ~smooth_columns(design)), *(s.name for s in smooths(design))]
+    listing = [f"{'terms':>{margin}}: {_listed(shown)}"] * bool(design.terms)
     if assumed.aliased:
         names = _listed([design.terms[j] for j in assumed.aliased])
-        listing.append(f"{'aliased':>11}: {names} (constant or dependent, so with no weight)")
+        listing.append(f"{'aliased':>{margin}}: {names} (constant or dependent, so with no weight)")
     return "\n".join([heading, *body, *listing, *assumed.reasons])

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.assumptions import Assumptions
+from linbayes.models.blocks import Block
 from linbayes.models.data.rows import Batch
 from linbayes.models.data.summary import Summary
 from linbayes.models.dependence import Aliasing
 from linbayes.models.design.matrix import Design
 from linbayes.models.families.hyperpriors import Normal
+from linbayes.models.scaling import Scaling
 from linbayes.models.screening import Outliers
 from linbayes.runtime import Array
-from linbayes.triangles import invert_upper, triangle
+from linbayes.triangles import triangle
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +55,13 @@ class PriorRows:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The model as t = Zθ + σ·noise, with θ = (b, u) and each uⱼ/τ independent under the prior.
+    """The model as t = Zθ + σ·noise, with θ = (b, u) and each uⱼ/τ independent under its prior.
 
     Z and t are centred if there is an intercept b, and their rows are multiplied by the square
     roots of the weights. So Z's first column is orthogonal to the rest, unless there are
-    `outliers`, whose bulk then gives the centre. Z leaves out aliased columns. t, θ, σ and τ keep
-    the units of y. The problem holds no rows, and can be sent to a worker.
+    `outliers`, whose bulk then gives the centre. Z has the blocks' columns end to end, without the
+    aliased ones, and each block has its own prior and τ. t, θ, σ and τ keep the units of y. The
+    problem holds no rows, and can be sent to a worker.
 
     Coefficients come in three forms, each along the last axis: θ; `working`, which is
     [intercept, weights] on the design's working columns; and `reported`, the same on Φ. The last
@@ -88,7 +91,20 @@ class Problem:
     @property
     def width(self) -> int:
         """The number of weights in θ."""
-        return len(self.assumptions.scaling)
+        return self.scaling.width
+
+    @cached_property
+    def blocks(self) -> list[tuple[Block, slice]]:
+        """Each block, with its entries of θ."""
+        spans = (part.span for part in self.scaling.parts)
+        shifted = (slice(span.start + self.first, span.stop + self.first) for span in spans)
+        return list(zip(self.assumptions.blocks, shifted, strict=True))
+
+    @property
+    def flat(self) -> int:
+        """How many leading entries of θ have no block's proper prior: b, and any flat weights."""
+        block, span = self.blocks[0]
+        return self.first if block.prior.proper else int(span.stop)
 
     @property
     def bulk(self) -> Summary:
@@ -101,21 +117,16 @@ class Problem:
         return self.bulk.weighted.mean * self.first
 
     @cached_property
-    def unscaling(self) -> Array:
-        """The map from u to the weights about their prior's centre: a diagonal or a triangle."""
-        scaling = self.assumptions.scaling
-        return 1 / scaling if scaling.ndim == 1 else invert_upper(scaling)
-
-    def _columns(self, centred: Array, out: Array | None = None) -> Array:
-        product = np.multiply if self.unscaling.ndim == 1 else np.matmul
-        return np.asarray(product(centred[:, self.assumptions.kept], self.unscaling, out=out))
+    def scaling(self) -> Scaling:
+        """The map between u and the weights."""
+        return Scaling(self.assumptions)
 
     def features(self, phi: Array) -> tuple[Array, Array]:
         """Return unweighted rows of Z and an offset, such that the regression is Zθ + offset."""
         centred = phi - self.means[:-1]
         rows = np.empty((len(phi), self.size))
         rows[:, : self.first] = 1
-        self._columns(centred, out=rows[:, self.first :])
+        self.scaling.columns(centred, out=rows[:, self.first :])
         center = self.assumptions.center
         return rows, self.means[-1] + (centred @ center if center.any() else np.zeros(len(phi)))
 
@@ -144,9 +155,9 @@ class Problem:
             root = np.vstack([level * (moments.mean - self.means), root])
         joined = np.zeros((len(root), self.size + 1))
         joined[:first, :first] = level
-        joined[:, first:-1] = self._columns(root[:, :-1])
+        joined[:, first:-1] = self.scaling.columns(root[:, :-1])
         joined[:, -1] = root[:, -1] - root[:, :-1] @ self.assumptions.center
-        if self.assumptions.aliased:
+        if not self.scaling.triangular:
             joined = np.vstack(
                 [joined[:first], np.pad(triangle(joined[first:, first:]), ((0, 0), (first, 0)))]
             )
@@ -159,7 +170,7 @@ class Problem:
 
     @cached_property
     def prior_rows(self) -> PriorRows:
-        """The normal priors with fixed scales: so far, only one on the intercept."""
+        """The normal prior on the intercept, if it has one."""
         prior, expansion = self.assumptions.intercept, self.design.expansion
         if not isinstance(prior, Normal):
             return PriorRows()
@@ -169,13 +180,9 @@ class Problem:
 
     def working(self, theta: Array) -> Array:
         """Convert θ to [intercept, weights] on the working columns."""
-        u = theta[..., self.first :]
         working = np.zeros((*theta.shape[:-1], len(self.means)))
-        weights, unscaling = working[..., 1:], self.unscaling
-        weights[..., self.assumptions.kept] = (
-            u * unscaling if unscaling.ndim == 1 else u @ unscaling.T
-        )
-        weights += self.assumptions.center
+        weights = working[..., 1:]
+        np.add(self.scaling.weights(theta[..., self.first :]), self.assumptions.center, out=weights)
         if self.first:
             working[..., 0] = theta[..., 0] + self.means[-1] - weights @ self.means[:-1]
         return working
@@ -186,8 +193,7 @@ class Problem:
 
     def theta(self, working: Array) -> Array:
         """Convert [intercept, weights] on the working columns to θ."""
-        weights, scaling = working[..., 1:], self.assumptions.scaling
-        shifted = (weights - self.assumptions.center)[..., self.assumptions.kept]
-        u = shifted * scaling if scaling.ndim == 1 else shifted @ scaling.T
+        weights = working[..., 1:]
+        u = self.scaling.apply(weights - self.assumptions.center)
         level = working[..., 0] - self.means[-1] + weights @ self.means[:-1]
         return np.concatenate([level[..., None][..., : self.first], u], axis=-1)

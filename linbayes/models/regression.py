@@ -12,10 +12,11 @@ from linbayes.arguments import choice
 from linbayes.exceptions import DataWarning, warn
 from linbayes.models import dataset
 from linbayes.models.assumptions import Assumptions
+from linbayes.models.blocks import Stated, read_prior, standardizes
 from linbayes.models.data.tables import listed
 from linbayes.models.dataset import Dataset
-from linbayes.models.defaults import resolve, standardizes
-from linbayes.models.families.base import Likelihood, Prior
+from linbayes.models.defaults import resolve
+from linbayes.models.families.base import Likelihood
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.hyperpriors import Normal
 from linbayes.models.notation import describe
@@ -41,8 +42,9 @@ class Regression:
     likelihood : default `Gaussian()`
         The noise.
     prior : default `WeaklyInformative()`
-        The prior on the weights. The default becomes `Ridge()` unless there are at least two more
-        rows than coefficients.
+        The prior on the weights, or a dict of priors by term: `{"age": lb.Normal(0.5, 0.1),
+        ("a", "b"): lb.Ridge(), ...: lb.Lasso()}`, where `...` stands for all the other terms. The
+        default becomes `Ridge()` unless there are at least two more rows than coefficients.
     basis : a basis or a callable from X to Φ, optional
         Expands the inputs.
     intercept : bool or `Normal`
@@ -73,7 +75,7 @@ class Regression:
         y: Any,
         *,
         likelihood: Likelihood | None = None,
-        prior: Prior | None = None,
+        prior: Stated = None,
         basis: Any = None,
         intercept: bool | Normal = True,
         standardize: bool | None = None,
@@ -90,7 +92,7 @@ class Regression:
         data: Any,
         *,
         likelihood: Likelihood | None = None,
-        prior: Prior | None = None,
+        prior: Stated = None,
         intercept: bool | Normal = True,
         standardize: bool | None = None,
         weights: Any = None,
@@ -111,7 +113,7 @@ class Regression:
         *,
         formula: str | None = None,
         likelihood: Likelihood | None = None,
-        prior: Prior | None = None,
+        prior: Stated = None,
         basis: Any = None,
         intercept: bool | Normal = True,
         standardize: bool | None = None,
@@ -144,8 +146,8 @@ class Regression:
     def take(self, positions: Any) -> Self:
         """Return the model on some of its rows, with basis, standardisation and scales refitted."""
         data, assumed = self.data.take(positions), self.assumptions
-        stated = assumed.likelihood, assumed.prior, assumed.intercept, assumed.standardized
-        return self.assemble(data, *resolve(*stated, data))
+        stated = assumed.likelihood, assumed.prior, assumed.by_term, assumed.intercept
+        return self.assemble(data, *resolve(*stated, assumed.standardize, data))
 
     @property
     def likelihood(self) -> Likelihood:
@@ -153,9 +155,11 @@ class Regression:
         return self.assumptions.likelihood
 
     @property
-    def prior(self) -> Prior:
-        """The prior on the weights, whether given or chosen by default."""
-        return self.assumptions.prior
+    def prior(self) -> Any:
+        """The prior on the weights, or the dict of them, with any default filled in."""
+        assumed = self.assumptions
+        by_term = {keys if len(keys) > 1 else keys[0]: prior for keys, prior in assumed.by_term}
+        return {**by_term, ...: assumed.prior} if by_term else assumed.prior
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -196,7 +200,7 @@ def check_model(model: object, name: str = "model") -> None:
 def _declare(
     read: Callable[..., Dataset],
     likelihood: Likelihood | None,
-    prior: Prior | None,
+    prior: Stated,
     intercept: bool | Normal,
     standardize: bool | None,
     missing: str,
@@ -208,17 +212,14 @@ def _declare(
             f"likelihood must be one such as lb.Gaussian() or lb.StudentT(), with its "
             f"parentheses; got {likelihood!r}."
         )
-    if not isinstance(prior, Prior | None):
-        raise TypeError(
-            f"prior must be one such as lb.Ridge() or lb.Lasso(), with its parentheses; "
-            f"got {prior!r}."
-        )
+    rest, by_term = read_prior(prior)
     if not isinstance(intercept, bool | np.bool_ | Normal):
         raise TypeError(f"intercept must be True, False or lb.Normal(...), got {intercept!r}.")
     choice("standardize", standardize, None, True, False)
     choice("missing", missing, "raise", "drop")
 
-    data = read(intercept=bool(intercept), missing=missing, centre=standardizes(prior, standardize))
+    centre = all(standardizes(each, standardize) for each in (rest, *dict(by_term).values()))
+    data = read(intercept=bool(intercept), missing=missing, centre=centre)
     design = data.design
     if not isinstance(intercept, Normal):
         intercept = design.intercept
@@ -229,9 +230,10 @@ def _declare(
         )
     if not (design.terms or design.intercept):
         raise ValueError("The model has no columns and no intercept. Give it at least one.")
-    assumed, screening = resolve(likelihood, prior, intercept, standardize, data)
+    assumed, screening = resolve(likelihood, rest, by_term, intercept, standardize, data)
     if aliased := [design.terms[j] for j in assumed.aliased]:
-        fault = "constant" + " or linearly dependent on earlier ones" * (assumed.scaling.ndim > 1)
+        unshrunk = any(block.invariant for block in assumed.blocks)
+        fault = "constant" + " or linearly dependent on earlier ones" * unshrunk
         warn(
             f"The columns {listed(aliased, 12)} are {fault}, to within rounding, so they get no "
             "weight. Remove them to avoid this warning; the fit is the same.",

@@ -3,7 +3,8 @@
 They set defaults and starting points, and are never reported as results.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,14 +42,14 @@ def normal_equations(gram: Array, target: Array) -> Array:
     return np.asarray(np.linalg.solve(gram, target[..., None])[..., 0])
 
 
-def weighted_least_squares(rows: Array, response: Array, weights: Array) -> Array:
-    """Minimise Σ weight·residual² by QR. A direction that no row sees gets no coefficient."""
+def weighted_least_squares(rows: Array, response: Array, weights: Array, ridge: Any = 0.0) -> Array:
+    """Minimise Σ weight·residual² + Σ(ridge·θ)². A direction that no row sees stays at 0."""
     count, size = rows.shape
     stack, root = np.zeros((count + size + 1, size + 1), order="F"), np.sqrt(weights)
     np.multiply(rows, root[:, None], out=stack[:count, :size])
     stack[:count, size] = response * root
     norms = lengths(stack[:count, :size])
-    np.fill_diagonal(stack[count:-1], np.where(norms > 0, 1e-10 * norms, 1))
+    np.fill_diagonal(stack[count:-1], np.where(norms > 0, 1e-10 * norms, 1) + ridge)
     factor = triangle(stack)
     return solve_upper(factor[:size, :size], factor[:size, size])
 
@@ -57,13 +58,16 @@ def weighted_least_squares(rows: Array, response: Array, weights: Array) -> Arra
 class Sample:
     """Rows, already multiplied by the roots of their weights, that each stand for `shares` rows.
 
-    No robust scale is taken to be below `least_scale`.
+    No robust scale is taken to be below `least_scale`. Fits have normal priors with the sds
+    `prior_sds`, which take `shrunk` degrees of freedom from them.
     """
 
     rows: Array
     response: Array
     shares: Array
     least_scale: float
+    prior_sds: Any = np.inf
+    shrunk: float = 0.0
 
     def quantile(self, values: Array, level: float) -> float:
         """Return a quantile of one value for each row."""
@@ -78,7 +82,7 @@ class Sample:
     def scale(self, residuals: Array) -> float:
         """Return the MAD as a normal sd, without the residuals that any fit can make zero."""
         count, size = self.rows.shape
-        median = self.quantile(np.abs(residuals), (1 + size / count) / 2)
+        median = self.quantile(np.abs(residuals), (1 + (size - self.shrunk) / count) / 2)
         return max(median / NORMAL_MAD, self.least_scale)
 
     def redescending_fit(self, weights: Array) -> Array:
@@ -89,7 +93,8 @@ class Sample:
         """
         scale = 0.0
         for _ in range(_MOST_ROUNDS):
-            theta = weighted_least_squares(self.rows, self.response, weights * self.shares)
+            ridge = (scale or self.scale(self.response)) / self.prior_sds
+            theta = weighted_least_squares(self.rows, self.response, weights * self.shares, ridge)
             residuals, before = self.residuals(theta), weights
             scale, last = self.scale(residuals), scale
             weights = (1 / np.hypot(1, residuals / (4 * scale))) ** 4
@@ -97,6 +102,30 @@ class Sample:
             if np.abs(weights - before).max() < 0.05 and last / 2 < scale < 2 * last:
                 break
         return theta
+
+    def with_smooths(self, blocks: Sequence[Any], kept: Any) -> "Sample":
+        """Give each block of columns about the largest prior sd that the kept rows support.
+
+        The sds and the noise's are first fitted to those rows by MacKay's updates.
+        """
+        rows, response, shares = self.rows[kept], self.response[kept], self.shares[kept]
+        gram, sds = (rows.T * shares) @ rows, np.full(rows.shape[1], np.inf)
+        sigma = max(float(np.std(response)), self.least_scale)
+        for own in blocks:
+            sds[own] = self.prior_sds[own] / 10
+        for _ in range(_MOST_ROUNDS):
+            precision = gram + np.diag((sigma / sds) ** 2 + 1e-12 * gram.diagonal() + 1e-100)
+            covariance = np.linalg.inv(precision)
+            theta, used = covariance @ (shares * response @ rows), np.vecdot(covariance, gram)
+            squares = shares @ (response - rows @ theta) ** 2
+            sigma = max(np.sqrt(squares / max(shares.sum() - used.sum(), 1)), self.least_scale)
+            for own in blocks:
+                # No curve is taken to be straighter than the rows can tell.
+                least = 2 * sigma / np.sqrt(gram.diagonal()[own].sum() + 1e-100)
+                sds[own] = max(np.sqrt(theta[own] @ theta[own] / (used[own].sum() + 1e-9)), least)
+        for own in blocks:
+            sds[own] *= 1 + 2 / np.sqrt(used[own].sum() + 1)
+        return replace(self, prior_sds=sds, shrunk=len(sds) - float(used.sum()))
 
     def convex_fit(self, noise: Likelihood, theta: Array) -> Array:
         """Return nearly the minimum of a convex loss, which a row with an outlying x can drag."""
@@ -106,7 +135,8 @@ class Sample:
             size, before = np.hypot(residuals / scale, 0.1), residuals
             weights = (noise.slope(size) - noise.tilt) / size
             response = self.response + scale * noise.tilt / weights
-            theta = weighted_least_squares(self.rows, response, weights * self.shares)
+            ridge = scale / self.prior_sds
+            theta = weighted_least_squares(self.rows, response, weights * self.shares, ridge)
             residuals = self.residuals(theta)
             if np.abs(residuals - before).max() < 0.01 * scale:
                 break
@@ -115,7 +145,7 @@ class Sample:
     def likeliest_scale(self, noise: Likelihood, residuals: Array, kept: Any) -> float:
         """Return the maximum-likelihood σ of the kept residuals, allowing for the coefficients."""
         shares, residuals = self.shares[kept], residuals[kept]
-        spare = max(shares.sum() - self.rows.shape[1], 1)
+        spare = max(shares.sum() - self.rows.shape[1] + self.shrunk, 1)
         sigma = float(shares @ np.abs(residuals) / spare)
         for _ in range(20 if sigma else 0):
             z = residuals / sigma

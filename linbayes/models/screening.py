@@ -45,7 +45,8 @@ class Outliers:
 
     If outliers would inflate σ, `bulk_sigma` is what the bulk supports, and all the rows have the
     loss `total_loss`/σ, roughly. `remote` holds a few outliers whose x is wild as well, and
-    `remote_residuals` how far the bulk's fit misses them.
+    `remote_residuals` how far the bulk's fit misses them. `bulk_taus` is what the bulk supports for
+    the scale of each smooth.
     """
 
     count: int
@@ -58,6 +59,7 @@ class Outliers:
     total_loss: float
     remote: Batch
     remote_residuals: Array
+    bulk_taus: tuple[float, ...] = ()
 
     def clip(self, batch: Batch) -> Batch:
         """Return the rows as the solvers see them."""
@@ -134,7 +136,14 @@ def _rounding(batch: Batch, centred: Array) -> float:
     return float(1e-15 * np.median(stored) + 1e-12 * np.median(np.abs(centred))) or 1e-100
 
 
-def _pilot(noise: Likelihood, batch: Batch, shares: Array, columns: Any, intercept: bool) -> _Pilot:
+def _pilot(
+    noise: Likelihood,
+    columns: Any,
+    intercept: bool,
+    smooths: list[Any],
+    batch: Batch,
+    shares: Array,
+) -> _Pilot:
     values, root = np.column_stack([batch.phi[:, columns], batch.y]), np.sqrt(batch.precisions)
     distances, origin = column_distances(values), np.zeros(batch.phi.shape[1] + 1)
     if intercept:
@@ -150,7 +159,11 @@ def _pilot(noise: Likelihood, batch: Batch, shares: Array, columns: Any, interce
         gaps = (np.abs(batch.y - tied[0]) * root)[others]
         if distances[~others, -1][0] <= _GROSS:
             least = 2 * float(np.quantile(gaps, 0.75, method="lower"))
-    sample = Sample(rows, response, shares, least)
+    sample, sds = Sample(rows, response, shares, least), np.full(rows.shape[1], np.inf)
+    for own in smooths:
+        # Where rows are sparse, a smooth with no prior at all would pass through any y.
+        sds[own] = 100 * sample.scale(response) / np.median(root)
+        sample = replace(sample, prior_sds=sds)
     theta = sample.redescending_fit(central_weights(distances))
     residuals = sample.residuals(theta)
     fit = _Fit(columns, origin, intercept, theta, _threshold(noise, sample, residuals))
@@ -176,26 +189,35 @@ def _tally(noise: Likelihood, fit: _Fit, moments: Moments, ties: Array, batch: B
 
 
 def screen(
-    noise: Likelihood, rows: Rows, summary: Summary, columns: Any, intercept: bool
+    noise: Likelihood,
+    rows: Rows,
+    summary: Summary,
+    columns: Any,
+    intercept: bool,
+    smooths: list[Any],
 ) -> Screening:
     """Look for gross outliers and ties, in a regression on the given columns.
 
+    `smooths` has the columns of each smooth whose scale is left to the default.
     A stream takes two passes, or three if it has outliers; a small one is gathered in one.
     """
     count = summary.count
     if count < len(columns) + intercept + 3:  # any y fits, so only y's own spread can tell
-        columns = columns[:0]
+        columns, smooths = columns[:0], []
     size = len(columns) + 1
     few, many = max(1000, 10 * size), max(_CELLS_FITTED // size, 20 * size)
 
+    entries = [np.searchsorted(columns, own) + intercept for own in smooths]
+    fit_pilot = partial(_pilot, noise, columns, intercept, entries)
+
     def careful() -> _Pilot:
         batch, chance = subsample(rows, summary, intercept, many, 0)
-        return _pilot(noise, batch, 1 / chance, columns, intercept)
+        return fit_pilot(batch, 1 / chance)
 
     if rough := rows.in_memory and count > few:
         chosen = np.random.default_rng(0).choice(count, few, replace=False)
         shares = np.full(few, count / few)
-        pilot = _pilot(noise, rows.whole("").take(chosen), shares, columns, intercept)
+        pilot = fit_pilot(rows.whole("").take(chosen), shares)
     else:
         pilot = careful()
         rows = MemoryRows(pilot.batch) if count <= many else rows
@@ -209,7 +231,7 @@ def screen(
     sets = (np.sqrt(squares / _SHARE_OF_SCATTER / moments.weight) > moments.sd).any()
     if not (inflates or sets or np.isinf(squares[-1])):
         return Screening(None, ties)
-    return Screening(_measure(noise, rows, count, careful() if rough else pilot), ties)
+    return Screening(_measure(noise, rows, count, careful() if rough else pilot, entries), ties)
 
 
 def _own_fit(noise: Likelihood, pilot: _Pilot, centre: float) -> tuple[_Fit, float | None, bool]:
@@ -255,11 +277,17 @@ def _totals(
     return _Totals(Summary.of(bulk) if len(bulk.y) else None, Summary.of(clipped), losses)
 
 
-def _measure(noise: Likelihood, rows: Rows, count: int, pilot: _Pilot) -> Outliers | None:
-    """Summarise the bulk, and find what σ it supports, by one pass."""
+def _measure(
+    noise: Likelihood, rows: Rows, count: int, pilot: _Pilot, smooths: list[Any]
+) -> Outliers | None:
+    """Summarise the bulk, and find what scales it supports, by one pass."""
     batch, fit, sigma, follows = pilot.batch, pilot.fit, None, False
-    ordinary = batch.take(np.abs(fit.residuals(batch)) <= fit.threshold)
-    centre = float(np.average(ordinary.y, weights=ordinary.weights))
+    ordinary = batch.take(kept := np.abs(fit.residuals(batch)) <= fit.threshold)
+    centre, taus = float(np.average(ordinary.y, weights=ordinary.weights)), tuple[float, ...]()
+    if noise.convex and smooths:
+        # Free to grow, a smooth's scale would let the curve reach a wild y where rows are sparse.
+        pilot = replace(pilot, sample=pilot.sample.with_smooths(smooths, kept))
+        taus = tuple(float(pilot.sample.prior_sds[own[0]]) for own in smooths)
     if noise.convex:
         fit, sigma, follows = _own_fit(noise, pilot, centre)
     stated = noise.scale if isinstance(noise.scale, float) else 0.0
@@ -277,4 +305,4 @@ def _measure(noise: Likelihood, rows: Rows, count: int, pilot: _Pilot) -> Outlie
     residuals = pilot.fit.residuals(batch)
     remote = np.flatnonzero(pilot.wild_x & (np.abs(residuals) > pilot.fit.threshold))[:_REMOTE]
     found = centre, limit, cut, sigma, total, batch.take(remote), residuals[remote]
-    return Outliers(count - bulk.count, bulk, clipped, *found)
+    return Outliers(count - bulk.count, bulk, clipped, *found, taus)

@@ -88,7 +88,7 @@ def evidence(results: Any, *, ax: Axes | None = None) -> Axes:
 def _refuse_incomparable(fits: list[GaussianPosterior]) -> None:
     models = [fit.model for fit in fits]
     flat = {model.assumptions.intercept is True for model in models}
-    if len(flat) > 1 or not all(model.prior.proper for model in models):
+    if len(flat) > 1 or not all(model.assumptions.all_priors("proper") for model in models):
         raise ValueError(
             "A flat density leaves the evidence an arbitrary factor, so it cannot compare Flat() "
             "weights, or a flat intercept with another kind. Use a proper prior such as "

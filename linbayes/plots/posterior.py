@@ -1,6 +1,7 @@
 """Plots of fits made with ArviZ: intervals, predictive checks, traces and rankings."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import arviz_plots as azp
@@ -14,6 +15,8 @@ from matplotlib.lines import Line2D
 
 from linbayes.arguments import choice, count, probability
 from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.results.result import listed_rows
+from linbayes.models.design.terms import smooth_columns
 from linbayes.plots import canvas
 from linbayes.plots.fits import chosen, column_sds, need_fit
 
@@ -34,7 +37,7 @@ def _intervals(fit: Any, prob: float, per_sd: bool) -> pd.DataFrame:
         values = np.tile(fit.model.problem.reported(point)[1:, None], 5)
     else:
         # The thick line stays inside the thin one, however low `prob` is.
-        wide, narrow = (fit.summary(p) for p in (prob, min(0.5, prob / 1.9)))
+        wide, narrow = (fit.summary(p, all=True) for p in (prob, min(0.5, prob / 1.9)))
         bounds = ["ci_lower", "ci_upper"]
         values = np.column_stack([wide["mean"], wide[bounds], narrow[bounds]])
         values = values[first : first + design.width]
@@ -80,6 +83,7 @@ def coefficients(
     *,
     prob: float = 0.95,
     per_sd: bool = False,
+    all: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Plot each weight's mean and credible interval, with the central 50% as a thick line.
@@ -94,6 +98,8 @@ def coefficients(
         The probability of the equal-tailed intervals.
     per_sd : bool
         Multiply each weight by its column's sd, so that columns in different units compare.
+    all : bool
+        Include the weights of smooths.
 
     Examples
     --------
@@ -106,10 +112,18 @@ def coefficients(
     known = list(dict.fromkeys(term for table in tables.values() for term in table.index))
     if not known:
         raise ValueError("There are no weights to plot. Give a fit that has at least one term.")
+    if terms is None and not all:
+        designs = [fit.model.data.design for fit in named.values()]
+        hidden = {term for each in designs for term in compress(each.terms, smooth_columns(each))}
+        if not (known := [term for term in known if term not in hidden]):
+            raise ValueError(
+                "The only terms are smooths. Draw one by lb.plots.effect, or pass all=True for "
+                "their weights."
+            )
     shown, title = known if terms is None else chosen("terms", terms, known), None
     if terms is None and len(known) > _MOST_TERMS:
         sizes = pd.concat([_intervals(fit, prob, True)[0].abs() for fit in named.values()])
-        largest = sizes.groupby(level=0).max().nlargest(_MOST_TERMS).index
+        largest = sizes.groupby(level=0).max()[known].nlargest(_MOST_TERMS).index
         shown = [term for term in known if term in largest]
         title = f"The {_MOST_TERMS} largest of {len(known):,} terms"
 
@@ -199,7 +213,8 @@ def traces(post: Posterior, names: str | Sequence[str] | None = None) -> list[Ax
     """
     _need_draws(post, "traces")
     if names is None:
-        shown = np.sort(np.argsort(post.diagnostics.ess_bulk)[:_MOST_TRACES]).tolist()
+        rows = np.flatnonzero(listed_rows(len(post.labels), post.model))
+        shown = np.sort(rows[np.argsort(post.diagnostics.ess_bulk[rows])[:_MOST_TRACES]]).tolist()
     else:
         shown = [post.labels.index(name) for name in chosen("names", names, post.labels)]
     tree, values = post.to_arviz(), post.stacked()

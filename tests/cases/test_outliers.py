@@ -123,7 +123,7 @@ def test_clean_data_keep_the_plain_defaults(seed, rows, noise):
     x, y = simulate(rows, 3, seed)
     held = lb.Regression(x, y, likelihood=noise).assumptions
     assert held.sigma.scale == pytest.approx(y.std())
-    assert held.tau == pytest.approx(2.5 * y.std())
+    assert held.blocks[0].tau == pytest.approx(2.5 * y.std())
 
 
 @pytest.mark.parametrize("noise", [lb.Laplace(), lb.Huber(), lb.StudentT()], ids=repr)

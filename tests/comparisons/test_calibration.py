@@ -33,7 +33,7 @@ def too_narrow(model, rng):
 
 def variance_for_sd(model, rng):
     post = lb.sample(model, seed=rng)
-    return replace(post, scales={"sigma": post.scales["sigma"] ** 2})
+    return replace(post, scale_draws={"sigma": post.draws["sigma"] ** 2})
 
 
 def skips_rows(model, rng):

@@ -89,7 +89,9 @@ def test_slightly_wrong_draws_fail(fit):
         "mean of": replace(fit, working=fit.working + 0.12 * sd),
         "spread of": replace(fit, working=mean + 1.1 * (fit.working - mean)),
         "correlation of": replace(fit, working=shuffled),
-        "of sigma": replace(fit, scales=fit.scales | {"sigma": 1.03 * fit.scales["sigma"]}),
+        "of sigma": replace(
+            fit, scale_draws=fit.scale_draws | {"sigma": 1.03 * fit.draws["sigma"]}
+        ),
     }
     for named, wrong in faults.items():
         report = check_posterior(fit.model, wrong, seed=0)

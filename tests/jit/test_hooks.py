@@ -1,11 +1,14 @@
 """The private parts of numba that we use. If one that we override went, nothing else would say."""
 
 import numba
+import numpy as np
 import pytest
 from numba.core.caching import FunctionCache, NullCache
 from numba.extending import intrinsic
 
-from linbayes.jit import borrowing, caching, linking
+import linbayes as lb
+from linbayes.jit import borrowing, caching, linking, pointers
+from linbayes.jit.pointers import energy_at
 
 OVERRIDES = [
     (linking._Library, "_optimize_final_module"),
@@ -26,6 +29,12 @@ def double(x):
 def test_numba_has_each_method_that_we_override(ours, name):
     assert name in vars(ours)
     assert hasattr(ours.__base__, name)
+
+
+def test_an_energy_can_be_called_by_its_address():
+    (address,) = pointers.addresses([pointers.energy_pointer(lb.Ridge().energy)])
+    call = numba.njit(lambda at, z: energy_at(at)(z, 2.0, z, z.copy()))
+    assert call(address, np.ones(3)) == 6
 
 
 def test_numba_has_each_attribute_that_we_set_or_read():

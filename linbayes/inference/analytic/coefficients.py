@@ -16,21 +16,27 @@ def _origin(problem: Problem) -> Array:
 
 def _jacobian(problem: Problem) -> Array:
     """Return the derivative of each reported coefficient, one to a row, with respect to θ."""
-    unscaling = problem.unscaling
     working = np.zeros((1 + problem.design.width, problem.size))
     working[0] = _origin(problem) * problem.first
-    weights = working[1:, problem.first :]
-    weights[problem.assumptions.kept] = np.diag(unscaling) if unscaling.ndim == 1 else unscaling
+    working[1:, problem.first :] = problem.scaling.weights(np.eye(problem.width)).T
     return problem.reported(working.T).T[1 - problem.first :]
 
 
 def variances(normal: Conditional) -> Array:
-    """Return the variance of each reported coefficient."""
-    problem, scaling = normal.problem, normal.problem.assumptions.scaling
-    if scaling.ndim > 1 or problem.design.expansion is not None:
+    """Return the variance of each reported coefficient, with no M × M matrix for wide data."""
+    problem, assumed = normal.problem, normal.problem.assumptions
+    if problem.size <= problem.count or problem.design.expansion is not None:
         return normal.variance(_jacobian(problem))
-    weights = np.zeros(problem.design.width)
-    weights[problem.assumptions.kept] = normal.own_variances()[problem.first :] / scaling**2
+    weights, own = np.zeros(problem.design.width), normal.own_variances()[problem.first :]
+    mixed = [columns for columns, _ in assumed.rotations]
+    for part in problem.scaling.parts:
+        if part.scaling.ndim == 1:
+            weights[part.columns] = own[part.span] / part.scaling**2
+        else:
+            mixed.append(np.arange(len(weights))[part.columns])
+    for columns in mixed:
+        rows = problem.scaling.columns(1.0 * (columns[:, None] == np.arange(len(weights))))
+        weights[columns] = normal.variance(np.pad(rows, ((0, 0), (problem.first, 0))))
     return np.append(normal.variance(_origin(problem))[: problem.first], weights)
 
 

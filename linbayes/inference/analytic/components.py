@@ -8,7 +8,9 @@ import pandas as pd
 from linbayes.arguments import count
 from linbayes.inference.analytic.spectrum import Spectrum, decompose
 from linbayes.inference.results.result import Result
+from linbayes.models.blocks import LINEAR
 from linbayes.models.defaults import resolve
+from linbayes.models.design.terms import smooth_columns
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
@@ -98,7 +100,13 @@ def principal_components(model: Regression, components: int | None = None) -> Pr
             "Principal components regression is least squares, so it needs Gaussian noise and "
             f"a flat intercept or none; got {assumed.likelihood!r} and {assumed.intercept}."
         )
-    stated = assumed.likelihood, Ridge(), assumed.intercept, assumed.standardized
+    if smooth_columns(data.design).any():
+        raise ValueError(
+            "Principal components regression has no prior, so it cannot choose the smoothness of "
+            "s(x). Use lb.gaussian_posterior(model), or Spline(x, df) in the formula."
+        )
+    standardized = all(block.standardized for block in assumed.blocks if block.label != LINEAR)
+    stated = assumed.likelihood, Ridge(scale=1.0), (), assumed.intercept, standardized
     model = Regression.assemble(data, *resolve(*stated, data))
     spectrum = decompose(model.problem)
     targets = spectrum.targets[spectrum.first :]

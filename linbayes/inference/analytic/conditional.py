@@ -1,17 +1,35 @@
 """The normal posterior of θ given the scales, without any M × M matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from linbayes.inference.analytic.spectrum import Spectrum, decompose
+from linbayes.models.families.gaussian import Ridge
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
 # Stands in for a scale of zero in λ = σ²/s², so that limits need no cases of their own.
 _VANISHING = 1e-70
+# A normal prior this many times as wide as y is the same as a flat one, in double precision.
+_FLAT = 1e9
+_unit_problems: WeakKeyDictionary[Problem, tuple[Any, Problem]] = WeakKeyDictionary()
+
+
+def _with_unit_priors(problem: Problem, sigma: float, taus: list[Any]) -> Problem:
+    """Return the problem with each block's columns scaled so that its prior is standard normal."""
+    known = _unit_problems.get(problem)
+    if known is None or known[0] != (sigma, taus):
+        widest, blocks = _FLAT * (max(sigma, problem.summary.weighted.rms[-1]) or 1), []
+        for block, tau in zip(problem.assumptions.blocks, taus, strict=True):
+            sd = widest if tau is None else max(tau * block.prior.normal_sd, _VANISHING)
+            blocks.append(replace(block, prior=Ridge(), tau=1.0, scaling=block.scaling / sd))
+        unit = replace(problem, assumptions=replace(problem.assumptions, blocks=tuple(blocks)))
+        known = _unit_problems[problem] = (sigma, taus), unit
+    return known[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +48,13 @@ class Conditional:
     sigma: Any
     tau: Any
 
+    @classmethod
+    def at(cls, problem: Problem, sigma: float, taus: list[Any]) -> "Conditional":
+        """Return the distribution at a τ for each block. Its θ is that of its own `problem`."""
+        if len(taus) == 1:
+            return cls(problem, sigma, taus[0])
+        return cls(_with_unit_priors(problem, sigma, taus), sigma, 1.0)
+
     @cached_property
     def spectrum(self) -> Spectrum:
         """The problem's decomposition."""
@@ -38,7 +63,8 @@ class Conditional:
     @cached_property
     def _prior_sd(self) -> Any:
         """s, the prior's standard deviation; 0 stands in for it under a flat prior."""
-        return 0.0 if self.tau is None else self.tau * self.problem.assumptions.prior.normal_sd
+        prior = self.problem.assumptions.blocks[0].prior
+        return 0.0 if self.tau is None else self.tau * prior.normal_sd
 
     @cached_property
     def penalty(self) -> Any:

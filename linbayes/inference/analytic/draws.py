@@ -10,12 +10,12 @@ import numpy as np
 
 from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.analytic.conditional import Conditional
-from linbayes.inference.analytic.marginal import Evidence, Marginal, log_density, sums_at
-from linbayes.inference.analytic.scan import Scan, scan
+from linbayes.inference.analytic.scales.marginal import Evidence, Marginal, log_density, sums_at
+from linbayes.inference.analytic.scales.scan import Scan, scan
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, compilable, compiled
 
-_PILOT = 400
+PILOT = 400
 _MOST_STEPS = 30
 
 
@@ -30,7 +30,8 @@ def draw(
         drawn = {name: values[chain, :, None] for name, values in scales.items()}
         sigma, tau = drawn.get("sigma", marginal.sigma), drawn.get("tau", marginal.tau)
         theta[chain] = Conditional(problem, sigma, tau).draw(draws, rng)
-    return theta, scales
+    names = {"sigma": "sigma", "tau": problem.assumptions.blocks[0].name}
+    return theta, {names[name]: values for name, values in scales.items()}
 
 
 def _draw_scales(
@@ -44,10 +45,10 @@ def _draw_scales(
             ConvergenceWarning,
         )
     proposer = _Proposer(marginal.evidence, grid)
-    pilot = proposer.draw(_PILOT, rng)
+    pilot = proposer.draw(PILOT, rng)
     shares = np.exp(pilot[2] - pilot[2].max())
     shares /= shares.sum()
-    steps = _steps(shares)
+    steps = steps_for(shares)
     points = np.empty((2, chains, draws))
     for chain, start in enumerate(np.searchsorted(shares.cumsum()[:-1], rng.random(chains))):
         pool = proposer.draw(1 + draws * steps, rng)
@@ -110,10 +111,10 @@ def _proposals(
     return out
 
 
-def _steps(shares: Array) -> int:
+def steps_for(shares: Array) -> int:
     """Return how many Metropolis steps per draw keep the ESS lost to repeats near a tenth."""
     shares = np.sort(shares[shares > 0])
-    moves = (np.cumsum(shares) / shares + np.arange(len(shares))[::-1]) / _PILOT
+    moves = (np.cumsum(shares) / shares + np.arange(len(shares))[::-1]) / PILOT
     for steps in range(1, _MOST_STEPS):
         stays = (1 - moves) ** steps
         if shares @ (stays / (1 - stays)) < 0.05:

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from linbayes.exceptions import ImproperPosteriorError
-from linbayes.inference.analytic.marginal import Marginal
+from linbayes.inference.analytic.scales.marginal import Marginal
 from linbayes.inference.analytic.spectrum import decompose
 from linbayes.inference.diagnostics.capture import name_ties
 from linbayes.models.data.tables import listed
 from linbayes.models.families.hyperpriors import Hyperprior
+from linbayes.models.problem import Problem
 from linbayes.models.regression import Regression
 from linbayes.triangles import is_triangle, length
 
@@ -40,12 +41,17 @@ def perfect_fit(model: Regression) -> str:
     return f"The response {model.data.design.response!r} {fault}"
 
 
+def fits_exactly(problem: Problem) -> bool:
+    """Return whether a free σ goes to 0, as all the rows fit exactly with some to spare."""
+    rows, target = problem.reduced
+    if length(target[rows.shape[1] :]) > 1e-3 * length(target) and is_triangle(rows):
+        return False
+    return Marginal.of(problem).collapses
+
+
 def refuse_perfect_fit(model: Regression) -> None:
-    """Refuse a model that fits all its rows exactly, with rows to spare, under any prior."""
-    rows, target = model.problem.reduced
-    if is_triangle(rows) and length(target[rows.shape[1] :]) > 1e-3 * length(target):
-        return
-    if Marginal.of(model.problem).collapses:
+    """Refuse a model that fits its rows exactly, under any prior."""
+    if fits_exactly(model.problem):
         remedy = repeated_rows(model) or "Use lb.find_map for the exact fit."
         raise ImproperPosteriorError(
             f"{perfect_fit(model)}, so the posterior of sigma is improper: it piles up at 0. "
@@ -76,7 +82,7 @@ def refuse_ties(model: Regression) -> None:
     if noise.convex or not isinstance(sigma, Hyperprior) or sigma.form[2]:
         return
     nu = 1.0 if noise.nu_prior else float(noise.shape[0])
-    pinned = problem.first + 1 if "tau" in model.assumptions.free else problem.size
+    pinned = problem.first + sum(1 if b.learned else len(b.scaling) for b, _ in problem.blocks)
     for value, count in model.screening.ties[:1]:
         reachable = (problem.first or not value) and count < problem.count
         if reachable and count - pinned - nu * (problem.count - count) >= sigma.form[0]:

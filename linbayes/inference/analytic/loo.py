@@ -8,7 +8,7 @@ from scipy import special
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic.conditional import Conditional
-from linbayes.inference.analytic.evidence import best_scales
+from linbayes.inference.analytic.scales.evidence import learned_scales
 from linbayes.inference.results.prediction import in_batches
 from linbayes.models.data.rows import Batch
 from linbayes.models.data.tables import listed
@@ -86,7 +86,7 @@ def _log_density(error: Array, sd: Array, dof: float) -> Array:
 def _weak(normal: Conditional) -> bool:
     """Return whether the coefficients' priors are too weak to say anything of σ."""
     problem = normal.problem
-    weak = problem.assumptions.scaling.ndim > 1 and normal.spectrum.spare > 1
+    weak = problem.assumptions.invariant and normal.spectrum.spare > 1
     return (weak or normal.tau is None) and not problem.prior_rows
 
 
@@ -106,11 +106,12 @@ def _sigma_dof(normal: Conditional) -> float:
 def _refitted(model: Regression, row: int, weight: float) -> tuple[float, float]:
     """Return the sd and dof of a row's prediction, with the scales fitted to the other rows."""
     others = model.take(np.delete(np.arange(model.problem.count), row))
-    normal = Conditional(others.problem, *best_scales(others.problem))
+    learned = learned_scales(others.problem)
+    normal = Conditional.at(others.problem, learned["sigma"], others.assumptions.taus(learned))
     if not normal.sigma:
         return 0.0, np.inf
     phi, _ = others.data.design.matrix(model.data.inputs.iloc[[row]])
-    variance = normal.variance(others.problem.features(phi)[0])[0] + normal.sigma**2 / weight
+    variance = normal.variance(normal.problem.features(phi)[0])[0] + normal.sigma**2 / weight
     return float(np.sqrt(variance)), _sigma_dof(normal)
 
 

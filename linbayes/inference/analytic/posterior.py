@@ -1,6 +1,6 @@
 """The closed-form posterior of a Gaussian regression."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -12,13 +12,15 @@ from linbayes.arguments import choice, count, probability, refuse_if_large
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic import coefficients, kernel
 from linbayes.inference.analytic.conditional import Conditional
-from linbayes.inference.analytic.evidence import best_scales
 from linbayes.inference.analytic.exact_fits import perfect_fit, repeated_rows
 from linbayes.inference.analytic.loo import LeaveOneOut, leave_one_out, training_residuals
-from linbayes.inference.analytic.marginal import Marginal
+from linbayes.inference.analytic.scales.evidence import learned_scales
+from linbayes.inference.analytic.scales.marginal import Marginal
+from linbayes.inference.analytic.scales.multiscale import Multiscale
 from linbayes.inference.analytic.spectrum import decompose
+from linbayes.inference.diagnostics.smoothness import warn_if_too_stiff
 from linbayes.inference.results.prediction import INTERVAL_COLUMNS, over_rows, regression
-from linbayes.inference.results.result import Result, mark_aliased, term_index
+from linbayes.inference.results.result import Result, learned_taus, tabulate, term_index
 from linbayes.models.defaults import revive
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
@@ -38,6 +40,7 @@ class GaussianPosterior(Result):
         The noise's standard deviation.
     tau : float or None
         The prior's scale. None under `Flat()`, and for a `Ridge` with a scale for each term.
+        `scales` has this and those of any other blocks.
     dof : float
         The degrees of freedom of the intervals' t distribution; infinite if σ was given.
     """
@@ -45,24 +48,29 @@ class GaussianPosterior(Result):
     sigma: float
     tau: float | None
     dof: float
+    other_scales: dict[str, float] = field(default_factory=dict)
     has_intervals = True
+
+    @property
+    def _learned(self) -> dict[str, Any]:
+        return {"sigma": self.sigma, "tau": self.tau} | self.other_scales
 
     @cached_property
     def _normal(self) -> Conditional:
-        tau = self.model.assumptions.tau if self.tau is None else self.tau
-        return Conditional(self.model.problem, self.sigma, tau)
+        taus = self.model.assumptions.taus(self._learned)
+        return Conditional.at(self.model.problem, self.sigma, taus)
 
     @property
     def _labels(self) -> pd.Index:
         return term_index(self.model.data.design.labels())
 
     def _reported(self, theta: Array) -> Array:
-        problem = self.model.problem
+        problem = self._normal.problem
         return problem.reported(problem.working(theta))[..., 1 - problem.first :]
 
     @property
     def point(self) -> Array:
-        return self.model.problem.working(self._normal.mean)
+        return self._normal.problem.working(self._normal.mean)
 
     @property
     def mean(self) -> pd.Series:
@@ -94,6 +102,8 @@ class GaussianPosterior(Result):
         marginal, normal = Marginal.of(self.model.problem), self._normal
         if not self.sigma and (normal.spectrum.spare or not normal.tau):
             return np.inf
+        if len(taus := self.model.assumptions.taus(self._learned)) > 1:
+            return Multiscale(self.model.problem).log_evidence(self.sigma, taus)
         sigma = np.array([self.sigma or 1e-30 * normal.tau * normal.spectrum.values.min()])
         tau = None if normal.tau is None else np.array([normal.tau or 1e-100 * self.sigma])
         return float(marginal.log_evidence(sigma, tau)[0])
@@ -128,12 +138,15 @@ class GaussianPosterior(Result):
     def _quantile(self, prob: float) -> float:
         return float(-special.stdtrit(self.dof, (1 - probability("prob", prob)) / 2))
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """Return each coefficient's mean, sd and equal-tailed interval of probability `prob`."""
+    def summary(self, prob: float = 0.95, *, all: bool = False) -> pd.DataFrame:
+        """Return each coefficient's mean, sd and equal-tailed interval of probability `prob`.
+
+        `all=True` adds the weights of smooths.
+        """
         mean, sd = self.mean, self.sd
         half = self._quantile(prob) * sd
         columns = {"mean": mean, "sd": sd, "ci_lower": mean - half, "ci_upper": mean + half}
-        return mark_aliased(pd.DataFrame(columns), self.model)
+        return tabulate(pd.DataFrame(columns), self.model, all)
 
     def predict(self, new: Any = None, prob: float = 0.95, *, weights: Any = None) -> Any:
         """Return the regression function and a new observation's interval at each new row.
@@ -173,7 +186,7 @@ class GaussianPosterior(Result):
 
     def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
         """Return the regression function at new rows under `draw(n, seed)`, one to a column."""
-        values = partial(regression, self.model.problem.working(self._draw(n, seed)))
+        values = partial(regression, self._normal.problem.working(self._draw(n, seed)))
         return over_rows(self.model.problem, new, values, columns=range(n), width=n)
 
     def equivalent_kernel(self, new: Any, against: Any = None) -> pd.DataFrame:
@@ -200,13 +213,14 @@ class GaussianPosterior(Result):
         return replace(self, model=Regression.assemble(data, revive(self.model.assumptions, data)))
 
     def __repr__(self) -> str:
-        facts = {"sigma": self.sigma, "tau": self.tau, "effective dof": self.effective_dof}
+        facts = {"sigma": self.sigma, "tau": self.tau, **self.other_scales}
+        facts["effective dof"] = self.effective_dof
         listed = ", ".join(f"{k} = {value:.4g}" for k, value in facts.items() if value is not None)
         table = self.summary().to_string(float_format="{:.4g}".format, max_rows=30)
         model = self.model
         return (
-            f"Gaussian posterior of {model.data.design.response} under {model.prior!r:.60}, "
-            f"{model.problem.count:,} rows\n{listed}\n{table}"
+            f"Gaussian posterior of {model.data.design.response} under "
+            f"{model.assumptions.description:.60}, {model.problem.count:,} rows\n{listed}\n{table}"
         )
 
 
@@ -231,11 +245,11 @@ def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> Gau
     Parameters
     ----------
     model : Regression
-        With `Gaussian` noise, and a flat or normal prior: `Flat`, `WeaklyInformative`, `Ridge` or
-        `Bridge(2)`.
+        With `Gaussian` noise, and any mix of flat and normal priors: `Flat`, `WeaklyInformative`,
+        `Normal`, `Ridge`, `Bridge(2)` and smooths.
     evidence_only : bool
-        Leave out the hyperpriors, as is always done under `Flat()`. The maximum is then often at
-        σ = 0 on wide data or τ = 0 on weak data, with intervals of no width.
+        Leave out the hyperpriors, as is always done under `prior=Flat()`, which gives REML. The
+        maximum is often at σ = 0 on wide data or τ = 0 on weak data, with intervals of no width.
 
     Examples
     --------
@@ -246,19 +260,22 @@ def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> Gau
     """
     check_model(model)
     choice("evidence_only", evidence_only, True, False)
-    problem, free = model.problem, model.assumptions.free
-    if not model.assumptions.closed_form:
+    problem, assumed, free = model.problem, model.assumptions, model.assumptions.free
+    if not assumed.closed_form:
         raise ValueError(
-            f"{model.likelihood!r} noise with the prior {model.prior!r} has no closed form, which "
-            "needs Gaussian noise with Flat, WeaklyInformative or Ridge. Use lb.sample(model)."
+            f"{model.likelihood!r} noise with the prior {assumed.description} has no closed form, "
+            "which needs Gaussian noise with Flat, WeaklyInformative, Normal or Ridge. Use "
+            "lb.sample(model)."
         )
-    uninformed = evidence_only or not model.prior.proper
-    if "sigma" in free and uninformed and not Marginal.of(problem).count:
+    uninformed = evidence_only or assumed.restricted
+    if "sigma" in free and uninformed and problem.count <= problem.flat:
         raise ValueError(
             f"There are only as many rows as coefficients ({problem.count}), which leaves none to "
             "estimate sigma. Fix it with lb.Gaussian(scale=...), or use lb.Ridge()."
         )
-    sigma, tau = best_scales(problem, hyperpriors=not evidence_only)
+    learned = learned_scales(problem, hyperpriors=not evidence_only)
+    sigma: Any = learned.get("sigma", assumed.sigma)
+    tau, others = learned_taus(assumed, learned)
     if not sigma and decompose(problem).spare + (tau == 0):
         remedy = repeated_rows(model) or "If there is noise, state it with lb.Gaussian(scale=...)."
         warn(
@@ -273,7 +290,9 @@ def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> Gau
         )
     dof = np.inf
     if "sigma" in free:
-        dof = problem.count - Conditional(problem, sigma, tau).effective_dof
+        dof = problem.count - Conditional.at(problem, sigma, assumed.taus(learned)).effective_dof
         dof = dof if problem.count > problem.size else max(dof, _LEAST_DOF)
-    by_term = model.prior.term_scales(model.terms) is not None
-    return GaussianPosterior(model, sigma, None if by_term else tau, dof)
+    by_term = not (assumed.invariant or "tau" in assumed.scales(learned))
+    exact = GaussianPosterior(model, sigma, None if by_term else tau, dof, others)
+    warn_if_too_stiff(exact)
+    return exact

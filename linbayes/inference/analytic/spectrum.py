@@ -1,5 +1,6 @@
 """The SVD of a problem's columns, from which every closed form and ridge path is computed."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from math import sqrt
 from weakref import WeakKeyDictionary
@@ -8,11 +9,13 @@ import numpy as np
 from scipy.linalg import lapack
 
 from linbayes.models.problem import Problem
-from linbayes.runtime import EPSILON, Array
+from linbayes.runtime import EPSILON, Array, single_threaded_blas
 from linbayes.triangles import GRAM_CONDITION
 
 # An ordinary SVD errs relative to the largest column, so it serves only columns of like size.
 _EVEN_COLUMNS = 1e3
+# Between these sizes BLAS wakes its threads for no gain, and they then spin against ours.
+_THREADS_SPIN = 30, 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,12 @@ _known: WeakKeyDictionary[Problem, Spectrum] = WeakKeyDictionary()
 def decompose(problem: Problem) -> Spectrum:
     """Return the problem's spectrum, computed once, in min(N, M)²·M time."""
     if problem not in _known:
-        _known[problem] = _decompose(problem)
+        with (
+            single_threaded_blas()
+            if _THREADS_SPIN[0] < problem.size < _THREADS_SPIN[1]
+            else nullcontext()
+        ):
+            _known[problem] = _decompose(problem)
     return _known[problem]
 
 
@@ -57,7 +65,7 @@ def _decompose(problem: Problem) -> Spectrum:
     first = problem.first
     matrix, residual = rows[first:, first:], target[first:]
     rank = min(problem.count - first, *matrix.shape)
-    left, values, right = _by_gram(matrix, rank) or _by_svd(matrix, rank)
+    left, values, right = singular_vectors(matrix, rank)
 
     targets = np.zeros(len(values))
     for _ in range(2):  # the second pass removes what rounding left in the columns' span
@@ -82,6 +90,11 @@ def _is_rounding(problem: Problem, residual: float, theta: Array) -> bool:
     if residual > 1e5 * sizes[-1]:
         return False
     return bool(residual <= sizes[-1] + np.abs(problem.working(theta)[1:]) @ sizes[:-1])
+
+
+def singular_vectors(matrix: Array, rank: int) -> tuple[Array, Array, Array]:
+    """Return U, the singular values and Vᵀ, for at most `rank` directions that the rows see."""
+    return _by_gram(matrix, rank) or _by_svd(matrix, rank)
 
 
 def _by_gram(matrix: Array, rank: int) -> tuple[Array, Array, Array] | None:

@@ -80,9 +80,9 @@ def convergence_faults(post: Any) -> str:
 def _inflated_sigma(post: Any) -> str:
     """Say so if gross outliers have stretched a σ that has no default bound against them."""
     outliers, model = post.model.screening.outliers, post.model
-    if outliers is None or outliers.bulk_sigma is None or "sigma" not in post.scales:
+    if outliers is None or outliers.bulk_sigma is None or "sigma" not in post.scale_draws:
         return ""
-    if (sigma := float(np.median(post.scales["sigma"]))) <= _INFLATION * outliers.bulk_sigma:
+    if (sigma := float(np.median(post.scale_draws["sigma"]))) <= _INFLATION * outliers.bulk_sigma:
         return ""
     remedy = "Leave out the likelihood's scale, or use" if model.likelihood.scale else "Use"
     return (

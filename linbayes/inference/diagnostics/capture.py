@@ -1,9 +1,12 @@
 """Warnings about a robust fit that a few rows, or one tied value, have taken over."""
 
+from typing import Any
+
 import numpy as np
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.models.regression import Regression
+from linbayes.models.scaling import whitened_columns
 from linbayes.runtime import Array
 from linbayes.triangles import length
 
@@ -23,6 +26,7 @@ def warn_if_captured(model: Regression, working: Array) -> None:
     """Warn if the fit with these coefficients lies on ties, or on rows with a wild x."""
     _warn_of_ties(model, working)
     _warn_of_remote_rows(model, working)
+    _warn_of_bent_curves(model, working)
 
 
 def _warn_of_ties(model: Regression, working: Array) -> None:
@@ -42,6 +46,11 @@ def _warn_of_ties(model: Regression, working: Array) -> None:
         )
 
 
+def _local(model: Regression) -> Any:
+    """Flag the columns of smooth curves, on which a remote row acts only where it lies."""
+    return whitened_columns(model.data.design, model.assumptions.rotations)
+
+
 def _warn_of_remote_rows(model: Regression, working: Array) -> None:
     """Warn if a robust fit passes through rows with a wild x, which outweigh all the others.
 
@@ -57,6 +66,7 @@ def _warn_of_remote_rows(model: Regression, working: Array) -> None:
     squares *= np.abs(rows.phi - bulk.mean[:-1]) > _REMOTE * bulk.sd[:-1]
     scatter = bulk.weight * bulk.sd[:-1] ** 2
     shares = np.divide(squares.sum(axis=0), scatter, np.zeros(len(scatter)), where=scatter > 0)
+    shares[_local(model)] = 0
     if shares[j := shares.argmax()] > 1:
         warn(
             f"{model.terms[j]!r} is {rows.phi[squares[:, j].argmax(), j]:.6g} in a row, while its "
@@ -64,6 +74,23 @@ def _warn_of_remote_rows(model: Regression, working: Array) -> None:
             "through such remote rows, so they set its weight, and the other rows "
             "hardly count. If the value is an error or a code for a gap, leave those rows out; if "
             "not, transform the column, as by a log.",
+            DataWarning,
+        )
+
+
+def _warn_of_bent_curves(model: Regression, working: Array) -> None:
+    """Warn if a curve leaves the other rows' range for an outlier that has too few neighbours."""
+    if (outliers := model.screening.outliers) is None or not _local(model).any():
+        return
+    rows, bulk = outliers.remote, outliers.bulk.weighted
+    fitted = working[0] + rows.phi @ working[1:]
+    moves = np.abs(outliers.remote_residuals / np.sqrt(rows.precisions)) - np.abs(rows.y - fitted)
+    if moves.max(initial=0) > _REMOTE * bulk.sd[-1]:
+        warn(
+            f"The curve bends towards a row with {model.data.design.response} = "
+            f"{rows.y[moves.argmax()]:.6g}, a gross outlier with too few neighbours to hold it "
+            "back. If the value is an error or a code for a gap, leave that row out. If not, "
+            "transform the input, as by a log, so that it has neighbours.",
             DataWarning,
         )
 
@@ -76,6 +103,7 @@ def warn_of_uneven_noise(model: Regression) -> None:
     parts = outliers.bulk.weighted, outliers.summary.weighted
     bulk, whole = (part.weight * part.sd[:-1] ** 2 for part in parts)
     shares = 1 - np.divide(bulk, whole, np.ones(len(whole)), where=whole > 0)
+    shares[_local(model)] = 0
     if shares.max(initial=0) > 0.3 + outliers.count / model.problem.count:
         warn(
             f"The {outliers.count:,} gross outliers hold {shares.max():.0%} of the variation in "

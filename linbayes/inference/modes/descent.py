@@ -59,20 +59,25 @@ class Descent:
     @cached_property
     def _basis(self) -> Array:
         """The matrix, or its diagonal, that takes x to θ."""
-        first, scaling, sigma = self.problem.first, self.problem.assumptions.scaling, self._sigma
-        if scaling.ndim > 1:  # undo the orthogonalisation
+        first, sigma, (block, *others) = (
+            self.problem.first,
+            self._sigma,
+            self.problem.assumptions.blocks,
+        )
+        if block.invariant and not others:  # undo the orthogonalisation
             basis = np.eye(self.problem.size)
-            basis[first:, first:] = scaling
+            basis[first:, first:] = block.scaling
             lengths = np.linalg.norm(self.rows.root[0] @ basis, axis=0)
             return np.asarray(basis * sigma * np.sqrt(self.problem.count) / lengths)
         squares = (self.rows.norms[0] / sigma) ** 2
         if (prior := self.objective.prior) is not None:
-            squares[first:] += prior.secant(np.array([prior.scale]))
+            shrunk = squares[self.objective.first :]
+            shrunk += prior.secant(prior.scale * np.ones(len(shrunk)))
         return np.asarray(np.sqrt(self.problem.count / np.where(squares > 0, squares, 1.0)))
 
     @property
     def _sigma(self) -> float:
-        return self.objective.loss.scale
+        return float(self.objective.loss.scale)
 
     def _theta(self, x: Array) -> Array:
         return self._basis * x if self._basis.ndim == 1 else self._basis @ x
@@ -171,7 +176,7 @@ class Descent:
 
     def _prior_curvature(self, theta: Array) -> Array:
         """Return a diagonal that bounds the priors' curvature with respect to x, over N."""
-        prior, diagonal, first = self.objective.prior, np.zeros(len(theta)), self.problem.first
+        prior, diagonal, first = self.objective.prior, np.zeros(len(theta)), self.objective.first
         if prior is not None:
             u = theta[first:]
             diagonal[first:] = np.maximum(prior.secant(u), prior.curvature(u) * (u != 0))

@@ -9,13 +9,14 @@ from linbayes import arguments
 from linbayes.exceptions import ConvergenceWarning, DataWarning, warn
 from linbayes.inference.analytic.exact_fits import perfect_fit, repeated_rows
 from linbayes.inference.diagnostics.capture import warn_if_captured
+from linbayes.inference.diagnostics.smoothness import warn_if_too_stiff
 from linbayes.inference.modes.descent import Descent
 from linbayes.inference.modes.estimate import Estimate
 from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.precise import refined
 from linbayes.inference.modes.scales.rules import choose_scales, penalised_scales
 from linbayes.inference.modes.solvers.objective import Solution
-from linbayes.inference.results.result import term_index
+from linbayes.inference.results.result import learned_taus, term_index
 from linbayes.models.data.tables import listed
 from linbayes.models.dependence import dependent_columns
 from linbayes.models.regression import Regression, check_model
@@ -52,7 +53,8 @@ def find_map(
         With any prior but the horseshoe, which has no mode.
     penalty : float, optional
         λ ≥ 0, to minimise Σ loss(rᵢ/σ) + λ Σ pen(wⱼ) instead. σ is the likelihood's fixed scale, or
-        else 1; Huber and Student-t noise estimate it first.
+        else 1; Huber and Student-t noise estimate it first. With priors by term, λ acts on the
+        shrinkage priors, and the other blocks keep the weight that they have without it.
     solver : "auto", "gd" or "sgd"
         The exact solvers; or, for a smooth objective, gradient descent in batches or one row at a
         time, which records `history`.
@@ -85,7 +87,10 @@ def find_map(
         max_iter = arguments.count("max_iter", max_iter)
     if solver == "auto" and (learning_rate or max_iter):
         raise ValueError('learning_rate and max_iter need solver="gd" or solver="sgd".')
-    for density in (model.likelihood, model.prior) if solver != "auto" else ():
+    assumed = model.assumptions
+    for density in (
+        (model.likelihood, *(b.prior for b in assumed.blocks)) if solver != "auto" else ()
+    ):
         if density.kink != (0, 0):
             raise ValueError(
                 f'solver="{solver}" needs a smooth objective, and {density!r} has a kink at zero. '
@@ -108,7 +113,7 @@ def find_map(
         )
 
     problem = model.problem
-    has_prior = model.prior.proper or (problem.prior_rows and scales.sigma)
+    has_prior = not assumed.flat or (problem.prior_rows and scales.sigma)
     if model.likelihood.quadratic and solver == "auto" and not has_prior:
         working, reported = refined(model, found.theta)
     else:
@@ -121,28 +126,35 @@ def find_map(
     warn_if_captured(model, working)
     if not scales.sigma and (repeats := repeated_rows(model)):
         warn(f"{perfect_fit(model)}, so sigma is 0. {repeats}", DataWarning)
-    return Estimate(
+    tau, others = learned_taus(assumed, scales.taus)
+    penalised = {block.name for block in assumed.blocks if block.penalised and penalty is not None}
+    estimate = Estimate(
         model,
         coef=pd.Series(reported[1:], term_index(model.terms), name="coef", copy=False),
         intercept=float(reported[0]),
         sigma=float(scales.sigma),
-        tau=scales.tau,
+        tau=None if "tau" in penalised else tau,
         nu=scales.nu,
         objective=float(found.value + clipped),
         gap=float(found.gap),
         penalty=penalty,
-        local=not (model.likelihood.convex and (model.prior.convex or penalty == 0)),
+        local=not (model.likelihood.convex and (assumed.all_priors("convex") or penalty == 0)),
         history=history,
         working=working,
+        other_scales=others,
+        held_weight=scales.held_weight,
     )
+    if penalty is None:
+        warn_if_too_stiff(estimate)
+    return estimate
 
 
 def check_has_mode(model: Regression) -> None:
     """Refuse what is not a model with a mode."""
     check_model(model)
-    if not model.prior.has_mode:
+    for prior in (block.prior for block in model.assumptions.blocks if not block.prior.has_mode):
         raise ValueError(
-            f"{model.prior!r} has no mode: its density is infinite at zero. Use lb.sample for its "
+            f"{prior!r} has no mode: its density is infinite at zero. Use lb.sample for its "
             "posterior, or lb.Lasso() for a sparse mode."
         )
 
@@ -152,26 +164,29 @@ def check_penalty(model: Regression, name: str, value: object) -> float:
     penalty, problem = arguments.finite(name, value), model.problem
     if penalty < 0:
         raise ValueError(f"{name} must be zero or more, got {value}.")
-    if penalty and not model.prior.proper:
+    blocks = model.assumptions.blocks
+    if penalty and not any(block.penalised for block in blocks):
         raise ValueError(
-            f"{name} has nothing to multiply under {model.prior!r}. "
+            f"{name} has nothing to multiply under {model.assumptions.description}. "
             "Declare the model with a prior such as lb.Ridge() or lb.Lasso()."
         )
-    if not penalty and problem.size > problem.count:
+    if penalty:
+        return penalty
+    freed = [b.columns for b in blocks if b.penalised or not b.prior.proper]
+    columns = np.setdiff1d(np.concatenate([np.empty(0, int), *freed]), model.assumptions.aliased)
+    if (size := len(columns) + problem.first) > problem.count:
         raise ValueError(
-            f"A penalty of 0 leaves {problem.size} coefficients for {problem.count} rows, which "
+            f"A penalty of 0 leaves {size} coefficients for {problem.count} rows, which "
             "do not identify them. Give a positive penalty."
         )
-    if not penalty:
-        columns = np.arange(len(model.terms))[model.assumptions.kept]
-        rows = model.data.rows if model.data.rows.in_memory else None
-        dependent = dependent_columns(problem.summary.plain, bool(problem.first), rows, columns)
-        if dependent.size:
-            raise ValueError(
-                f"The columns {listed(model.terms[j] for j in dependent)} are linearly dependent "
-                "on earlier ones, so a penalty of 0 does not identify their weights. Remove them, "
-                "or give a positive penalty."
-            )
+    rows = model.data.rows if model.data.rows.in_memory else None
+    dependent = dependent_columns(problem.summary.plain, bool(problem.first), rows, columns)
+    if dependent.size:
+        raise ValueError(
+            f"The columns {listed(model.terms[j] for j in dependent)} are linearly dependent "
+            "on earlier ones, so a penalty of 0 does not identify their weights. Remove them, "
+            "or give a positive penalty."
+        )
     return penalty
 
 

@@ -3,32 +3,62 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import hypot, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
+from linbayes.inference.modes.solvers.blockwise import Blockwise
 from linbayes.inference.modes.solvers.linear import row_space
 from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss, Solution
 from linbayes.inference.modes.solvers.passes import InMemory, Passes, read
 from linbayes.inference.modes.solvers.solve import search, solve
 from linbayes.inference.modes.solvers.squares import SQUARES, unpenalised
+from linbayes.models.data.rows import Batch
+from linbayes.models.families.flat import Flat
+from linbayes.models.families.gaussian import Ridge
 from linbayes.models.families.hyperpriors import Hyperprior
 from linbayes.models.families.laplace import Laplace
 from linbayes.models.problem import PriorRows, Problem
 from linbayes.models.regression import Regression
 from linbayes.runtime import EPSILON, Array
-from linbayes.triangles import length
+from linbayes.triangles import length, lengths, triangle
 
 
 class Scales(NamedTuple):
-    """σ, ν and τ; and the mode at them, or a θ near it, if finding them has produced one."""
+    """σ, ν and the learned τ by name; and the mode, or a θ near it, if finding them gave one.
+
+    Under a penalty, `held_weight` multiplies the priors of the blocks that are not penalised.
+    """
 
     sigma: float
     nu: float | None
-    tau: float | None
+    taus: dict[str, float]
     solution: Solution | None = None
     near: Array | None = None
+    held_weight: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Narrowed(Problem):
+    """The rows of the `whole` problem on some `entries` of θ alone."""
+
+    whole: Problem
+    entries: Any
+
+    @property
+    def size(self) -> int:
+        return len(self.entries)
+
+    def standardize(self, batch: Batch) -> tuple[Array, Array]:
+        Z, t = self.whole.standardize(batch)
+        return Z.take(self.entries, axis=1), t
+
+    @cached_property
+    def reduced(self) -> tuple[Array, Array]:
+        Z, t = self.whole.reduced
+        root = triangle(np.column_stack([Z[:, self.entries], t]))
+        return np.ascontiguousarray(root[:, :-1]), root[:, -1].copy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,23 +79,19 @@ class Fitting:
 
     @cached_property
     def _independent(self) -> Problem:
-        """The problem with its dependent columns aliased, as a fit without a prior needs it."""
+        """The problem without its dependent columns, as a fit without a prior needs it."""
         problem, first = self.model.problem, self.model.problem.first
-        if problem.assumptions.scaling.ndim > 1:  # orthogonalised
+        columns = problem.reduced[0][first:, first:]
+        if not columns.size or (len(problem.blocks) == 1 and problem.assumptions.invariant):
             return problem
-        moments, assumed = problem.summary.weighted, problem.assumptions
-        sizes = moments.rms[:-1][assumed.kept] * np.sqrt(moments.weight) / assumed.scaling
-        columns = problem.reduced[0][first:, first:] / np.where(sizes > 0, sizes, 1.0)
-        if not columns.size:
-            return problem
-        triangle, order = linalg.qr(columns, mode="r", pivoting=True)
-        rank = max(1 - first, int(np.count_nonzero(np.abs(triangle.diagonal()) > 1e-13)))
+        means = problem.scaling.columns(problem.means[:-1]) * sqrt(problem.summary.weighted.weight)
+        sizes = np.hypot(lengths(columns), means)
+        root, order = linalg.qr(columns / np.where(sizes > 0, sizes, 1.0), mode="r", pivoting=True)
+        rank = max(1 - first, int(np.count_nonzero(np.abs(root.diagonal()) > 1e-13)))
         if rank == problem.width:
             return problem
-        dependent = np.arange(len(assumed.center))[assumed.kept][order[rank:]]
-        aliased = tuple(sorted([*assumed.aliased, *dependent.tolist()]))
-        fewer = replace(assumed, aliased=aliased, scaling=np.delete(assumed.scaling, order[rank:]))
-        return replace(problem, assumptions=fewer)
+        entries = np.append(np.arange(first), first + np.sort(order[:rank]))
+        return _Narrowed(problem.assumptions, problem.design, problem.summary, problem, entries)
 
     @cached_property
     def plain_rows(self) -> Passes:
@@ -76,27 +102,50 @@ class Fitting:
 
     def widened(self, found: Solution) -> Solution:
         """Return a solution on `plain_rows` with zeros for the dependent columns."""
-        problem, first = self.model.problem, self.model.problem.first
-        if self._independent is problem:
+        if not isinstance(self._independent, _Narrowed):
             return found
-        weights = np.zeros(len(problem.assumptions.center))
-        weights[self._independent.assumptions.kept] = found.theta[first:]
-        theta = np.append(found.theta[:first], weights[problem.assumptions.kept])
+        theta = np.zeros(self.model.problem.size)
+        theta[self._independent.entries] = found.theta
         return found._replace(theta=theta)
 
     def objective(self, scales: Scales, penalty: float | None = None) -> Objective:
-        """Return the objective at the scales, or under a penalty in the place of τ."""
-        model, prior, width = self.model, None, self.model.problem.width
-        if width and penalty is None and scales.tau is not None:
-            prior = (
-                ScaledLoss(model.prior, scales.tau)
-                if scales.tau
-                else ScaledLoss.zero_constraint(width)
-            )
-        elif width and penalty:
-            prior = ScaledLoss(model.prior, 1.0, penalty)
-        loss = ScaledLoss(model.likelihood.given(scales.nu), scales.sigma)
-        return Objective(loss, prior, model.problem.first, model.problem.prior_rows)
+        """Return the objective at the scales, or under a penalty in the place of some τ.
+
+        A learned τ that `scales` lacks is taken as 1.
+        """
+        problem, parts = self.model.problem, []
+        for block, span in problem.blocks:
+            size = (span.stop - span.start) * block.prior.proper
+            tau = scales.taus.get(block.name, 1.0) if block.learned else block.tau
+            if penalty is not None and block.penalised:
+                part = ScaledLoss(block.prior, 1.0, penalty) if penalty else ScaledLoss(Flat())
+            elif tau == 0:
+                part = ScaledLoss.zero_constraint(size)
+            else:
+                part = ScaledLoss(block.prior, tau, scales.held_weight)
+            parts.append((part, size))
+        loss = ScaledLoss(self.model.likelihood.given(scales.nu), scales.sigma)
+        if (prior := ScaledLoss.join(parts)) is None or isinstance(prior.density, Flat):
+            return Objective(loss, None, problem.first, problem.prior_rows)
+        if isinstance(prior.density, Blockwise) and penalty == 0:
+            prior = self._vanishing(prior)
+        return Objective(loss, prior, problem.flat, problem.prior_rows)
+
+    def _vanishing(self, prior: ScaledLoss) -> ScaledLoss:
+        """Put a normal prior too wide to change a digit in the place of a flat one among others."""
+        flat = prior.each(lambda density: not density.proper)
+        densities = tuple(each if each.proper else Ridge() for each in prior.density.densities)
+        wide = 1e10 * (self.rows.norms[1] or 1.0) / self.rows.units[self.model.problem.flat :]
+        density = replace(prior.density, densities=densities)
+        return ScaledLoss(density, np.where(flat, wide, prior.scale), prior.weight)
+
+    @cached_property
+    def penalised(self) -> Any:
+        """Flags for the entries of θ that a penalty acts on."""
+        flags = np.zeros(self.model.problem.size, bool)
+        for block, span in self.model.problem.blocks:
+            flags[span] = block.penalised
+        return flags
 
     @cached_property
     def _least_squares(self) -> Array:
@@ -131,13 +180,15 @@ class Fitting:
 
     def _limit(self, scales: Scales, penalty: float | None) -> Solution:
         """Return the limit of the mode as σ goes to zero. Its value is that of the priors alone."""
-        objective = self.objective(scales._replace(sigma=1.0, tau=scales.tau or 1.0), penalty)
+        taus = {name: tau for name, tau in scales.taus.items() if tau}
+        objective = self.objective(scales._replace(sigma=1.0, taus=taus), penalty)
         prior, first, gap = objective.prior, objective.first, 0.0
         if self.perfect:
             theta = self._least_squares
         elif objective.loss.density.convex:
             loss = objective.loss if objective.loss.linear else ScaledLoss(Laplace())
-            theta, _, gap = self.widened(solve(self.plain_rows, Objective(loss, None, first)))
+            plain = Objective(loss, None, self.model.problem.first)
+            theta, _, gap = self.widened(solve(self.plain_rows, plain))
         else:
             assert scales.near is not None
             theta = scales.near
@@ -178,7 +229,8 @@ class Fitting:
             return scales.solution
         objective, start = self.objective(scales, penalty), scales.near if start is None else start
         (count, size), first = self.rows.shape, objective.first
-        normal = objective.prior is not None and objective.prior.quadratic
+        prior, alone = objective.prior, len(self.model.problem.blocks) == 1
+        normal = alone and prior is not None and prior.quadratic
 
         def find(rows: Passes, objective: Objective, start: Array | None) -> Solution:
             known = None if start is None else solve(rows, objective, start)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from linbayes.inference.modes.fitting import Fitting, Scales
-from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss
+from linbayes.inference.modes.solvers.objective import Objective
 from linbayes.inference.modes.solvers.passes import InMemory, Passes, add
 from linbayes.inference.modes.solvers.solve import search, solve
 from linbayes.runtime import Array
@@ -29,7 +29,7 @@ def gross_size(sizes: Array, floor: float, weights: Array | None = None) -> floa
 
 @dataclass(frozen=True, eq=False)
 class _NullFit:
-    """The fit with no weights, and its gradient, with outlying rows left out or clipped.
+    """The fit with no `penalised` weights, and its gradient, with outliers left out or clipped.
 
     Wild x are found here, from the columns alone, because `problem.outliers` has none on wide data.
     """
@@ -37,18 +37,21 @@ class _NullFit:
     rows: Passes
     objective: Objective
     floor: float
+    intercept: bool
+    penalised: Any
 
     @cached_property
     def _theta(self) -> Array:
-        objective, size = self.objective, self.rows.shape[1]
-        if not objective.first or (objective.loss.quadratic and not objective.prior_rows):
-            return np.zeros(size)
-        null = replace(objective, prior=ScaledLoss.zero_constraint(size - 1))
-        return solve(self.rows, null).theta
+        objective, zero = self.objective, self.penalised[self.objective.first :]
+        centred = self.intercept and objective.loss.quadratic and not objective.prior_rows
+        if objective.prior is None or self.penalised[int(centred) :].all():
+            return np.zeros(len(self.penalised))
+        null = objective.prior.with_lasso(np.full(len(zero), np.inf), zero)
+        return solve(self.rows, replace(objective, prior=null)).theta
 
     def _weights(self, Z: Array) -> Array:
         """Return the rows' weights, which the intercept's column holds the roots of."""
-        return Z[:, 0] ** 2 if self.objective.first else np.ones(len(Z))
+        return Z[:, 0] ** 2 if self.intercept else np.ones(len(Z))
 
     @cached_property
     def _sample(self) -> tuple[InMemory, Array]:
@@ -60,7 +63,7 @@ class _NullFit:
     def _centre(self) -> Array:
         """The columns' medians; without an intercept, the origin."""
         sample, weights = self._sample
-        if not self.objective.first:
+        if not self.intercept:
             return np.zeros(sample.shape[1])
         unweighted = sample.Z / sample.Z[:, :1]
         return np.asarray(np.quantile(unweighted, 0.5, 0, weights=weights, method="inverted_cdf"))
@@ -90,9 +93,9 @@ class _NullFit:
                 lambda Z, t: np.linalg.qr(Z[self._ordinary(Z)], mode="r"),
                 lambda a, b: np.linalg.qr(np.vstack([a, b]), mode="r"),
             )
-        level = root[:, :first]
-        means = level.T @ root[:, first:] / np.vdot(level, level)
-        return root[:, first:] - level @ means, means
+        level, columns = root[:, :first], root[:, self.penalised]
+        means = np.linalg.solve(level.T @ level, level.T @ columns)
+        return columns - level @ means, means
 
     def gradient(self) -> tuple[Array, float, float]:
         """Return |Zᵀv| for the penalised columns, vᵀv and vᵀr, where v is the loss's slope at r."""
@@ -112,7 +115,11 @@ class _NullFit:
 
         gradient, squares, products = self.rows.reduce(sums, add)
         gradient = gradient + replace(self.objective, prior=None).prior_gradient(theta)
-        return np.abs(gradient[first:] - gradient[:first] @ self.columns[1]), squares, products
+        return (
+            np.abs(gradient[self.penalised] - gradient[:first] @ self.columns[1]),
+            squares,
+            products,
+        )
 
 
 def _unpenalised(fitting: Fitting, scales: Scales, objective: Objective) -> Array:
@@ -124,21 +131,22 @@ def _unpenalised(fitting: Fitting, scales: Scales, objective: Objective) -> Arra
         theta = scales.near
     else:
         theta = fitting.widened(search(fitting.plain_rows, objective.unpenalised)).theta
-    return np.abs(theta[objective.first :])
+    return np.asarray(np.abs(theta[fitting.penalised]))
 
 
 def default_penalties(fitting: Fitting, scales: Scales) -> Array:
     """Return 100 falling penalties, even in logs."""
     objective, (count, size) = fitting.objective(scales, 1.0), fitting.rows.shape
-    prior, first = objective.prior, objective.first
-    if prior is None or size == first:
+    penalised, intercept = fitting.penalised, fitting.model.data.design.intercept
+    if objective.prior is None or not penalised.any():
         return np.geomspace(1, 1e-4, _COUNT)
-    null = _NullFit(fitting.fewest_rows, objective, fitting.floor)
+    null = _NullFit(fitting.fewest_rows, objective, fitting.floor, intercept, penalised)
     (gradient, squares, products), columns = null.gradient(), null.columns[0]
     lengths = np.linalg.norm(columns, axis=0)
     if not ((varies := lengths > 0).any() and gradient[varies].any() and products):
         return np.geomspace(1, 1e-4, _COUNT)
     gradient, lengths = gradient[varies], lengths[varies]
+    prior = objective.prior.take(np.flatnonzero(penalised[objective.first :])[varies])
     # For each column: the steepest that its gradient could be, the weight with which it could
     # explain the bulk of the response, and the largest weight that it must be free to take.
     steepest, explaining = np.sqrt(squares) * lengths, products / np.sqrt(squares) / lengths
@@ -155,14 +163,16 @@ def default_penalties(fitting: Fitting, scales: Scales) -> Array:
     depth = 1e-4 if count > size else 1e-2
     if prior.density.convex:
         margin = 1e-12 if objective.loss.quadratic else 1e-4  # for the solver's own error
-        top = float(gradient.max() / prior.kink[1]) * (1 + margin)
+        top = float(np.max(gradient / np.where(prior.kink[1] > 0, prior.kink[1], np.inf))) * (
+            1 + margin
+        )
     else:
         top, depth = 2 * float(np.max(gradient * explaining / prior.value(explaining))), depth / 10
     # The gradient only bounds the top from below where rows lie on the fit, which leaves their
     # slopes open, and where a distant mode can beat zero. There, raise it until the fit is null.
-    negligible = 0.0 if null.farthest is None else explaining / 100
+    negligible = np.where(prior.kink[1] > 0, explaining / 100 * (null.farthest is not None), np.inf)
     for _ in range(60 if objective.loss.kinked or not objective.convex else 0):
-        if (np.abs(fitting.mode(scales, top).theta[first:][varies]) <= negligible).all():
+        if (np.abs(fitting.mode(scales, top).theta[penalised][varies]) <= negligible).all():
             break
         top *= 1.2 if objective.convex else 1.5
     end = top * depth
@@ -178,10 +188,10 @@ def further_penalties(fitting: Fitting, penalties: Array, error: Array, last: Ar
     falling = error[-1] < 0.99 * error[:-10].min()
     # A concave prior hardly shrinks the weights that are in, so its error falls in steps.
     problem = fitting.model.problem
-    weights = last[problem.first :]
+    weights, convex = last[fitting.penalised], problem.assumptions.all_priors("convex")
     more_may_enter = np.count_nonzero(weights) < min(len(weights), problem.count / 4)
     level = error[-1] <= 1.01 * error.min()
-    if not (falling or (level and more_may_enter and not fitting.model.prior.convex)):
+    if not (falling or (level and more_may_enter and not convex)):
         return penalties[:0]
     further = penalties[-1] * (penalties[1] / penalties[0]) ** np.arange(1, _FURTHER + 1)
     return np.asarray(further[further >= _DEEPEST * penalties[_COUNT - 1]])

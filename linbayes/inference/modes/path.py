@@ -1,6 +1,6 @@
 """The mode as a function of the penalty, and the choice of a penalty by cross-validation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -50,6 +50,12 @@ class RegularizationPath(Result):
     nu: float | None
     cv_error: Array | None
     cv_se: Array | None
+    other_scales: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def _learned(self) -> dict[str, Any]:
+        penalised = dict.fromkeys(b.name for b in self.model.assumptions.blocks if b.penalised)
+        return {"sigma": self.sigma, "nu": self.nu} | penalised | self.other_scales
 
     @property
     def coefs(self) -> pd.DataFrame:
@@ -96,8 +102,9 @@ class RegularizationPath(Result):
 
     def __repr__(self) -> str:
         lines = [
-            f"Path of {self.model.likelihood!r} × {self.model.prior!r}: {len(self.penalties)} "
-            f"penalties from {self.penalties.max():.4g} to {self.penalties.min():.4g}"
+            f"Path of {self.model.likelihood!r} × {self.model.assumptions.description}: "
+            f"{len(self.penalties)} penalties from {self.penalties.max():.4g} to "
+            f"{self.penalties.min():.4g}"
         ]
         for name, penalty in (("best", self.best), ("sparsest", self.sparsest)):
             if penalty is not None:
@@ -114,7 +121,8 @@ def regularization_path(
     Parameters
     ----------
     model : Regression
-        With a prior that has a mode and is not flat.
+        With a prior that has a mode and is not flat. With priors by term, λ acts on the shrinkage
+        priors or, if there are none, on the smooths.
     penalties : sequence of floats, optional
         Kept in your order. By default there are 100, falling from where the weights vanish, and
         more if the cross-validated error is still falling at the last.
@@ -140,10 +148,11 @@ def regularization_path(
     >>> sparse = lb.find_map(model, penalty=path.sparsest)
     """
     check_has_mode(model)
-    if not (model.prior.proper and model.terms):
+    if not (any(block.penalised for block in model.assumptions.blocks) and model.terms):
         raise ValueError(
             f"A path needs weights to penalise, and this model has {len(model.terms)} terms under "
-            f"{model.prior!r}. Declare it with columns and a prior such as lb.Lasso()."
+            f"{model.assumptions.description}. Declare it with columns and a prior such as "
+            "lb.Lasso()."
         )
     if penalties is not None:
         if np.ndim(penalties) != 1 or not len(penalties):
@@ -187,5 +196,5 @@ def regularization_path(
     coefficients = model.problem.reported(model.problem.working(thetas)) + 0.0
     freeze(penalties, coefficients, error, spread)
     return RegularizationPath(
-        model, penalties, coefficients, scales.sigma, scales.nu, error, spread
+        model, penalties, coefficients, scales.sigma, scales.nu, error, spread, scales.taus
     )

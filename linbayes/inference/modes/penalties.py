@@ -18,13 +18,15 @@ def ridge_posteriors(problem: Problem, sigma: float, penalties: Array) -> Condit
 
 def _at_once(fitting: Fitting, objective: Objective, penalties: Array) -> Array:
     """Return θ for as many leading penalties as least squares can do in one go."""
-    prior = objective.prior
-    if not (objective.loss.quadratic and prior is not None and prior.elastic and len(penalties)):
-        return np.empty((0, fitting.rows.shape[1]))
-    if not prior.kinked:
-        return ridge_posteriors(fitting.model.problem, objective.loss.scale, penalties).mean
-    A, c, complete = profile(fitting.fewest_rows.loaded, objective)
-    return complete(sparse_path(A, c, prior, penalties))
+    prior, problem = objective.prior, fitting.model.problem
+    linear = objective.loss.quadratic and prior is not None and prior.elastic and len(penalties)
+    if prior is not None and linear and fitting.penalised[objective.first :].all():
+        if prior.kinked:
+            A, c, complete = profile(fitting.fewest_rows.loaded, objective)
+            return complete(sparse_path(A, c, prior, penalties))
+        if len(problem.blocks) == 1:
+            return ridge_posteriors(problem, objective.loss.scale, penalties).mean
+    return np.empty((0, problem.size))
 
 
 def follow(fitting: Fitting, scales: Scales, penalties: Array) -> tuple[Array, float]:
@@ -36,7 +38,7 @@ def follow(fitting: Fitting, scales: Scales, penalties: Array) -> tuple[Array, f
     thetas[order[: len(solved)]] = solved
     start, rest = solved[-1] if len(solved) else None, descending[len(solved) :].tolist()
     # Under a convex prior the mode moves smoothly, so other starts are tried only ten times.
-    stride = max(1, len(order) // 10) if fitting.model.prior.convex else 1
+    stride = max(1, len(order) // 10) if fitting.model.assumptions.all_priors("convex") else 1
     modes: list[Solution] = []
     for turn, penalty in enumerate(rest):
         modes.append(fitting.mode(scales, penalty, start, explore=not turn % stride))

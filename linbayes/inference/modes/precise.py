@@ -54,7 +54,7 @@ def _needs_more(model: Regression, working: Array, reported: Array) -> bool:
     size, first, moments = problem.size, problem.first, problem.summary.weighted
     # The map from whitened errors in the fit to the working coefficients.
     white, gain = invert_upper(R[:size]).T, np.zeros((size, len(working)))
-    gain[:, 1:][:, problem.assumptions.kept] = white[:, first:] @ problem.unscaling.T
+    gain[:, 1:] = problem.scaling.weights(white[:, first:])
     if first:
         gain[:, 0] = white[:, 0] - gain[:, 1:] @ moments.mean[:-1]
     spread = lengths(problem.reported(gain))

@@ -1,17 +1,20 @@
 """Cross-validation of a sequence of penalties."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from linbayes import arguments
+from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.grid import gross_size
 from linbayes.inference.modes.penalties import follow, ridge_posteriors
 from linbayes.inference.modes.solvers.objective import ScaledLoss
 from linbayes.inference.results.prediction import in_batches
+from linbayes.models.problem import Problem
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, progress
 
@@ -117,20 +120,38 @@ def _robust_losses(
 
 def has_exact_loo(model: Regression) -> bool:
     """Return whether the fit is linear in y, by a map that one decomposition gives for every λ."""
-    linear = model.assumptions.closed_form and model.prior.proper
+    linear = model.assumptions.closed_form and not model.assumptions.flat
     return linear and not model.problem.prior_rows and model.problem.count > 2
+
+
+def _posteriors(problem: Problem, scales: Scales, penalties: Array) -> Iterator[Conditional]:
+    """Yield the posteriors whose means are the modes: one for all penalties, or one for each."""
+    blocks = problem.assumptions.blocks
+    if len(blocks) == 1:
+        yield ridge_posteriors(problem, scales.sigma, penalties)
+        return
+    held = [
+        tau and tau / scales.held_weight**0.5
+        for tau in problem.assumptions.taus({block.name: 1.0 for block in blocks} | scales.taus)
+    ]
+    for penalty in penalties.tolist():
+        own = penalty**-0.5 if penalty else None
+        taus = [own if block.penalised else tau for block, tau in zip(blocks, held, strict=True)]
+        yield Conditional.at(problem, scales.sigma, taus)
 
 
 def leave_one_out(model: Regression, scales: Scales, penalties: Array) -> tuple[Array, Array]:
     """Return the mean of (rᵢ/(1 − hᵢ))² for each ridge penalty, and its standard error."""
-    problem, batch = model.problem, model.data.rows.whole("Cross-validation")
-    posteriors, count = ridge_posteriors(problem, scales.sigma, penalties), problem.count
+    batch, count = model.data.rows.whole("Cross-validation"), model.problem.count
 
-    def part(cut: slice) -> Array:
-        residuals, slack = posteriors.residuals(*problem.standardize(batch.take(cut)))
-        squares = (residuals / np.maximum(slack, 1e-50)) ** 2
+    def part(normal: Conditional, cut: slice) -> Array:
+        residuals, slack = normal.residuals(*normal.problem.standardize(batch.take(cut)))
+        squares = np.atleast_2d(residuals / np.maximum(slack, 1e-50)) ** 2
         return np.stack([squares.sum(axis=1), (squares**2).sum(axis=1)])[None]
 
-    width = len(penalties) + len(posteriors.spectrum.values)
-    mean, second = in_batches(part, count, width).sum(axis=0) / count
+    sums = [
+        in_batches(partial(part, normal), count, len(penalties) + len(normal.spectrum.values))
+        for normal in _posteriors(model.problem, scales, penalties)
+    ]
+    mean, second = np.hstack([each.sum(axis=0) for each in sums]) / count
     return mean, np.sqrt(np.maximum(second - mean**2, 0) / (count - 1))

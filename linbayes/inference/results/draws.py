@@ -27,8 +27,8 @@ class Draws(Result):
     ----------
     working : array, chain × draw × (1 + M)
         The intercept and weights on the design's working columns. `draws` has them on Φ.
-    scales : dict
-        The draws, chain × draw, of each of sigma, nu and tau that is a variable.
+    scale_draws : dict
+        The draws, chain × draw, of each scale that is a variable.
     sampler : str
         The method that made the draws.
     stats : dict
@@ -42,7 +42,7 @@ class Draws(Result):
     """
 
     working: Array
-    scales: dict[str, Array]
+    scale_draws: dict[str, Array]
     sampler: str
     stats: dict[str, Any]
     model_working: Array | None = None
@@ -89,7 +89,7 @@ class Draws(Result):
         design = self.model.data.design
         intercept = {"intercept": self._reported[..., 0]} if design.intercept else {}
         weights = {"w": self._reported[..., 1:]} if design.terms else {}
-        return intercept | weights | self.scales
+        return intercept | weights | self.scale_draws
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -97,7 +97,7 @@ class Draws(Result):
 
         A term named like a variable, such as "sigma", appears as "w[sigma]".
         """
-        return (*self.model.data.design.labels(("sigma", "nu", "tau")), *self.scales)
+        return (*self.model.data.design.labels(("sigma", "nu", "tau")), *self.scale_draws)
 
     def stacked(self) -> Array:
         """Return all the variables as one array, chain × draw × label."""
@@ -125,11 +125,15 @@ class Draws(Result):
 
     def noise(self, chosen: Any = slice(None)) -> tuple[Array, Likelihood]:
         """Return σ for each of the chosen rows of `flat`, and the likelihood at their ν."""
-        sigma: Any = self.scales.get("sigma", self.model.assumptions.sigma)
+        sigma: Any = self.scale_draws.get("sigma", self.model.assumptions.sigma)
         density = self.model.likelihood
-        if "nu" in self.scales:
-            density = density.given(self.scales["nu"].ravel()[chosen])
+        if "nu" in self.scale_draws:
+            density = density.given(self.scale_draws["nu"].ravel()[chosen])
         return np.broadcast_to(sigma, self.working.shape[:2]).ravel()[chosen], density
+
+    @property
+    def _learned(self) -> dict[str, Any]:
+        return {name: draws.mean() for name, draws in self.scale_draws.items()}
 
     @cached_property
     def point(self) -> Array:

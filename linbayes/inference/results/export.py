@@ -7,6 +7,7 @@ import numpy as np
 from linbayes.inference.results import scores
 from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.predictive import check_matrix, simulate
+from linbayes.models.blocks import variable_name
 
 STATS = {"depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth", "logp": "lp"}
 """ArviZ's names for those of nutpie's statistics that it names otherwise."""
@@ -26,7 +27,9 @@ def to_arviz(post: Draws, log_likelihood: bool, predictive: bool, seed: Any) -> 
         return xr.Dataset(named, samples | extra, attrs)
 
     terms = {"term": list(post.model.terms)} if post.model.terms else {}
-    groups = {"posterior": group({k: v.copy() for k, v in post.draws.items()}, **terms)}
+    groups = {
+        "posterior": group({variable_name(k): v.copy() for k, v in post.draws.items()}, **terms)
+    }
     if post.model.aliased and post.model.problem.width and data.design.expansion is None:
         # These are the free weights of the PyMC model, which needs them to use the draws.
         kept = groups["posterior"]["w"].isel(term=post.model.assumptions.kept)

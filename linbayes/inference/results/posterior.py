@@ -11,7 +11,7 @@ from linbayes.arguments import count, probability
 from linbayes.inference.results import export, predictive, scores
 from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.quantiles import sorted_bounds
-from linbayes.inference.results.result import mark_aliased, robust_sd
+from linbayes.inference.results.result import robust_sd, tabulate
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,17 +24,18 @@ class Posterior(Draws):
 
     has_intervals = True
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    def summary(self, prob: float = 0.95, *, all: bool = False) -> pd.DataFrame:
         """Return a table with a row for the intercept, each term and each free scale.
 
         Its columns are `mean`, `sd`, `ci_lower` and `ci_upper` (the equal-tailed interval of
         probability `prob`), `ess_bulk`, `ess_tail` and `r_hat`; and `aliased`, if any term is.
+        `all=True` adds the weights of smooths.
         """
         values = np.ascontiguousarray(self.stacked().reshape(len(self.flat), -1).T)
         lower, upper = sorted_bounds(values, probability("prob", prob)).T
         moments = {"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}
         columns = moments | {"ci_lower": lower, "ci_upper": upper} | self.diagnostics._asdict()
-        return mark_aliased(pd.DataFrame(columns, list(self.labels)), self.model)
+        return tabulate(pd.DataFrame(columns, list(self.labels)), self.model, all)
 
     def predict(self, new: Any = None, prob: float = 0.95, *, weights: Any = None) -> Any:
         """Predict new rows, with equal-tailed intervals. The same rows always give the same answer.
@@ -137,9 +138,10 @@ class Posterior(Draws):
     def _display(self) -> tuple[str, pd.DataFrame]:
         chains, length, _ = self.working.shape
         model = self.model
+        priors = " + ".join(dict.fromkeys(block.kind for block in model.assumptions.blocks))
         heading = (
             f"Posterior of {model.data.design.response}: {model.likelihood!r} noise, "
-            f"{type(model.prior).__name__} prior, {model.problem.count:,} rows\n"
+            f"{priors} prior, {model.problem.count:,} rows\n"
             f"{chains} x {length:,} draws by {self.sampler}; 95% {self.intervals} intervals"
             + (f", for {self.clusters:,} clusters" if self.clusters else "")
         )

@@ -10,8 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from linbayes.arguments import choice
 from linbayes.inference.results.prediction import over_rows, regression
 from linbayes.inference.results.residuals import residuals
+from linbayes.models.assumptions import Assumptions
+from linbayes.models.design.terms import smooth_columns
 from linbayes.models.regression import Regression
 from linbayes.models.resistant import NORMAL_MAD
 from linbayes.runtime import Array, freeze
@@ -27,11 +30,27 @@ def term_index(labels: Iterable[str]) -> pd.Index:
     return _index(tuple(labels)).view()
 
 
-def mark_aliased(table: pd.DataFrame, model: Regression) -> pd.DataFrame:
-    """Add the column `aliased` to a table that begins with the coefficients, if any of them is."""
+def listed_rows(count: int, model: Regression) -> Any:
+    """Flag the rows of a table that begins with the coefficients, except for smooths' weights."""
+    hidden = np.flatnonzero(smooth_columns(model.data.design))
+    return ~np.isin(np.arange(count) - model.problem.first, hidden)
+
+
+def tabulate(table: pd.DataFrame, model: Regression, all: bool) -> pd.DataFrame:
+    """Finish a summary: add the column `aliased` if any term is, and show smooths only if asked."""
+    choice("all", all, True, False)
     if aliased := model.assumptions.aliased:
         table["aliased"] = np.isin(np.arange(len(table)) - model.problem.first, aliased)
-    return table
+    shown = listed_rows(len(table), model)
+    return table if all or shown.all() else table[shown]
+
+
+def learned_taus(assumed: Assumptions, learned: dict[str, float]) -> tuple[Any, dict[str, float]]:
+    """Return the scale named `tau`, if there is one, and the other blocks' learned scales."""
+    named = (b for b in assumed.blocks if b.name == "tau" and isinstance(b.tau, float))
+    fixed = (block.tau for block in named if block.has_one_scale or len(assumed.blocks) == 1)
+    others = {name: x for name, x in learned.items() if name not in ("sigma", "nu", "tau")}
+    return learned.get("tau", next(fixed, None)), others
 
 
 def robust_sd(values: Any) -> float:
@@ -55,6 +74,16 @@ class Result:
     def point(self) -> Array:
         """The one best fit: the intercept, then the weights on the design's working columns."""
         raise NotImplementedError
+
+    @property
+    def _learned(self) -> dict[str, Any]:
+        """The value of each free scale, or None for one that the fit does not use."""
+        return {}
+
+    @property
+    def scales(self) -> "pd.Series[float]":
+        """σ, any ν, and the scale of each shrinkage prior and smooth; for draws, their means."""
+        return pd.Series(self.model.assumptions.scales(self._learned), dtype=float, name="scale")
 
     def estimate(self, new: Any = None) -> Any:
         """Return the regression function of `point` at new rows, or the training rows."""

@@ -1,7 +1,8 @@
 """Describe a posterior to the compiled moves, and run several chains of them in threads.
 
-A chain's *position* is θ followed by log σ, log ν and log τ. A *trace* holds positions, and has the
-shape (chain, draw, position). `kernels.state` defines sites and loss rows.
+A chain's *position* is θ followed by log σ, log ν and each block's log τ. A *trace* holds
+positions, and has the shape (chain, draw, position).
+`kernels.state` defines sites and loss rows.
 """
 
 import time
@@ -14,10 +15,10 @@ import numpy as np
 
 from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.sampling.kernels import moves
-from linbayes.inference.sampling.kernels.state import NU, SCALES, SIGMA, State, Target
+from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU, State, Target
 from linbayes.inference.sampling.sites import Sites
 from linbayes.inference.sampling.tuning import Tuning
-from linbayes.jit.pointers import energy_pointer, mixer_pointer
+from linbayes.jit.pointers import addresses, energy_pointer, mixer_pointer
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, thread_map
 
@@ -33,6 +34,18 @@ def _tiled(rows: Array) -> Array:
     padded = np.zeros((tiles * length, rows.shape[1]))
     padded[: len(rows)] = rows
     return padded.reshape(tiles, length, rows.shape[1]).transpose(0, 2, 1).copy()
+
+
+def scale_names(problem: Problem) -> list[str]:
+    """Return the name of each scale in a position."""
+    return ["sigma", "nu", *(block.name for block in problem.assumptions.blocks)]
+
+
+def _stacked(shapes: list[Array]) -> Array:
+    table = np.zeros((len(shapes), max(map(len, shapes))))
+    for row, shape in zip(table, shapes, strict=True):
+        row[: len(shape)] = shape
+    return table
 
 
 def build_target(
@@ -54,7 +67,8 @@ def build_target(
     Without `exact_prior`, the weights' sites replace a prior that is no normal mixture.
     A `surrogate` keeps σ and ν fixed, and its chain is reversible.
     """
-    likelihood, prior = problem.assumptions.likelihood, problem.assumptions.prior
+    assumed, likelihood = problem.assumptions, problem.assumptions.likelihood
+    priors = [block.prior for block in assumed.blocks]
     no_rows = np.empty((0, problem.size)), np.empty(0)
     fixed = reduce(Sites.join, [s for s in (exact, approximate) if s] or [Sites.of(*no_rows)])
     sites = fixed.join(latent or Sites.of(*no_rows))
@@ -63,17 +77,22 @@ def build_target(
     site_exact = np.ones(len(sites.rows))
     site_exact[len(exact.rows) if exact else 0 : len(fixed.rows)] = 0
     weighted = fixed.rows * np.sqrt(fixed.precision)[:, None]
-    wide = len(sites.rows) < problem.size and prior.proper
+    wide = len(sites.rows) < problem.size and not assumed.flat
     rows, response = loss or no_rows
     tiles = _tiled(rows)
-    loss_prior = exact_prior and prior.proper and not prior.quadratic and prior.mixer is None
-    all_exact = not (len(rows) or loss_prior)
-    spike_moves = all_exact and not surrogate and not prior.convex
-    sampled = ("tau",) if surrogate else SCALES
-    laws = [problem.assumptions.free.get(name) if name in sampled else None for name in SCALES]
+    loss_prior = [exact_prior and p.proper and not p.quadratic and not p.mixer for p in priors]
+    all_exact = not (len(rows) or any(loss_prior))
+    spikes = [all_exact and not surrogate and not prior.convex for prior in priors]
+    laws = [assumed.free.get(name) for name in scale_names(problem)]
+    if surrogate:
+        laws[:TAU] = None, None
+    free = np.array([law is not None for law in laws])
+    bounds = np.array([problem.flat, *(span.stop for _, span in problem.blocks)])
+    by_block = all_exact and not wide and len(priors) > 1
     return Target(
         sigma_power=sigma_power,
-        first=problem.first,
+        first=problem.flat,
+        bounds=bounds,
         loss_rows=np.ascontiguousarray(rows),
         loss_response=np.ascontiguousarray(response),
         tiles=tiles,
@@ -90,16 +109,22 @@ def build_target(
         first_prior=len(sites.rows) - len(prior_rows),
         all_exact=all_exact,
         wide=wide,
-        fixed_gram=np.empty((0, 0)) if wide else weighted.T @ weighted,
+        fixed_gram=np.empty((0, 0, 0)) if wide else (weighted.T @ weighted)[None],
         reweight=likelihood.mixer is None,
         tilt=likelihood.tilt,
-        mixture_prior=prior.mixer is not None,
-        loss_prior=loss_prior,
-        spike_moves=spike_moves,
-        typical_weight=prior.typical if spike_moves else np.nan,
-        site_columns=sites.rows.T.copy() if spike_moves else np.empty((0, 0)),
-        prior_shape=prior.shape,
-        free=np.array([law is not None for law in laws]),
+        energies=addresses(energy_pointer(prior.energy) for prior in priors),
+        mixers=addresses(mixer_pointer(prior.mixer) for prior in priors),
+        prior_shapes=_stacked([prior.shape for prior in priors]),
+        mixture_prior=np.array([prior.mixer is not None for prior in priors]),
+        loss_prior=np.array(loss_prior),
+        # A block move costs several factorisations of its own matrix, which must be small.
+        block_moves=by_block & free[TAU:] & (np.diff(bounds) <= max(32, problem.size / 2)),
+        spike_moves=np.array(spikes),
+        typical_weight=np.array(
+            [p.typical if on else np.nan for p, on in zip(priors, spikes, strict=True)]
+        ),
+        site_columns=sites.rows.T.copy() if any(spikes) else np.empty((0, 0)),
+        free=free,
         forms=np.array([law.form if law else np.zeros(6) for law in laws]),
         lower=np.log([max(law.lower if law else 0, 1e-150) for law in laws]),
         upper=np.log([law.upper if law else np.inf for law in laws]),
@@ -146,7 +171,7 @@ class Chains:
             noise_shape=self.problem.assumptions.likelihood.given(np.exp(scales[NU])).shape,
             residual=residual,
             row_precision=target.site_precision.copy(),
-            squared_steps=np.zeros(len(SCALES)),
+            squared_steps=np.zeros(len(scales)),
             prior_precision=prior_precision,
             prior_shift=tuning.prior_shift.copy(),
             log_steps=tuning.log_steps.copy(),
@@ -164,9 +189,8 @@ class Chains:
         rate: float = 0.0,
     ) -> Run:
         """Advance from the positions, keeping one iteration in `thin`. Steps adapt at `rate`."""
-        noise, prior = self.problem.assumptions.likelihood, self.problem.assumptions.prior
+        noise = self.problem.assumptions.likelihood
         of_noise = energy_pointer(noise.energy), mixer_pointer(noise.mixer)
-        of_prior = energy_pointer(prior.energy), mixer_pointer(prior.mixer)
         states = [self._state(target, tuning, position) for position in positions]
         width, done, total = positions.shape[1], 0, draws * thin
         trace = np.empty((len(states), draws, width))
@@ -178,7 +202,7 @@ class Chains:
             segment = np.empty((len(states), length, width))
 
             def advance(k: int, segment: Array = segment) -> None:
-                moves.run(target, states[k], *of_noise, *of_prior, self.rngs[k], rate, segment[k])
+                moves.run(target, states[k], *of_noise, self.rngs[k], rate, segment[k])
 
             started = time.perf_counter()
             thread_map(advance, range(len(states)), self.threads)

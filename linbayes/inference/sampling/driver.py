@@ -8,8 +8,7 @@ from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.results.posterior import Posterior
 from linbayes.inference.sampling import markov, resampling
-from linbayes.inference.sampling.chains import Chains
-from linbayes.inference.sampling.kernels.state import SCALES
+from linbayes.inference.sampling.chains import Chains, scale_names
 from linbayes.inference.sampling.markov import MarkovSampler, Observations
 from linbayes.inference.sampling.resampling import POOR_ACCEPTANCE, ResamplingSampler
 from linbayes.models.data.subsample import gather
@@ -57,7 +56,7 @@ def _converge(
     least_ess, excess = min(_ENOUGH_ESS, draws * len(trace) / 5), max(_R_HAT_EXCESS, 9 / draws)
     while True:
         theta, logs = np.split(trace, [model.problem.size], axis=-1)
-        scales = dict(zip(SCALES, np.exp(logs).transpose(2, 0, 1), strict=True))
+        scales = dict(zip(scale_names(model.problem), np.exp(logs).transpose(2, 0, 1), strict=True))
         posterior = Posterior.from_theta(model, theta, scales, sampler.name, {"thinning": thin})
         found = posterior.diagnostics
         ess, r_hat = min(found.ess_bulk.min(), found.ess_tail.min()), found.r_hat.max()

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import linalg, special
 
-from linbayes.inference.sampling.kernels.state import NU, SCALES, SIGMA, TAU
+from linbayes.inference.sampling.chains import scale_names
+from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
@@ -16,15 +17,16 @@ _TRIES = 30
 def log_posterior(
     problem: Problem, rows: Array, response: Array, row_weights: Array, points: Array
 ) -> Array:
-    """Return the unnormalised log density of each point: θ, then log σ, log ν and log τ."""
+    """Return the unnormalised log density of each point: θ, then log σ, log ν and each log τ."""
     assumed = problem.assumptions
     theta, logs = points[:, : problem.size], points[:, problem.size :].T
     z = (response[:, None] - rows @ theta.T) / np.exp(logs[SIGMA])
     fit = assumed.likelihood.given(np.exp(logs[NU])).log_density(z) - logs[SIGMA]
-    weights = assumed.prior.log_density(theta[:, problem.first :].T / np.exp(logs[TAU])) - logs[TAU]
-    total = (row_weights * fit.T).sum(axis=1) + weights.sum(axis=0)
+    total = (row_weights * fit.T).sum(axis=1)
+    for (block, span), log_tau in zip(problem.blocks, logs[TAU:], strict=True):
+        total += (block.prior.log_density(theta[:, span].T / np.exp(log_tau)) - log_tau).sum(axis=0)
     for name, law in assumed.free.items():
-        total += law.log_density_of_log(logs[SCALES.index(name)])
+        total += law.log_density_of_log(logs[scale_names(problem).index(name)])
     return np.asarray(total - problem.prior_rows.loss(theta))
 
 

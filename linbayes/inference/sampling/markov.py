@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from linbayes.inference.sampling import sites
 from linbayes.inference.sampling.chains import Chains, build_target
 from linbayes.inference.sampling.jumps import ModeJumps, log_posterior
-from linbayes.inference.sampling.kernels.state import LEAPFROG, NU, SIGMA, TAU, Target
+from linbayes.inference.sampling.kernels.state import LEAPFROG, NU, SIGMA, Target
 from linbayes.inference.sampling.sites import NormalFit, Sites
 from linbayes.inference.sampling.tuning import Tuning
 from linbayes.inference.starts import is_elsewhere, resistant_starts
@@ -92,17 +92,18 @@ class Observations:
         norms = np.sqrt(np.einsum("ij,ij->j", self.rows, self.rows) / self.count)
         if self.problem.outliers is not None:
             norms[first:] = np.minimum(norms[first:], np.quantile(np.abs(self.rows), 0.9))
-        width = float(np.median(norms[norms > 0])) if norms.any() else 1.0
-        typical = assumed.prior.typical if assumed.prior.proper else 1.0
-        scales = np.array([spread, 4.0, spread / width / typical])
-        for k, value in ((SIGMA, assumed.sigma), (TAU, assumed.tau)):
-            scales[k] = value if isinstance(value, float) else scales[k]
+        scales = [assumed.sigma if isinstance(assumed.sigma, float) else spread, 4.0]
+        precision = (norms / spread) ** 2
+        for block, span in self.problem.blocks:
+            sizes, prior = norms[span][norms[span] > 0], block.prior
+            typical = prior.typical if prior.proper else 1.0
+            guess = spread / (float(np.median(sizes)) if sizes.size else 1.0) / typical
+            scales.append(block.tau if isinstance(block.tau, float) else guess)
+            if prior.proper:
+                precision[span] = 1.0 if prior.quadratic else 1 / (2 * typical**2)
         position = np.append(np.zeros(size), np.log(np.minimum(scales, np.exp(target.upper - 0.5))))
         position[:first] = level
-        variance = 1.0 if assumed.prior.quadratic else 2 * typical**2
-        precision = np.full(size, assumed.prior.proper / variance)
-        precision[:first] = (norms[0] / spread) ** 2
-        return target, Tuning.initial(target.free, precision), position
+        return target, Tuning.initial(target, precision), position
 
     def fit_target(self, trace: Array, positions: Array, high: NDArray[np.bool]) -> Target:
         """Return the posterior with sites fitted to a trace; one for each row marked `high`."""
@@ -165,7 +166,7 @@ def _scatter(chains: Chains, target: Target, position: Array) -> Array:
     """Return a copy of the position for each chain, with the free scales moved at random."""
     positions = np.tile(position, (len(chains.rngs), 1))
     for each, rng in zip(positions, chains.rngs, strict=True):
-        each[chains.problem.size :] += target.free * rng.uniform(-0.5, 0.5, 3)
+        each[chains.problem.size :] += target.free * rng.uniform(-0.5, 0.5, len(target.free))
     return positions
 
 
@@ -177,7 +178,8 @@ def _burn_in(
     theta_only = replace(
         tuning, directions=tuning.directions[:0], transported=tuning.transported[:0]
     )
-    trace = chains.run(target._replace(mixture_prior=False), theta_only, positions, 1).trace
+    normal = target._replace(mixture_prior=np.zeros_like(target.mixture_prior))
+    trace = chains.run(normal, theta_only, positions, 1).trace
     size = chains.problem.size
     tall = target.first_prior > 20 * size
     half = max(8 if tall else 20, 32 // len(chains.rngs))
@@ -205,8 +207,8 @@ def find_modes(
         if data.is_new_mode(theta, sigma, modes):
             positions = _scatter(chains, target, start)
             positions[:, :size] = theta
-            tau = float(np.abs(theta[problem.first :]).max(initial=0))
-            for k, value in ((SIGMA, sigma), (NU, nu), (TAU, tau)):
+            taus = (np.abs(theta[span]).max(initial=0) for _, span in problem.blocks)
+            for k, value in enumerate((sigma, nu, *taus)):
                 if target.free[k] and value:
                     positions[:, size + k] = np.log(value)
             tuning, trace = _burn_in(chains, target, tuning, positions)

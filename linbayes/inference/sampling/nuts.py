@@ -6,6 +6,7 @@ import numpy as np
 
 from linbayes.inference.results.export import STATS
 from linbayes.inference.results.posterior import Posterior
+from linbayes.models.blocks import variable_name
 from linbayes.models.regression import Regression
 from linbayes.runtime import cores, single_threaded_blas
 
@@ -32,7 +33,7 @@ def sample_nuts(
     problem, free = model.problem, list(model.assumptions.free)
     intercept, w = working_names(problem)
     # Local scales, and a σ near 0 on wide data, reach places that the whitening fits less well.
-    hard = model.prior.has_local_scales or problem.size >= problem.count
+    hard = problem.size >= problem.count or any(b.prior.has_local_scales for b, _ in problem.blocks)
     with pytensor.config.change_flags(floatX="float64"), single_threaded_blas():
         trace = pm.sample(
             draws,
@@ -53,6 +54,6 @@ def sample_nuts(
         working[..., 0] = found[intercept]
     if problem.width:
         working[..., 1:] = found[w]
-    scales = {name: found[name].to_numpy() for name in free}
+    scales = {name: found[variable_name(name)].to_numpy() for name in free}
     kept = {STATS.get(name, name): stats[name].to_numpy() for name in _KEPT}
     return Posterior.from_theta(model, problem.theta(working), scales, "nuts", kept)

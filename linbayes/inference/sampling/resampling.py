@@ -147,10 +147,10 @@ class ResamplingSampler:
 def _proposal_thinning(target: Target, trace: Array) -> int:
     """Return a thinning for the surrogate's chain, from the largest lag-1 autocorrelation."""
     size = target.site_rows.shape[1]
-    centred = np.delete(trace - trace.mean(axis=(0, 1)), [size + SIGMA, size + NU], axis=2)
+    centred = (trace - trace.mean(axis=(0, 1)))[..., np.append(np.ones(size, bool), target.free)]
     lagged, squares = centred[:, 1:] * centred[:, :-1], centred**2 + np.finfo(float).tiny
     correlation = lagged.mean(axis=(0, 1)) / squares.mean(axis=(0, 1))
-    return int(np.clip(16 * (correlation[: size + target.free[TAU]].max() - 0.1), 1, 10))
+    return int(np.clip(16 * (correlation.max() - 0.1), 1, 10))
 
 
 def warm_up(chains: Chains, rows: Rows) -> tuple[ResamplingSampler, Array]:
@@ -166,7 +166,7 @@ def warm_up(chains: Chains, rows: Rows) -> tuple[ResamplingSampler, Array]:
     data = Observations(problem, *problem.standardize(batch), len(batch.y))
     target, tuning, (trace, *_) = find_modes(chains, data, 1 / chance)
     high = leverage(data.rows, problem.reduced[0]) > max(_HIGH_LEVERAGE, 3 * size / problem.count)
-    tuning = Tuning.initial(target.free & [False, False, True], tuning.prior_precision)
+    tuning = Tuning.initial(target, tuning.prior_precision, held=slice(TAU))
     draws = max(400, 4 * size) // len(chains.rngs)
     for _ in range(_MOST_EXPANSIONS):
         surrogate = Surrogate(problem, rows, (data.rows[high], data.response[high]), trace)

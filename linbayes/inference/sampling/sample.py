@@ -12,6 +12,7 @@ from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.analytic.exact_fits import TiesError, refuse_perfect_fit, refuse_ties
 from linbayes.inference.diagnostics.alerts import warn_if_unreliable
 from linbayes.inference.diagnostics.capture import warn_of_uneven_noise
+from linbayes.inference.diagnostics.smoothness import warn_if_too_stiff
 from linbayes.inference.results.posterior import Posterior
 from linbayes.inference.results.residuals import residual_quantiles
 from linbayes.inference.sampling.sandwich import to_sandwich
@@ -95,6 +96,8 @@ def sample(
     else:
         posterior = sample_fast(model, draws, chains, seed, progressbar, threads)
     warn_if_unreliable(posterior)
+    if clusters is None:  # a cluster's shared noise looks like detail that a smooth has missed
+        warn_if_too_stiff(posterior)
     if not model.likelihood.describes_noise:
         quantiles = residual_quantiles(posterior.point, model.data.rows, model.problem)
         posterior = replace(posterior, residual_quantiles=quantiles)
@@ -114,10 +117,14 @@ def sample_fast(
     refuse_ties(model)
     refuse_perfect_fit(model)
     with single_threaded_blas():
-        if model.assumptions.closed_form:
+        if model.assumptions.closed_form and len(model.assumptions.blocks) == 1:
             from linbayes.inference.analytic.draws import draw
 
             return Posterior.from_theta(model, *draw(model.problem, draws, chains, rng), "spectral")
+        if model.assumptions.closed_form and (
+            post := _marginal(model, draws, chains, rng, threads)
+        ):
+            return post
         from linbayes.inference.sampling.driver import run_chains
 
         run = partial(
@@ -133,6 +140,19 @@ def sample_fast(
             if model.screening.ties and not model.likelihood.convex:
                 raise TiesError.of(model) from None
             raise
+
+
+def _marginal(
+    model: Regression, draws: int, chains: int, rng: np.random.Generator, threads: int | None
+) -> Posterior | None:
+    """Draw several normal blocks through their marginal, or return None if that mixes badly."""
+    from linbayes.inference.analytic.independence import draw
+
+    if (found := draw(model.problem, draws, chains, rng, threads)) is None:
+        return None
+    post = Posterior.from_theta(model, *found, "marginal")
+    bulk, tail, _ = post.diagnostics
+    return post if draws < 100 or min(bulk.min(), tail.min()) > draws * chains / 5 else None
 
 
 def _at_bound(
@@ -156,4 +176,4 @@ def _at_bound(
     gaps = rng.standard_exponential(post.working.shape[:2]) / min(rate, 1e12)
     sigma = assumed.sigma.upper * np.exp(-gaps)
     freeze(sigma)
-    return replace(post, model=model, scales={"sigma": sigma} | post.scales)
+    return replace(post, model=model, scale_draws={"sigma": sigma} | post.scale_draws)

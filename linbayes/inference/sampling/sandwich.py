@@ -9,7 +9,7 @@ import operator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -58,16 +58,17 @@ def _spread(steps: Array) -> Array:
 def _prior_precisions(post: Posterior, theta: Array) -> Array:
     """Return the prior's curvature for each entry of θ, averaged over the draws (Stein 1981)."""
     problem = post.model.problem
-    tau: Any = post.scales.get("tau", problem.assumptions.tau)
-    precisions = np.zeros(problem.size)
-    if tau is not None:
-        prior, u, tau = post.model.prior, theta[:, problem.first :], np.reshape(tau, (-1, 1))
+    precisions, taus = np.zeros(problem.size), problem.assumptions.taus(post.scale_draws)
+    for (block, span), tau in zip(problem.blocks, taus, strict=True):
+        if tau is None:
+            continue
+        prior, u, tau = block.prior, theta[:, span], np.reshape(tau, (-1, 1))
         mean = np.mean(tau**-2.0)
         if not prior.quadratic:
             centred, slopes = u - u.mean(axis=0), prior.slope(u / tau) / tau
             slope = np.vecdot(centred.T, slopes.T) / np.vecdot(centred.T, centred.T)
             mean = np.maximum(slope, 1e-4 / u.var(axis=0))
-        precisions[problem.first :] = mean
+        precisions[span] = mean
     return precisions
 
 
@@ -100,17 +101,18 @@ class _Fit:
 
     @classmethod
     def of(cls, post: Posterior, theta: Array) -> "_Fit":
-        nu = float(np.median(post.scales["nu"])) if "nu" in post.scales else None
+        nu = float(np.median(post.scale_draws["nu"])) if "nu" in post.scale_draws else None
         sigma = float(np.sqrt(np.mean(post.noise()[0] ** 2)))
         noise, precisions = post.model.likelihood.given(nu), _prior_precisions(post, theta)
         problem, mean = post.model.problem, theta.mean(axis=0)
         # A prior with a spike and heavy tails has no one precision.
-        spiked = not post.model.prior.convex and len(theta) > 10 * min(problem.size, problem.count)
+        spiked = not problem.assumptions.all_priors("convex")
+        spiked &= len(theta) > 10 * min(problem.size, problem.count)
         return cls(problem, noise, sigma, mean, precisions, theta - mean if spiked else None)
 
     @cached_property
     def span(self) -> Array | None:
-        problem, first = self.problem, self.problem.first
+        problem, first = self.problem, self.problem.flat
         if problem.size <= problem.count:
             return None
         rows, units = problem.prior_rows.below(problem.reduced[0]), np.sqrt(self.precisions[first:])
@@ -162,7 +164,7 @@ class _Fit:
     @cached_property
     def dof(self) -> float:
         """The effective number of coefficients."""
-        return float(np.vdot(self.gram @ self.whitener, self.whitener))
+        return min(float(np.vdot(self.gram @ self.whitener, self.whitener)), len(self.gram))
 
     def read(self, batch: Batch) -> tuple[Array, Array]:
         """Return the rows along the span, and their residuals over σ."""
@@ -254,7 +256,7 @@ def to_sandwich(post: Posterior, clusters: Clusters | None) -> Posterior:
     # `source` is a root of the draws' covariance. Under a weak prior a kink leaves them far enough
     # from normal that their own covariance serves better than the curvature.
     source = _whitener(parts.model_curvature + fit.prior)
-    if fit.kinked and problem.assumptions.scaling.ndim > 1 and len(steps) > 10 * len(source):
+    if fit.kinked and problem.assumptions.invariant and len(steps) > 10 * len(source):
         source = _spread(steps)
     root, inverse = _whitener(parts.curvature + fit.prior), np.linalg.inv(source)
     bread = inverse @ root @ root.T

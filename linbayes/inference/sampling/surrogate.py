@@ -12,8 +12,8 @@ import numpy as np
 from scipy import linalg, special
 
 from linbayes.inference.sampling import sites
-from linbayes.inference.sampling.chains import build_target
-from linbayes.inference.sampling.kernels.state import NU, SCALES, SIGMA, TAU, Target
+from linbayes.inference.sampling.chains import build_target, scale_names
+from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU, Target
 from linbayes.inference.sampling.sites import NormalFit, Sites
 from linbayes.models.data.rows import Batch, Rows
 from linbayes.models.families.hyperpriors import log_scale_kernel
@@ -72,13 +72,13 @@ class Surrogate:
     def __init__(
         self, problem: Problem, rows: Rows, high_leverage: tuple[Array, Array], trace: Array
     ) -> None:
-        size, free = problem.size, problem.assumptions.free
+        size, free, names = problem.size, problem.assumptions.free, scale_names(problem)
         flat = trace.reshape(-1, trace.shape[-1])
         self.problem, self.high_leverage = problem, high_leverage
         self.fit = NormalFit.of(flat[:, :size])
         self.scales = flat[:, size:].mean(axis=0)
         self.sigma = np.exp(self.scales[SIGMA])
-        self.axes = axes = [k for k in (NU, SIGMA) if SCALES[k] in free]
+        self.axes = axes = [k for k in (NU, SIGMA) if names[k] in free]
         # The first free scale may have a bound: ν from below, or else σ from above.
         self.side, self.bound = 1, np.log(max(free["nu"].lower, 1e-150)) if NU in axes else -np.inf
         if axes == [SIGMA] and np.isfinite(free["sigma"].upper):
@@ -89,7 +89,7 @@ class Surrogate:
         gradient, hessian = table[:, 0], table[:, 1:]
 
         def remainder(point: Array) -> Array:
-            laws = [log_scale_kernel(point[k], free[SCALES[k]].form) for k in axes]
+            laws = [log_scale_kernel(point[k], free[names[k]].form) for k in axes]
             return np.array([problem.count * point[SIGMA] - sum(laws)])
 
         rest = _differences(remainder, self.scales, axes)

@@ -6,21 +6,21 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from linbayes.inference.sampling.kernels.state import NU, SCALES, SIGMA, TAU, Target
+from linbayes.inference.sampling.kernels.state import NU, TAU, Target
 from linbayes.inference.sampling.sites import smoothed
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
 
 def _scale_covariance(target: Target, trace: Array) -> Array:
-    """Return the covariance of the log scales, with τ taken as independent of σ and ν."""
+    """Return the covariance of the log scales, with each τ taken as independent of the rest."""
     size, count = target.site_rows.shape[1], target.sigma_power + 1
-    floor = 0.1 / np.array([count, count, size])
+    floor = 0.1 / np.array([count, count, *np.diff(target.bounds) + 1])
     floor[np.isfinite(target.upper)] *= 1e-12  # a scale may be pressed against its bound
-    flat = trace[..., size:].reshape(-1, len(SCALES))
-    covariance: Array = np.cov(flat.T) * np.outer(target.free, target.free) + np.diag(floor)
-    covariance[TAU, :TAU] = covariance[:TAU, TAU] = 0
-    return covariance
+    linked = np.eye(len(floor))
+    linked[:TAU, :TAU] = 1
+    covariance = np.cov(trace[..., size:].reshape(-1, len(floor)).T) * linked
+    return np.asarray(covariance * np.outer(target.free, target.free) + np.diag(floor))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +34,18 @@ class Tuning:
     transported: NDArray[np.int64]
     """The scales that also get a Metropolis move in which θ follows them; once for each try."""
     prior_precision: Array
-    """A site for each entry of θ. The intercept's is auxiliary: only a wide target uses it."""
+    """A site for each entry of θ. A flat entry's is auxiliary: only a wide target uses it."""
     prior_shift: Array
 
     @classmethod
-    def initial(cls, free: NDArray[np.bool], prior_precision: Array) -> Self:
-        """Return settings to start from, given which scales are sampled."""
+    def initial(cls, target: Target, prior_precision: Array, held: slice = slice(0)) -> Self:
+        """Return settings to start from, with no moves for the scales that are `held`."""
+        free = target.free.copy()
+        free[held] = False
         return cls(
-            log_steps=np.array([-1.0, 0.0, -1.0, -0.3]),
-            directions=4 * np.eye(len(SCALES))[free],
-            transported=np.array([k for k in (SIGMA, TAU) if free[k]], np.int64),
+            log_steps=np.array([-1.0, 0.0, *[-1.0] * len(target.energies), -0.3]),
+            directions=4 * np.eye(len(free))[free],
+            transported=np.flatnonzero(free & np.append([True, False], ~target.block_moves)),
             prior_precision=prior_precision,
             prior_shift=np.zeros_like(prior_precision),
         )
@@ -57,7 +59,7 @@ class Tuning:
         """Fit the directions, and transport the scales that slice sampling given θ moves slowly."""
         mean_squares = squared_steps / (trace.shape[0] * trace.shape[1])
         slow = mean_squares < 0.5 * _scale_covariance(target, trace).diagonal()
-        slow[TAU] |= target.spike_moves
+        slow[TAU:] |= target.spike_moves
         # In the wide form, these moves are cheap beside the inner products that they share.
         cheap = target.all_exact and target.wide
         slow[NU] = cheap and not target.reweight
@@ -65,15 +67,16 @@ class Tuning:
         return replace(self.fit_directions(target, trace), transported=transported)
 
     def fit_prior_sites(self, problem: Problem, target: Target, trace: Array) -> Self:
-        """Fit the sites of a prior that is no normal mixture, and a wide target's intercept's."""
-        first, size, prior = problem.first, problem.size, problem.assumptions.prior
-        flat = trace.reshape(-1, trace.shape[-1])
+        """Fit the sites of a prior that is no normal mixture, and a wide target's flat ones."""
+        first, flat = target.first, trace.reshape(-1, trace.shape[-1])
         precision, shift = self.prior_precision.copy(), self.prior_shift.copy()
-        if first and target.wide:
-            precision[0] = 1 / max(100 * flat[:, 0].var(), 1e-4 / precision[0])
-        if prior.mixer is None and prior.proper and not prior.quadratic:
-            z = flat[:, first:size] * np.exp(-flat[:, size + TAU, None])
-            slope, curvature = smoothed(prior, z.mean(axis=0), z.std(axis=0))
-            precision[first:] = np.maximum(curvature, 0.1)
-            shift[first:] = precision[first:] * z.mean(axis=0) - slope
+        if target.wide:
+            variances = 100 * flat[:, :first].var(axis=0)
+            precision[:first] = 1 / np.maximum(variances, 1e-4 / precision[:first])
+        for k, (block, span) in enumerate(problem.blocks):
+            if (prior := block.prior).mixer is None and prior.proper and not prior.quadratic:
+                z = flat[:, span] * np.exp(-flat[:, problem.size + TAU + k, None])
+                slope, curvature = smoothed(prior, z.mean(axis=0), z.std(axis=0))
+                precision[span] = np.maximum(curvature, 0.1)
+                shift[span] = precision[span] * z.mean(axis=0) - slope
         return replace(self, prior_precision=precision, prior_shift=shift)

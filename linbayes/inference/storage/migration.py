@@ -64,8 +64,10 @@ def _record(name: str, fields: dict[str, Any]) -> Any:
         case "MemoryRows" | "AbsentRows":
             return fields.get("block")
         case "Assumptions":
-            block = take("prior", "standardized", "scaling", "center") | {"scales": take("tau")}
-            fields.update(scales=take("sigma"), blocks=[block])
+            block = take("standardized", "scaling", "tau") | {"prior": fields["prior"]}
+            block |= {"columns": [*range(fields["center"]["shape"][0])]}
+            block |= {"type": "block", "penalised": fields["prior"]["type"] != "Flat"}
+            fields.update(standardize=block["standardized"], blocks=[block])
         case "Estimate" | "GaussianPosterior" | "RegularizationPath":
             fields["scales"] = take("sigma", "tau", "nu")
         case "Summary" if fields["weighted"] is fields["plain"]:

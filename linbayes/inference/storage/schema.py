@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from inspect import signature
 from typing import Any
 
+import numpy as np
+
 import linbayes
 from linbayes.models.assumptions import Assumptions
+from linbayes.models.blocks import Block
 from linbayes.models.data.records import Reader
 from linbayes.models.data.rows import Batch, MemoryRows
 from linbayes.models.data.summary import Moments, Summary
@@ -25,8 +28,8 @@ from linbayes.models.families.hyperpriors import Hyperprior, Normal, Uniform
 from linbayes.models.regression import Regression
 from linbayes.models.screening import Outliers, Screening
 
-type Layout = str | dict[str, Layout] | list[Layout]
-"""A field's name, or the JSON object or list in which several fields are arranged."""
+type Layout = str | dict[str, Layout]
+"""A field's name, or the JSON object in which several fields are arranged."""
 
 
 def _keys(same: str = "", /, **others: Layout) -> dict[str, Layout]:
@@ -34,26 +37,34 @@ def _keys(same: str = "", /, **others: Layout) -> dict[str, Layout]:
     return {key: key for key in same.split()} | others
 
 
-_BLOCK = _keys("prior standardized scaling center rows_scaled", scales=_keys("tau"))
+_BLOCK = "prior columns standardized scaling tau name label smooth penalised"
 _ASSUMPTIONS = _keys(
-    "likelihood intercept aliased typical_weight reasons", scales=_keys("sigma"), blocks=[_BLOCK]
+    "likelihood prior by_term intercept standardize sigma blocks center rotations aliased "
+    "rows_scaled typical_weight reasons"
 )
 _OUTLIERS = "count bulk centre limit clipped_loss bulk_sigma total_loss remote remote_residuals"
 
 RECORDS: dict[str, tuple[type, Layout]] = {
     "model": (Regression, _keys("data assumptions screening")),
     "assumptions": (Assumptions, _ASSUMPTIONS),
+    "block": (Block, _keys(_BLOCK)),
     "uniform": (Uniform, _keys(upper="bound")),
     "screening": (Screening, _keys("outliers ties")),
-    "outliers": (Outliers, _keys(_OUTLIERS, clipped="summary")),
+    "outliers": (Outliers, _keys(_OUTLIERS, clipped="summary", bulk_taus="bulk_taus")),
     "data": (Dataset, _keys("design rows summary", inputs="table")),
     "rows": (Batch, _keys("y weights", columns="phi")),
     "table": (Table, _keys("names values index kinds levels")),
     "summary": (Summary, _keys("count weighted log_weight weight_bins", unweighted="plain")),
     "moments": (Moments, _keys("weight origin offset root")),
-    "design": (Design, _keys("reader formula response outcome intercept levels factors products")),
+    "design": (
+        Design,
+        _keys("reader formula response outcome intercept levels factors products sources"),
+    ),
     "reader": (Reader, _keys("inputs outputs weights kinds named missing")),
-    "factor": (Factor, _keys("name source state labels groups levels reduced contrasts warns")),
+    "factor": (
+        Factor,
+        _keys("name source state labels groups levels reduced contrasts warns kind"),
+    ),
     "column": (Column, _keys("name categorical")),
     "expansion": (Expanded, _keys("basis inputs centred")),
     "expression": (Expression, _keys("code inputs")),
@@ -63,18 +74,20 @@ RECORDS: dict[str, tuple[type, Layout]] = {
 # Results import this package, so they go by their public names and `load` supplies the classes.
 RESULTS: dict[str, Layout] = {
     "Posterior": _keys(
-        "model scales sampler stats clusters residual_quantiles",
+        "model sampler stats clusters residual_quantiles",
+        scales="scale_draws",
         coefficients="working",
         unadjusted_coefficients="model_working",
     ),
     "Estimate": _keys(
-        "model coef intercept objective gap penalty local history",
+        "model coef intercept objective gap penalty local history held_weight",
         coefficients="working",
-        scales=_keys("sigma tau nu"),
+        scales=_keys("sigma tau nu", others="other_scales"),
     ),
-    "GaussianPosterior": _keys("model dof", scales=_keys("sigma tau")),
+    "GaussianPosterior": _keys("model dof", scales=_keys("sigma tau", others="other_scales")),
     "RegularizationPath": _keys(
-        "model penalties coefficients cv_error cv_se", scales=_keys("sigma nu")
+        "model penalties coefficients cv_error cv_se",
+        scales=_keys("sigma nu", others="other_scales"),
     ),
     "PrincipalComponents": _keys("model components"),
 }
@@ -107,8 +120,6 @@ def arrange(layout: Layout, value: Any) -> Any:
     """Return an object's fields, arranged as the layout says."""
     if isinstance(layout, dict):
         return {key: arrange(part, value) for key, part in layout.items()}
-    if isinstance(layout, list):
-        return [arrange(part, value) for part in layout]
     match value, layout:
         case Summary(), "weighted" if value.weighted is value.plain:
             return None
@@ -121,11 +132,6 @@ def entries(layout: Layout, stored: Any, path: str) -> Iterator[tuple[str, str, 
     """Undo `arrange`: yield the field, the path in the file and the value of each key present."""
     if isinstance(layout, str):
         yield layout, path, stored
-    elif isinstance(layout, list):
-        if not isinstance(stored, list) or len(stored) != len(layout):
-            raise ValueError(f"{path} must be a list of length {len(layout)}")
-        for position, part in enumerate(layout):
-            yield from entries(part, stored[position], f"{path}[{position}]")
     elif not isinstance(stored, dict):
         raise ValueError(f"{path} must have the keys {', '.join(layout)}")
     else:
@@ -141,4 +147,6 @@ def implied(kind: type, values: dict[str, Any]) -> dict[str, Any]:
         return {"weighted": values.get("plain")}
     if kind is Dataset and isinstance(rows := values.get("rows"), Batch | None):
         return {"rows": AbsentRows() if rows is None else MemoryRows(rows)}
+    if kind is Block and "columns" in values:
+        return {"columns": np.asarray(values["columns"], np.intp)}
     return {"functions": {}} if kind is Expression else {}

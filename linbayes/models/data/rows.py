@@ -68,6 +68,13 @@ class Rows(ABC):
         Both functions must be pure and picklable by cloudpickle. `label` names the progress bar.
         """
 
+    def spaced(self, step: int) -> Batch:
+        """Return one row in every `step`, by one pass."""
+        some: list[Batch] = self.reduce(
+            lambda batch: [batch.take(np.arange(0, len(batch.y), step))], list.__add__, "Checking"
+        )
+        return Batch.join(some)
+
     @abstractmethod
     def whole(self, purpose: str) -> Batch:
         """Return all the rows, or raise an error that says that `purpose` needs them in memory."""
@@ -84,6 +91,9 @@ class MemoryRows(Rows):
         self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
     ) -> T:
         return self.batch.reduce(function, merge)
+
+    def spaced(self, step: int) -> Batch:
+        return self.batch.take(slice(None, None, step))
 
     def whole(self, purpose: str) -> Batch:
         return self.batch

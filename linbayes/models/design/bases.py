@@ -13,6 +13,7 @@ import numpy as np
 
 from linbayes.arguments import choice, count, positive
 from linbayes.models.design.powers import Monomials, powers
+from linbayes.models.design.splines import bsplines
 from linbayes.models.design.surveys import Extent, Quantiles, TrainingState
 from linbayes.runtime import Array
 
@@ -37,6 +38,8 @@ class Basis(ABC):
 
     shared = False
     """Whether the columns of one input are standardised together, by one scale."""
+    kind = "plain"
+    """The `Numbers.kind` of its columns."""
 
     def _set(self, name: str, check: Any) -> None:
         value = check(f"{type(self).__name__}'s {name}", getattr(self, name))
@@ -256,7 +259,8 @@ class Spline(Basis):
     """Cubic B-splines of each input, continued as straight lines outside the training range.
 
     The df − 3 inner knots are at quantiles of the training rows. The first B-spline is left out in
-    favour of the intercept, so every column is 0 at the lowest training value.
+    favour of the intercept, so every column is 0 at the lowest training value. A shrinkage prior
+    with a learned scale is put on the spline's roughness, as that of `s(x)` is.
 
     Parameters
     ----------
@@ -272,6 +276,7 @@ class Spline(Basis):
 
     df: int
     shared = True
+    kind = "spline"
 
     def __post_init__(self) -> None:
         self._set("df", count)
@@ -282,18 +287,14 @@ class Spline(Basis):
         return inputs * self.df
 
     def columns(self, x: Array, training: TrainingState) -> Array:
-        from scipy.interpolate import BSpline
-
         extent, degree = training(Extent.of, x), min(self.df, 3)
         unit = (x - extent.low) / extent.span
-        coefficients, columns = np.eye(self.df + 1)[:, 1:], []
+        coefficients, columns = np.eye(self.df + 1, self.df, -1), []
         places = training(Quantiles.of, unit, self.df - 3) if self.df > 3 else [[]] * x.shape[1]
         for u, inner in zip(unit.T, places, strict=True):
-            knots = np.concatenate([np.zeros(degree + 1), inner, np.ones(degree + 1)])
-            splines, inside = BSpline(knots, coefficients, degree), np.clip(u, 0, 1)
-            values, beyond = splines(inside), u != inside
-            values[beyond] += (u - inside)[beyond, None] * splines(inside[beyond], nu=1)
-            columns.append(values)
+            columns.append(
+                bsplines.evaluate(bsplines.clamped(inner, degree), coefficients, degree, u)
+            )
         return np.hstack(columns)
 
 

@@ -211,7 +211,7 @@ class Binder(ast.NodeTransformer):
                 return self._input(name)
             case ((ast.Name(name) | ast.Attribute(ast.Name("lb" | "linbayes"), name)), _):
                 node.func = ast.Name(name)
-                if name not in STATEFUL and name not in stateless():
+                if (name not in STATEFUL and name not in stateless()) or shadows_smooth(name):
                     if isinstance(found := _callers_function(name), Basis):
                         node.func = ast.parse(repr(found), mode="eval").body
                     else:
@@ -232,7 +232,7 @@ class Binder(ast.NodeTransformer):
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         node.args = [self.visit(argument) for argument in node.args]
         for i, argument in enumerate(node.args):
-            if name in STATEFUL and self._uses_columns(argument):
+            if name in STATEFUL.keys() - self.functions and self._uses_columns(argument):
                 node.args[i] = _call("_series", argument)
         if (method := _row_combining_call(node)) and self._uses_columns(node):
             raise dependence_on_rows(f"{method}(...)")
@@ -283,12 +283,21 @@ def find_column(spelling: str, columns: Mapping[str, str]) -> str:
     return columns[spelling]
 
 
-def _callers_function(name: str) -> Any:
-    """Find a function or basis among the variables of the code that declares the model."""
+def _callers_variable(name: str) -> Any:
+    """Return a variable of the code that declares the model, or None."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("linbayes", "ast"):
         frame = frame.f_back
-    found = frame.f_locals.get(name, frame.f_globals.get(name)) if frame else None
+    return frame.f_locals.get(name, frame.f_globals.get(name)) if frame else None
+
+
+def shadows_smooth(name: str) -> bool:
+    """Return whether the name is `s`, and the user has a function or basis of their own by it."""
+    return name == "s" and (callable(found := _callers_variable(name)) or isinstance(found, Basis))
+
+
+def _callers_function(name: str) -> Any:
+    found = _callers_variable(name)
     if not (callable(found) or isinstance(found, Basis)):
         raise ValueError(
             f"The formula calls {name!r}, which is not a known function. Use NumPy's as np.name, "

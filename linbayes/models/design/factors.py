@@ -25,11 +25,14 @@ class Numbers:
     """Numeric columns. `describe(factor_name)` returns their labels and scale groups.
 
     With `spans_intercept` they sum to 1, so that the first is redundant beside an intercept.
+    The `kind` is "plain", "spline" or "smooth". A smooth's linear columns are in group 0, and its
+    rough ones in group 1.
     """
 
     values: Array
     describe: Callable[[str], tuple[Sequence[str], Sequence[int]]] = lambda name: ([name], [0])
     spans_intercept: bool = False
+    kind: str = "plain"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.values, dtype=dtype, copy=copy)
@@ -84,9 +87,11 @@ class Expanded:
         size = basis.size(x.shape[1])
         check_size(size if self.centred else 1, size)
         columns = basis.columns(x - training(Extent.of, x).mean if self.centred else x, training)
-        return Numbers(
-            columns, lambda _: (basis.labels(self.inputs), basis.scale_groups(x.shape[1]))
-        )
+
+        def describe(_: str) -> tuple[list[str], list[int]]:
+            return basis.labels(self.inputs), basis.scale_groups(x.shape[1])
+
+        return Numbers(columns, describe, kind=basis.kind)
 
 
 def with_levels(values: Any, levels: Sequence[Level]) -> Any:
@@ -148,7 +153,7 @@ class Factor:
     `labels` name the columns of its full coding, and `groups` are their scale groups. `reduced`
     names those of its reduced-rank coding, which is used if other terms already span a constant:
     the `contrasts` if there are any, or else all columns but the first. `warns` lets its
-    transforms warn of extrapolation.
+    transforms warn of extrapolation. `kind` is that of its `Numbers`.
     """
 
     name: str
@@ -160,6 +165,7 @@ class Factor:
     reduced: tuple[str, ...] | None = None
     contrasts: Array | None = None
     warns: bool = True
+    kind: str = "plain"
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -196,7 +202,7 @@ class Factor:
         if levels is None:
             labels, groups = map(tuple, values.describe(self.name))
             reduced = labels[1:] if values.spans_intercept else None
-            return replace(self, labels=labels, groups=groups, reduced=reduced)
+            return replace(self, labels=labels, groups=groups, reduced=reduced, kind=values.kind)
         labels = tuple(f"{self.name}[{level}]" for level in levels)
         reduced, contrasts = tuple(f"{self.name}[T.{level}]" for level in levels[1:]), None
         if len(levels) < 2:

@@ -5,9 +5,16 @@ import re
 from typing import Any
 
 from linbayes.models.data.records import Reader
-from linbayes.models.design.expressions import Binder, Expression, find_column, spellings
+from linbayes.models.design.expressions import (
+    Binder,
+    Expression,
+    find_column,
+    shadows_smooth,
+    spellings,
+)
 from linbayes.models.design.factors import Factor
 from linbayes.models.design.plans import Part, Plan
+from linbayes.models.design.terms import split_by
 
 _QUOTED = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'""")
 _ALIAS = re.compile(r"_quoted\d+_")
@@ -35,16 +42,24 @@ def plan_formula(
     columns |= quoted
     parts: dict[str, Part] = {}
 
-    def part(factor: Any) -> Part:
-        code, method = factor.expr, factor.eval_method.value
-        if method == "literal":
-            raise ValueError(f"The formula has the bare number {code}. Write I({code} * x).")
-        if method == "lookup":
-            return find_column(code, columns)
+    def computed(code: str) -> Part:
         if code not in parts:
             name = _ALIAS.sub(lambda match: f"`{quoted[match[0]]}`", code)
             parts[code] = Factor(name, Binder(columns).bind(code))
         return parts[code]
+
+    def part(factor: Any) -> Part:
+        code, method = factor.expr, factor.eval_method.value
+        if method == "literal":
+            raise ValueError(f"The formula has the bare number {code}. Write I({code} * x).")
+        if _by(code):
+            raise ValueError(f"{code} cannot be part of an interaction. Write s(x):g:h.")
+        return find_column(code, columns) if method == "lookup" else computed(code)
+
+    def labels(code: str) -> Part:
+        if code in columns or code.isidentifier():
+            return find_column(code, columns)
+        return computed(code if code.startswith("C(") else f"C({code})")
 
     left, right, dotted = _parse(formula, text, columns, [])
     if len(left) != 1 or len(left[0].factors) != 1:
@@ -59,13 +74,24 @@ def plan_formula(
         rest = [aliases.get(name, name) for name in names if name not in (*outputs, column)]
         right = _parse(formula, text, columns, rest)[1]
     ordered = sorted((term for term in right if term != "1"), key=lambda term: term.degree)
-    terms = [[part(factor) for factor in term.factors] for term in ordered]
+    varying = {
+        term: pair for term in ordered if term.degree == 1 and (pair := _by(term.factors[0].expr))
+    }
+    by = [(computed(smooth), labels(code)) for smooth, code in varying.values()]
+    terms = [[part(factor) for factor in term.factors] for term in ordered if term not in varying]
     if [outcome] in terms:
         raise ValueError(f"The formula {formula!r} has its response on both sides. Remove one.")
-    inputs = _inputs([item for term in terms for item in term])
+    inputs = _inputs([item for term in (*terms, *by) for item in term])
     response = outcome if isinstance(outcome, str) else outcome.name
     reader = Reader(inputs, True, missing, outputs, column)
-    return Plan(reader, response, intercept and len(terms) < len(right), terms, outcome, formula)
+    intercept = intercept and len(ordered) < len(right)
+    return Plan(reader, response, intercept, terms, outcome, formula, by)
+
+
+def _by(code: str) -> tuple[str, str] | None:
+    """Return `s(x, by=g)` as the code of `s(x)` and of `g`, and None for any other factor."""
+    smooth, by = split_by(code) if code.startswith("s(") else (code, None)
+    return None if by is None or shadows_smooth("s") else (smooth, by)
 
 
 def _inputs(parts: list[Part]) -> tuple[str, ...]:

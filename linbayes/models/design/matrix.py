@@ -32,7 +32,8 @@ class Design:
     """Turns rows into working columns, which are Φ's except that a polynomial may be centred.
 
     Without `products`, the columns are the inputs themselves. `outcome` computes a formula's
-    response, and `levels` lists those of each categorical input.
+    response, and `levels` lists those of each categorical input. `sources` has, for each product,
+    the factors of the formula's term that gave it.
     """
 
     reader: Reader
@@ -43,6 +44,7 @@ class Design:
     products: tuple[Product, ...] | None = None
     outcome: Factor | None = None
     formula: str | None = None
+    sources: tuple[tuple[int, ...], ...] = ()
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -60,6 +62,16 @@ class Design:
         return [(factor.reduced if reduced else factor.labels) or () for factor, reduced in chosen]
 
     @cached_property
+    def layout(self) -> list[tuple[Product, list[tuple[str, ...]], Any]]:
+        """Each product, with the labels of each of its factors and the positions of its columns."""
+        found, start = [], 0
+        for item in self.products or ():
+            size = prod(map(len, labels := self._labels(item)))
+            found.append((item, labels, np.arange(start, start + size)))
+            start += size
+        return found
+
+    @cached_property
     def width(self) -> int:
         """The number of columns, M, found without naming them."""
         if self.products is None:
@@ -72,7 +84,7 @@ class Design:
         if self.products is None:
             return self.inputs
         check_size(1, self.width)
-        terms = [":".join(row) for item in self.products for row in _crossed(self._labels(item))]
+        terms = [":".join(row) for item in self.products for row in crossed(self._labels(item))]
         if repeated := [term for term, times in Counter(terms).items() if times > 1]:
             raise ValueError(f"Several terms are named {listed(repeated)}. Rename their columns.")
         return tuple(terms)
@@ -101,7 +113,7 @@ class Design:
         for item in self.products:
             sizes = map(len, self._labels(item))
             parts = [self.factors[i].groups[-n:] for (i, _), n in zip(item, sizes, strict=True)]
-            groups += [labels.setdefault((item, row), len(labels)) for row in _crossed(parts)]
+            groups += [labels.setdefault((item, row), len(labels)) for row in crossed(parts)]
         return np.array(groups, dtype=np.intp)
 
     @cached_property
@@ -204,7 +216,7 @@ class Design:
         return replace(self, factors=fit_factors(factors, sample, scan))
 
 
-def _crossed[T](parts: Sequence[Sequence[T]]) -> Iterator[tuple[T, ...]]:
+def crossed[T](parts: Sequence[Sequence[T]]) -> Iterator[tuple[T, ...]]:
     """Yield one item from each part, the first part varying fastest."""
     return (row[::-1] for row in product(*reversed(parts)))
 

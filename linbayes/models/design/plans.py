@@ -25,11 +25,15 @@ type Part = str | Factor
 """A factor of a term: the name of a column, or something computed."""
 
 _INPUTS_PROBED = 8
+_MOST_CURVES = 60
 
 
 @dataclass(frozen=True)
 class Plan:
-    """An unfitted design. Without `terms`, they are the inputs, expanded by any `basis`."""
+    """An unfitted design. Without `terms`, they are the inputs, expanded by any `basis`.
+
+    `by` has the smooths that vary by the levels of a column or a factor, and that column or factor.
+    """
 
     reader: Reader
     response: str
@@ -37,6 +41,7 @@ class Plan:
     terms: Sequence[Sequence[Part]] | None = None
     outcome: Part | None = None
     formula: str | None = None
+    by: Sequence[tuple[Part, Part]] = ()
     basis: Basis | Mapped | None = None
     centre: bool = False
 
@@ -46,6 +51,7 @@ class Plan:
         if self.terms is None and self.basis is None and not first.levels:
             return Design(reader, self.response, self.intercept, {})
         terms = self._terms_from_inputs(first) if self.terms is None else self.terms
+        terms = _with_levels_of_smooths(terms, self.by, first)
         outcome = [] if self.outcome is None else [self.outcome]
         # Each categorical input is fitted as a factor too, used or not, to collect its levels.
         categorical = [name for name in reader.inputs if name in first.levels]
@@ -56,6 +62,8 @@ class Plan:
         factors, response = fitted[: len(parts)], fitted[-1] if outcome else None
         _check_response(response)
         position = {part: i for i, part in enumerate(parts)}
+        for term in terms[len(terms) - len(self.by) :]:
+            _check_curves(*(factors[position[part]] for part in term))
         levels = {name: factors[position[name]].levels or () for name in categorical}
         _check_levels({x: levels.get(x, first.levels[x]) for x in unconverted}, first, factors)
         for factor in fitted:
@@ -63,10 +71,9 @@ class Plan:
 
         levels |= {x: item.levels or () for item in factors if (x := _categorised_input(item))}
         numbered = [[position[part] for part in term] for term in terms]
-        products = _full_rank(numbered, factors, self.intercept)
-        return Design(
-            reader, self.response, self.intercept, levels, factors, products, response, self.formula
-        )
+        products, sources = _full_rank(numbered, factors, self.intercept)
+        known = reader, self.response, self.intercept, levels
+        return Design(*known, factors, products, response, self.formula, sources)
 
     def _terms_from_inputs(self, first: Table) -> list[list[Part]]:
         """Expand the numeric inputs by the basis, and take the others as they are."""
@@ -103,6 +110,31 @@ def plan_arrays(
     labels = list(y.columns) if hasattr(type(y), "columns") else [getattr(y, "name", None)]
     response = labels[0] if labels and isinstance(labels[0], str) and labels[0] else "y"
     return Plan(reader, response, intercept, basis=basis, centre=centre)
+
+
+def _with_levels_of_smooths(
+    terms: Sequence[Sequence[Part]], pairs: Sequence[tuple[Part, Part]], first: Table
+) -> list[list[Part]]:
+    """Add `s(x, by=g)` as `g + s(x):g`. The curves sum to zero, so g must give their heights."""
+    found, crossed = [list(term) for term in terms], []
+    for smooth, by in pairs:
+        alone, labels = [term[0] for term in found if len(term) == 1], by
+        if isinstance(by, str):
+            own = by if by in first.levels else Factor(f"C({by})", Expression("C(_0)", (by,), {}))
+            stated = (x for x in alone if isinstance(x, Factor) and _categorised_input(x) == by)
+            labels = next(stated, own)
+        found += [[labels]] * (by not in alone and labels not in alone)
+        crossed.append([smooth, labels])
+    return found + crossed
+
+
+def _check_curves(smooth: Factor, by: Factor) -> None:
+    if (levels := len(by.levels or ())) > _MOST_CURVES:
+        name = _categorised_input(by) or by.name
+        raise ValueError(
+            f"by={name} has {levels:,} levels, and at most {_MOST_CURVES} can each have a curve. "
+            f"For a slope of the number {name} that varies smoothly, write {smooth.name}:{name}."
+        )
 
 
 def _unconverted(terms: Sequence[Sequence[Part]], outcome: Sequence[Part]) -> list[str]:
@@ -176,6 +208,8 @@ def _refuse_dependence_on_rows(factor: Factor, table: Table) -> None:
     """
     if not isinstance(factor.source, Expression | Mapped) or _categorised_input(factor):
         return
+    if factor.kind == "smooth" and factor.name.count("(") == 1 and "." not in factor.name:
+        return  # it calls nothing but s
     columns = [table.values[:, table.names.index(x)] for x in factor.source.inputs[:_INPUTS_PROBED]]
     extremes = sorted({row for column in columns for row in _extremes(column)})
     sample = table.take(np.array([*extremes, *table.spaced_rows]))
@@ -195,15 +229,15 @@ def _refuse_dependence_on_rows(factor: Factor, table: Table) -> None:
 
 def _full_rank(
     terms: Sequence[Sequence[int]], factors: Sequence[Factor], intercept: bool
-) -> tuple[Product, ...]:
-    """Code each term so that it adds just what earlier ones do not span, by patsy's rule.
+) -> tuple[tuple[Product, ...], tuple[tuple[int, ...], ...]]:
+    """Return the products, and the term of each: it adds what earlier ones do not span (patsy).
 
     A factor's full coding spans its reduced coding and a constant. So each term is split into
     pieces in which every such factor is reduced or absent. Pieces that earlier terms span are
     dropped, and the others are joined into full codings where possible.
     """
     spanned: set[frozenset[tuple[int, bool]]] = {frozenset()} if intercept else set()
-    products = []
+    products, sources = [], []
     for term in terms:
         choices = [[(i, True), None] if factors[i].reduced else [(i, False)] for i in term]
         pieces = [frozenset(filter(None, choice)) for choice in product(*choices)]
@@ -218,4 +252,5 @@ def _full_rank(
             joined.append(piece)
         spanned.update(pieces)
         products += [tuple(sorted(piece, key=lambda key: term.index(key[0]))) for piece in joined]
-    return tuple(products)
+        sources += [tuple(term)] * len(joined)
+    return tuple(products), tuple(sources)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
+import pandas as pd
 
 from linbayes.models.data.tables import Level, Table
 from linbayes.runtime import Array
@@ -108,6 +109,53 @@ class Quantiles:
         if np.all(np.diff(points, prepend=0, append=1) > 0):
             return points
         return np.quantile(np.union1d(_GRID[counts > 0], [1]), shares)
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The mean of some vectors, as their count and sum."""
+
+    count: int
+    total: Array
+
+    def merge(self, other: "Mean") -> "Mean":
+        return Mean(self.count + other.count, self.total + other.total)
+
+    def state(self) -> Array:
+        return self.total / self.count
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """The distinct rows in order or, of more than `size`, a sample with any one input's extremes.
+
+    Rows are sampled by a hash of their absolute values, so the sample is the same however the rows
+    are ordered, cut into chunks or negated. The state is what `finish` makes of them.
+    """
+
+    points: Array
+    size: int
+    finish: Callable[[Array], Any]
+
+    @classmethod
+    def of(cls, x: Array, size: int, finish: Callable[[Array], Any]) -> "Distinct":
+        """Compute the statistic for some rows."""
+        x = np.unique(x)[:, None] if x.shape[1] == 1 else pd.DataFrame(x).drop_duplicates().values
+        if len(x) > size:
+            hashes = sum(
+                pd.util.hash_array(np.abs(column)) * (2 * j + 1) for j, column in enumerate(x.T)
+            )
+            kept = hashes <= np.partition(hashes, size)[size]
+            if x.shape[1] == 1:
+                kept[[0, -1]] = True
+            x = x[kept]
+        return cls(x[np.lexsort(x.T)], size, finish)
+
+    def merge(self, other: "Distinct") -> "Distinct":
+        return self.of(np.vstack([self.points, other.points]), self.size, self.finish)
+
+    def state(self) -> Any:
+        return self.finish(self.points)
 
 
 def _ordered(levels: Iterable[Level]) -> tuple[Level, ...]:

@@ -12,6 +12,7 @@ import pandas as pd
 from linbayes.exceptions import DataWarning, warn
 from linbayes.models.design import bases
 from linbayes.models.design.factors import Categories, Numbers
+from linbayes.models.design.splines.smooths import smooth
 from linbayes.models.design.surveys import Extent, TrainingState
 
 _BASES = ("Polynomial", "GaussianBasis", "SigmoidBasis", "TanhBasis", "Spline", "Fourier")
@@ -55,7 +56,7 @@ def _basis(
             fields = basis.labels(names) if distinct else range(1, size + 1)
             return [f"{name}[{field}]" for field in fields], basis.scale_groups(x.shape[1])
 
-        return Numbers(basis.columns(x, training), describe)
+        return Numbers(basis.columns(x, training), describe, kind=basis.kind)
 
     return apply(*inputs) if inputs else apply
 
@@ -126,6 +127,7 @@ def _categorical(values: Any, contrasts: Any = None, levels: Any = None) -> Cate
 
 
 STATEFUL: dict[str, Callable[..., Any]] = {
+    "s": smooth,
     "scale": _scale,
     "center": partial(_scale, scale=False),
     "standardize": _standardize,

@@ -1,4 +1,4 @@
-"""Priors on σ, τ and ν, and on the intercept."""
+"""Priors on σ, τ and ν, and the normal prior on the intercept or on a term."""
 
 from abc import ABC, abstractmethod
 from dataclasses import astuple, dataclass, fields
@@ -267,7 +267,7 @@ class InverseGamma(Hyperprior):
 
 @dataclass(frozen=True)
 class Normal:
-    """A normal prior on the intercept, which is the regression's value at x = 0.
+    """A normal prior in the data's units: on a term's weights, or on the intercept at x = 0.
 
     Examples
     --------

@@ -7,12 +7,21 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
+from linbayes.models.blocks import variable_name
 from linbayes.models.dataset import Dataset
+from linbayes.models.families.gaussian import Ridge
 from linbayes.models.families.hyperpriors import Normal
 from linbayes.models.problem import Problem
 from linbayes.models.pymc.initial_points import start_at
 from linbayes.models.pymc.pilot import fit_pilot
-from linbayes.models.pymc.whitening import Carry, InterceptWhitening, WeightWhitening
+from linbayes.models.pymc.whitening import (
+    Carry,
+    InterceptWhitening,
+    WeightWhitening,
+    dense_scaling,
+    is_mixed,
+    log_det,
+)
 
 # With this many rows to spare, σ is known too well to make a funnel.
 _SPARE_ROWS = 50
@@ -57,16 +66,17 @@ def build(data: Dataset, problem: Problem) -> Any:
         if not np.array_equal(labels := data.observations, np.arange(len(batch.y))):
             model.set_data("X", batch.phi, {"obs": labels.tolist()})
         observed = pm.Data("y_observed", batch.y, dims="obs")
-        free = {name: prior.to_pymc(name) for name, prior in assumed.free.items()}
+        free = {name: prior.to_pymc(variable_name(name)) for name, prior in assumed.free.items()}
         for name, variable in free.items():
-            start_at(variable, lambda *_, name=name: _constant(getattr(pilot, name)))
+            start_at(variable, lambda *_, name=name: _constant(pilot.scales[name]))
         sigma = free["sigma"] if "sigma" in free else _constant(assumed.sigma)
-        tau = free["tau"] if "tau" in free else _constant(assumed.tau or 1.0)
+        taus = [free[b.name] if b.learned else _constant(b.tau or 1.0) for b in assumed.blocks]
         known = problem.count - problem.size >= max(_SPARE_ROWS, problem.size)
-        guide = _constant(pilot.sigma) if known else sigma
+        guide = _constant(pilot.scales["sigma"]) if known else sigma
 
         w = intercept = None
         if problem.width:
+            tau = _each_weights_scale(model, problem, taus) if is_mixed(problem) else taus[0]
             center = Carry()(assumed.center[assumed.kept], guide, tau)
             joint = WeightWhitening(problem, pilot)
             name, dim = ("w_identified", "identified_term") if assumed.aliased else (w_name, "term")
@@ -106,9 +116,14 @@ def _constant(value: Any) -> Any:
 
 def _weights(name: str, dim: str, problem: Problem, center: Any, tau: Any, whitening: Any) -> Any:
     """Add w, such that each entry of scaling·(w − center)/τ has the prior's density."""
-    prior, scaling = problem.assumptions.prior, problem.assumptions.scaling
-    size = len(scaling)
+    prior, size, (scaling, inverse) = (
+        problem.blocks[0][0].prior,
+        problem.width,
+        dense_scaling(problem),
+    )
     options = {"shape": size, "dims": dim, "default_transform": whitening}
+    if is_mixed(problem):
+        return _mixed_weights(name, problem, center, tau, options)
     if not prior.proper:
         return prior.to_pymc(name, center, _constant(1), **options)
     if scaling.ndim == 1:
@@ -117,7 +132,7 @@ def _weights(name: str, dim: str, problem: Problem, center: Any, tau: Any, white
     # Only a normal is the same on any orthogonal columns. pm.MvNormal would form the covariance,
     # which squares a condition number that raw columns can make very large.
     def dist(center: Any, tau: Any, _: Any) -> Any:
-        return center + pt.dot(problem.unscaling, pm.Normal.dist(0, tau, shape=size))
+        return center + pt.dot(inverse, pm.Normal.dist(0, tau, shape=size))
 
     def logp(w: Any, center: Any, tau: Any) -> Any:
         white = pm.logp(pm.Normal.dist(0, tau), pt.dot(scaling, w - center))
@@ -133,6 +148,47 @@ def _weights(name: str, dim: str, problem: Problem, center: Any, tau: Any, white
         class_name=type(prior).__name__,
         **options,
     )
+
+
+def _each_weights_scale(model: Any, problem: Problem, taus: list[Any]) -> Any:
+    """Return τ for each entry of u, times its own `w_local` under the horseshoe."""
+    parts, priors = problem.scaling.parts, [block.prior for block, _ in problem.blocks]
+    sizes = [len(part.scaling) for part in parts]
+    scales = pt.stack(taus)[np.repeat(np.arange(len(taus)), sizes)]
+    if not (local := np.repeat([prior.has_local_scales for prior in priors], sizes)).any():
+        return scales
+    columns = np.concatenate([np.arange(problem.design.width)[part.columns] for part in parts])
+    model.add_coord("local_term", [problem.design.terms[j] for j in columns[local]])
+    own = pm.HalfCauchy("w_local", beta=np.array(1.0), dims="local_term")
+    return scales[local.nonzero()].set(scales[local.nonzero()] * own)
+
+
+def _mixed_weights(name: str, problem: Problem, center: Any, scales: Any, options: Any) -> Any:
+    """Add w as one variable, so that one transform can whiten all the blocks together."""
+    scaling, inverse = dense_scaling(problem)
+    parts = [
+        (Ridge() if block.prior.has_local_scales else block.prior, part.span)
+        for block, part in zip(problem.assumptions.blocks, problem.scaling.parts, strict=True)
+        if len(part.scaling)
+    ]
+
+    def dist(center: Any, scales: Any, _: Any) -> Any:
+        with pm.Model(model=None):  # these are steps of the draw, and no variables of the model
+            z = [
+                prior.to_pymc(
+                    f"z{span.start}", _constant(0), _constant(1), shape=span.stop - span.start
+                )
+                for prior, span in parts
+            ]
+        return center + pt.dot(inverse, scales * pt.concatenate(z))
+
+    def logp(w: Any, center: Any, scales: Any) -> Any:
+        z = pt.dot(scaling, w - center) / scales
+        total = sum(prior.log_density(z[span], pt).sum() for prior, span in parts)
+        return total - pt.log(scales).sum() + np.array(log_det(scaling))
+
+    functions = {"dist": dist, "logp": logp, "signature": "(m),(m)->(m)"}
+    return pm.CustomDist(name, center, scales, class_name="Blocks", **functions, **options)
 
 
 def _intercept(name: str, problem: Problem, w: Any, sigma: Any, whitening: Any) -> Any:

@@ -14,8 +14,30 @@ from pymc.logprob.transforms import Transform
 from pytensor.graph import Apply, Op, node_rewriter
 from pytensor.tensor.rewriting.basic import register_specialize
 
+from linbayes.arguments import refuse_if_large
 from linbayes.models.problem import Problem
 from linbayes.models.pymc.pilot import Pilot
+from linbayes.runtime import Array
+
+
+def is_mixed(problem: Problem) -> bool:
+    """Return whether the weights' prior has several blocks, or roughness coordinates."""
+    return len(problem.blocks) > 1 or bool(problem.assumptions.rotations)
+
+
+def dense_scaling(problem: Problem) -> tuple[Array, Array]:
+    """Return the map from the weights that are not aliased to u, and its inverse."""
+    if not is_mixed(problem):
+        return problem.scaling.parts[0].scaling, problem.scaling.parts[0].inverse
+    refuse_if_large("The PyMC model", 2 * problem.width**2, 1, "Use lb.sample, or fewer columns.")
+    kept, scaling = problem.assumptions.kept, problem.scaling
+    units = np.eye(problem.design.width)[kept]
+    return scaling.apply(units).T, scaling.weights(np.eye(problem.width))[:, kept].T
+
+
+def log_det(scaling: Array) -> float:
+    """Return the log of a diagonal's or a matrix's absolute determinant."""
+    return float(np.log(scaling).sum() if scaling.ndim == 1 else np.linalg.slogdet(scaling)[1])
 
 
 class Carry(Op):  # type: ignore[misc]
@@ -109,7 +131,8 @@ class InterceptWhitening(_Whitening):
     def affine(self, parameters: tuple[Any, ...], *context: Any) -> _Affine:
         center, sigma, w = context
         problem, pilot, assumed = self.problem, self.pilot, self.problem.assumptions
-        means, slope, scaling = problem.means, np.zeros(len(assumed.center)), assumed.scaling
+        means, slope = problem.means, np.zeros(len(assumed.center))
+        scaling = dense_scaling(problem)[0]
         slope[assumed.kept] = pilot.slope * scaling if scaling.ndim == 1 else pilot.slope @ scaling
         base = np.array(means[-1] + pilot.level[0] + slope @ assumed.center)
         mean = base + sigma * pilot.level[1:].reshape(()) - pt.sum((means[:-1] + slope) * w)
@@ -125,25 +148,33 @@ class WeightWhitening(_Whitening):
 
     def affine(self, parameters: tuple[Any, ...], *context: Any) -> _Affine:
         center, sigma, tau = context
-        problem, pilot, assumed = self.problem, self.pilot, self.problem.assumptions
-        scaling, size = assumed.scaling, problem.width
-        width = tau * np.array(pilot.spread) if assumed.prior.proper else None
-        if assumed.prior.has_local_scales:
+        problem, pilot, size = self.problem, self.pilot, self.problem.width
+        (scaling, inverse), (block, *others) = dense_scaling(problem), problem.assumptions.blocks
+        width = tau * np.array(pilot.spreads[0]) if block.prior.proper else None
+        # A flat prior is as good as one far wider than the likelihood.
+        widest = np.array(1e6 / np.abs(pilot.rows).max(initial=1e-100)) * sigma
+        if is_mixed(problem):
+            # Here τ has an entry for each weight, with any local scale in it.
+            spreads = [
+                1 if b.prior.has_local_scales else x
+                for b, x in zip(problem.assumptions.blocks, pilot.spreads, strict=True)
+            ]
+            widths = tau * np.repeat(spreads, [len(b.scaling) for b in (block, *others)])
+            flat = np.arange(size) < problem.flat - problem.first
+            inner = _factored(*self._rows(sigma), pt.where(flat, widest, widths), size)
+        elif block.prior.has_local_scales:
             # Given its local scales the prior is a normal, whose last parameter is its sd.
             inner = _factored(*self._rows(sigma), parameters[-1] * scaling, size)
         elif problem.prior_rows:
-            # A flat prior is as good as one far wider than the likelihood.
-            width = np.array(1e6 / np.abs(pilot.rows).max()) * sigma if width is None else width
-            inner = _factored(*self._rows(sigma), width * np.ones(size), size)
+            widths = (widest if width is None else width) * np.ones(size)
+            inner = _factored(*self._rows(sigma), widths, size)
         else:
             inner = _spectral(pilot, sigma, width)
-
-        product, diagonal = (pt.mul, scaling) if scaling.ndim == 1 else (pt.dot, scaling.diagonal())
-        inverse = problem.unscaling
+        product = pt.mul if scaling.ndim == 1 else pt.dot
         return _Affine(
             lambda v: pt.specify_shape(center + product(inverse, inner.colour(v)), size),
             lambda w: pt.specify_shape(inner.whiten(product(scaling, w - center)), size),
-            inner.log_det - np.array(np.log(diagonal).sum()),
+            inner.log_det - np.array(log_det(scaling)),
         )
 
     def _rows(self, sigma: Any) -> tuple[Any, Any, int]:
@@ -189,7 +220,7 @@ def _factored(rows: Any, target: Any, count: int, widths: Any, size: int) -> _Af
     scaled, identity = rows * widths, np.eye(min(count, size))
     gram = pt.dot(scaled.T, scaled) if count >= size else pt.dot(scaled, scaled.T)
     root = pt.linalg.cholesky(identity + gram)
-    log_det = pt.log(widths).sum() - pt.log(pt.diagonal(root)).sum()
+    volume = pt.log(widths).sum() - pt.log(pt.diagonal(root)).sum()
 
     def down(matrix: Any, vector: Any) -> Any:
         return pt.linalg.solve_triangular(matrix, vector, lower=True)
@@ -202,7 +233,7 @@ def _factored(rows: Any, target: Any, count: int, widths: Any, size: int) -> _Af
         return _Affine(
             lambda v: widths * up(root, v + shift),
             lambda u: pt.dot(u / widths, root) - shift,
-            log_det,
+            volume,
         )
     shift, shifted = down(root, target), root + identity
 
@@ -213,4 +244,4 @@ def _factored(rows: Any, target: Any, count: int, widths: Any, size: int) -> _Af
         gap = u / widths - pt.dot(up(root, shift), scaled)
         return gap + pt.dot(up(shifted, pt.dot(scaled, gap)), scaled)
 
-    return _Affine(colour, whiten, log_det)
+    return _Affine(colour, whiten, volume)

@@ -38,8 +38,8 @@ def integrate(model, X, y, nodes=241):
     axes = [
         np.exp(np.linspace(-13, 8, nodes if len(held.free) == 2 else 20 * nodes))
         if name in held.free
-        else np.array([getattr(held, name)])
-        for name in ("sigma", "tau")
+        else np.array([value])
+        for name, value in (("sigma", held.sigma), ("tau", held.blocks[0].tau))
     ]
     sigma, tau = (grid.ravel() for grid in np.meshgrid(*axes, indexing="ij"))
     values, vectors = np.linalg.eigh(X @ X.T)

@@ -32,7 +32,7 @@ def test_a_learned_scale_matches_integration():
     assert lb.gaussian_posterior(model).tau == pytest.approx(taus[logs.argmax()], rel=0.025)
 
     post = lb.sample(model, draws=2000, seed=0)
-    drawn = np.log(post.scales["tau"])
+    drawn = np.log(post.draws["tau"])
     expected = np.average(np.log(taus), weights=np.exp(logs - logs.max()))
     assert post.sampler == "spectral"
     assert abs(drawn.mean() - expected) < 5 * drawn.std() / np.sqrt(drawn.size)

@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize, stats
 
 import linbayes as lb
-from linbayes.inference.analytic.evidence import best_scales
+from linbayes.inference.analytic.scales.evidence import best_scales
 from tests.catalogue import diabetes, simulate
 from tests.inference.analytic import dense
 

@@ -57,7 +57,7 @@ def test_divergences_are_counted():
 
 
 def test_a_stuck_variable_is_named():
-    assert "sigma never move" in messages(replace(POST, scales={"sigma": np.ones((4, 1000))}))
+    assert "sigma never move" in messages(replace(POST, scale_draws={"sigma": np.ones((4, 1000))}))
 
 
 @pytest.mark.parametrize("noise", [lb.Laplace, lb.Huber], ids=repr)

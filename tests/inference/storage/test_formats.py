@@ -43,7 +43,10 @@ def test_a_saved_file_still_loads_and_saves_again(version, name, tmp_path):
         assert type(fit).__name__ == expected["type"]
         assert_allclose(numbers(fit), expected["numbers"], rtol=1e-9)
         for part in options.keys() & {"likelihood", "prior", "intercept"}:
-            assert getattr(fit.model.assumptions, part) == options[part]
+            assert (
+                getattr(fit.model if part == "prior" else fit.model.assumptions, part)
+                == options[part]
+            )
         data = fit.model.data
         assert (data.summary.weighted is data.summary.plain) == ("weights" not in options)
         assert data.rows.in_memory == rows
@@ -118,16 +121,11 @@ def rewritten(path, stored, target):
         ),
         ("Huber", "delta", -1.0, "Huber's delta must be positive"),
         ("Ridge", "scale", "wide", "Ridge's scale"),
-        (
-            "assumptions",
-            "blocks",
-            [{"scales": {"tau": -2.0}}],
-            r"blocks\[0\].scales.tau must be a positive number or a hyperprior or None",
-        ),
-        ("assumptions", "blocks", [{"scaling": 1.0}], "scaling must be Array"),
-        ("assumptions", "blocks", [{}, {}], "blocks must be a list of length 1"),
-        ("assumptions", "scales", 1.0, "scales must have the keys sigma"),
-        ("assumptions", "scales", {}, "missing.*'sigma'"),
+        ("block", "tau", -2.0, "block.tau must be a positive number or a hyperprior or None"),
+        ("block", "scaling", 1.0, "scaling must be Array"),
+        ("assumptions", "blocks", [{}], r"blocks must be tuple\[.*Block"),
+        ("assumptions", "blocks", [{"type": "block"}], "missing.*'prior'"),
+        ("Estimate", "scales", 1.0, "scales must have the keys sigma"),
         ("summary", "count", None, "summary.count must be int, got None"),
         ("summary", "colour", 1, "summary has the unknown key 'colour'"),
         ("reader", "inputs", [3], r"reader.inputs must be tuple\[str"),

@@ -19,9 +19,10 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
     way, a model whose priors all follow the data's units gives them in any units.
     """
     assumed, rows = model.assumptions, model.data.rows
-    tau = getattr(assumed.prior, "scale", 1)
+    block, *others = assumed.blocks
+    tau = 1 if others or assumed.by_term else getattr(block.prior, "scale", 1)
     stated = assumed.likelihood.scale, tau, model.problem.prior_rows or None
-    follows = all(value is None for value in stated) and assumed.standardized
+    follows = all(value is None for value in stated) and block.standardized and not block.smooth
     if assumed.likelihood.quadratic or not (follows and rows.in_memory) or assumed.center.any():
         return None
     batch, outliers = rows.whole("Sampling"), model.screening.outliers
@@ -33,7 +34,7 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
         _rounded(model.problem.features(phi)[0][:, model.problem.first :]),
         _rounded(y / unit),
         likelihood=assumed.likelihood,
-        prior=assumed.prior,
+        prior=block.prior,
         intercept=assumed.intercept,
         standardize=False,
         weights=weights,
@@ -42,7 +43,7 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
 
 
 def _medians(model: Regression) -> dict[str, float]:
-    draws = sample_fast(model, 250, 4, 0, True, None).scales
+    draws = sample_fast(model, 250, 4, 0, True, None).scale_draws
     return {name: float(np.median(values)) for name, values in draws.items()}
 
 

@@ -10,22 +10,24 @@ from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.scales.joint import best_fixed_point
 from linbayes.inference.modes.scales.noise import ScaleRule
 from linbayes.inference.modes.scales.residuals import Residuals, most_likely
+from linbayes.models.families.base import Prior
 from linbayes.models.regression import Regression
+from linbayes.runtime import Array
 
 
 def choose_scales(fitting: Fitting) -> Scales:
     """Set each free scale by the first rule of `find_map` that applies."""
-    model, free = fitting.model, fitting.model.assumptions.free
-    if not free:
+    model, learns_tau = fitting.model, fitting.model.assumptions.learns_tau
+    if not model.assumptions.free:
         return _stated(model)
     if fitting.perfect:
         return _at_zero(fitting, _stated(model))
     refuse_ties(model)
     if _by_median(model):
         scales = _joint(fitting, penalised=False)
-        if scales.sigma and "tau" in free:
-            scales = scales._replace(tau=_from_posterior(fitting).tau)
-    elif model.problem.count > model.problem.size and "tau" not in free:
+        if scales.sigma and learns_tau:
+            scales = scales._replace(taus=_from_posterior(fitting).taus)
+    elif model.problem.count > model.problem.size and not learns_tau:
         scales = _joint(fitting, penalised=True)
     else:
         scales = _from_posterior(fitting)
@@ -35,11 +37,28 @@ def choose_scales(fitting: Fitting) -> Scales:
 
 
 def penalised_scales(fitting: Fitting) -> Scales:
-    """Return the scales that go with a penalty: σ is fixed, or 1, or estimated without it."""
+    """Return the scales that go with a penalty.
+
+    The blocks that it leaves alone keep their τ and, where σ is taken as 1, their weight beside the
+    rows.
+    """
+    model, scales = fitting.model, _noise_under_penalty(fitting)
+    held = [b for b in model.assumptions.blocks if b.prior.proper and not b.penalised]
+    absorbed = model.likelihood.scale_free and "sigma" in model.assumptions.free
+    if not any(absorbed or block.learned for block in held):
+        return scales
+    learned = choose_scales(fitting)
+    taus = {block.name: learned.taus[block.name] for block in held if block.learned}
+    weight = max(learned.sigma, fitting.floor) ** (1 + model.likelihood.quadratic)
+    return scales._replace(taus=taus, held_weight=weight if absorbed else 1.0)
+
+
+def _noise_under_penalty(fitting: Fitting) -> Scales:
+    """σ is fixed, or 1, or estimated without the penalty."""
     model, free = fitting.model, fitting.model.assumptions.free
     scales = _stated(model)
     if model.likelihood.scale_free and "sigma" in free:
-        return scales._replace(tau=None)
+        return scales
     if fitting.perfect:
         scales = _at_zero(fitting, scales)
     elif free.keys() & {"sigma", "nu"}:
@@ -48,7 +67,7 @@ def penalised_scales(fitting: Fitting) -> Scales:
         scales = _joint(fitting, penalised=False) if tall else _from_posterior(fitting)
         if not scales.sigma and _on_ties(model):
             scales = _from_posterior(fitting)
-    return scales._replace(tau=None, solution=None)
+    return scales._replace(taus={}, solution=None)
 
 
 def _on_ties(model: Regression) -> bool:
@@ -66,19 +85,17 @@ def _fixed(value: object) -> float | None:
 
 
 def _stated(model: Regression) -> Scales:
-    """Return the fixed scales. A free σ is 1, a free ν a first guess, and a free τ None."""
+    """Return the fixed scales. A free σ is 1, and a free ν a first guess."""
     assumed = model.assumptions
     nu = 4.0 if "nu" in assumed.free else _fixed(getattr(assumed.likelihood, "nu", None))
-    return Scales(_fixed(assumed.sigma) or 1.0, nu, _fixed(assumed.tau))
+    return Scales(_fixed(assumed.sigma) or 1.0, nu, {})
 
 
 def _joint(fitting: Fitting, penalised: bool) -> Scales:
     """Fit the weights together with σ and ν, with or without the priors on the weights."""
     model, stated = fitting.model, _stated(fitting.model)
     free, rows, objective = model.assumptions.free, fitting.rows, fitting.objective(stated)
-    final = penalised or (
-        not (model.prior.proper and model.problem.width) and not objective.prior_rows
-    )
+    final = penalised or not (objective.prior or objective.prior_rows)
     if not penalised:
         rows, objective = fitting.plain_rows, objective.unpenalised
     moving, given = np.array(["sigma" in free, "nu" in free]), [stated.sigma, stated.nu or 1.0]
@@ -100,20 +117,19 @@ def _joint(fitting: Fitting, penalised: bool) -> Scales:
     found = found if penalised else fitting.widened(found)
     sigma, nu = np.where(moving, np.exp(logs), given).tolist()
     sigma = 0.0 if rule.collapsed(logs) else sigma
-    return Scales(sigma, stated.nu and nu, stated.tau, found if final else None, found.theta)
+    return Scales(sigma, stated.nu and nu, {}, found if final else None, found.theta)
 
 
 def _from_posterior(fitting: Fitting) -> Scales:
     """Take the free scales from the evidence where that has a closed form, or else from draws."""
-    model = fitting.model
+    model, stated = fitting.model, _stated(fitting.model)
     if model.assumptions.closed_form:
-        from linbayes.inference.analytic.evidence import best_scales
+        from linbayes.inference.analytic.scales.evidence import learned_scales
 
-        sigma, tau = best_scales(model.problem)
-        return Scales(float(sigma), None, None if tau is None else float(tau))
+        learned = learned_scales(model.problem)
+        return Scales(learned.pop("sigma", stated.sigma), None, learned)
     from linbayes.inference.modes.scales.medians import median_scales
 
-    stated = _stated(model)
     try:
         medians = median_scales(model)
     except TiesError:
@@ -123,8 +139,7 @@ def _from_posterior(fitting: Fitting) -> Scales:
         if not (limit := _joint(fitting, penalised=False)).sigma:
             return limit
         raise
-    sigma = medians.get("sigma", stated.sigma)
-    return Scales(sigma, medians.get("nu", stated.nu), medians.get("tau", stated.tau))
+    return Scales(medians.pop("sigma", stated.sigma), medians.pop("nu", stated.nu), medians)
 
 
 def _at_zero(fitting: Fitting, scales: Scales) -> Scales:
@@ -134,11 +149,15 @@ def _at_zero(fitting: Fitting, scales: Scales) -> Scales:
         exact = Residuals(np.zeros(1), np.array([float(model.problem.count)]))
         logs = most_likely(model.likelihood, exact, np.log([1, 4]), np.array([False, True]), 1.0)
         scales = scales._replace(nu=float(np.exp(logs[1])))
-    if "tau" not in model.assumptions.free:
+    if not model.assumptions.learns_tau:
         return scales
-    u = fitting.mode(scales, None).theta[model.problem.first :]
+    theta = fitting.mode(scales, None).theta
+    blocks = [(block, theta[span]) for block, span in model.problem.blocks if block.learned]
+    return scales._replace(taus={block.name: _likeliest_tau(block.prior, u) for block, u in blocks})
+
+
+def _likeliest_tau(prior: Prior, u: Array) -> float:
     if not u.any():
-        return scales._replace(tau=0.0)
+        return 0.0
     taus = np.abs(u).max() * np.geomspace(1e-6, 1e2, 801)
-    costs = model.prior.loss(u / taus[:, None]).mean(axis=1) + np.log(taus)
-    return scales._replace(tau=float(taus[np.argmin(costs)]))
+    return float(taus[np.argmin(prior.loss(u / taus[:, None]).mean(axis=1) + np.log(taus))])

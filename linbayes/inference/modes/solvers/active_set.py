@@ -263,6 +263,15 @@ def _trade(state: _State, count: int, j: int) -> bool:
 
 
 @compilable
+def _ridged(data: _Columns, state: _State, count: int) -> int:
+    """Return how many active weights have a quadratic penalty, and so need no row of their own."""
+    total = 0
+    for i in range(count):
+        total += data.l2[state.active[i]] > 0
+    return total
+
+
+@compilable
 def _enter(
     data: _Columns, state: _State, count: int, watching: int, found: int, penalty: float
 ) -> tuple[int, bool]:
@@ -282,7 +291,8 @@ def _enter(
             return _FAILED, False
         diagonal = data.norm[j] ** 2 + penalty * data.l2[j]
         pivot = _extend(data.X, L, state.active, count, j, diagonal)
-        dependent = pivot <= _DEPENDENT * diagonal or (count >= data.c.size and not data.l2[j])
+        lasso_only = count - _ridged(data, state, count) if count >= data.c.size else 0
+        dependent = pivot <= _DEPENDENT * diagonal or (lasso_only >= data.c.size and not data.l2[j])
         if dependent:
             if entered:
                 break

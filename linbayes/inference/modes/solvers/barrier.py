@@ -70,8 +70,12 @@ class Split(Parabola):
         self.function, self.pairs, self.curved = function, 2 * len(z), not function.linear
         # Start as far from the kink as gives each argument a loss of about `level`.
         with np.errstate(over="ignore"):
-            losses = function.density.loss(_OFFSETS) + function.density.loss(-_OFFSETS)
-        index = np.minimum(np.searchsorted(losses, level / function.weight), len(_OFFSETS) - 1)
+            losses = function.each(lambda density: density.loss(_OFFSETS) + density.loss(-_OFFSETS))
+        levels = level / function.weight
+        index = (
+            np.searchsorted(losses, levels) if losses.ndim == 1 else (losses < levels).sum(axis=0)
+        )
+        index = np.minimum(index, len(_OFFSETS) - 1)
         self.x = np.maximum(_SIGNS * z, 0) + function.scale * _OFFSETS[index]
         self.s = self.slopes = _SIGNS * function.slope(_SIGNS * self.x)
         self.v, self.secant = np.zeros(len(z)), np.zeros(1)
@@ -132,4 +136,5 @@ class Split(Parabola):
         super().move(primal, dual)
 
     def at_kink(self) -> NDArray[np.bool_]:
-        return np.asarray(self.function.kinked & (self.dx.sum(axis=0) < -0.4 * self.x.sum(axis=0)))
+        low, high = self.function.density.kink
+        return np.asarray((low < high) & (self.dx.sum(axis=0) < -0.4 * self.x.sum(axis=0)))

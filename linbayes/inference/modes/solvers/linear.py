@@ -39,7 +39,7 @@ class NormalEquations:
         self.Z, self.weights, self.diagonal, self.first = Z, weights, diagonal, first
         self.wide = Z.shape[1] > len(Z) and bool((diagonal[first:] > 0).all())
         if self.wide:
-            # v is orthogonal to the leading column, so any spread for it is exact. This is stable.
+            # v is orthogonal to the leading columns, so any spread for them is exact.
             squares, spread = np.einsum("ij,ij->j", Z, Z), 1 / diagonal[first:]
             spread = np.append((squares[first:] * spread).max() / squares[:first], spread)
             self.solve = _normal_solver(Z.T, spread, 1 / weights)
@@ -54,7 +54,7 @@ class NormalEquations:
             return x, p - self.weights * (Z @ x)
         rest, spread = Z[:, first:], 1 / self.diagonal[first:]
         v = self.solve(p / self.weights - rest @ (g[first:] * spread))
-        level = v @ Z[:, :first] / np.einsum("ij,ij->j", self.border, Z[:, :first])
+        level = np.linalg.solve(Z[:, :first].T @ self.border, v @ Z[:, :first])
         v = v - self.border @ level
         return np.concatenate([level, (v @ rest + g[first:]) * spread]), v
 

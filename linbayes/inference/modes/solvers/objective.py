@@ -1,13 +1,15 @@
 """The function that every solver minimises, and what a solver returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from linbayes.inference.modes.solvers.blockwise import Blockwise
 from linbayes.models.families.base import Density
-from linbayes.models.families.laplace import Laplace
+from linbayes.models.families.laplace import Laplace, Lasso
 from linbayes.models.problem import PriorRows
 from linbayes.runtime import Array
 
@@ -17,11 +19,50 @@ CERTIFIED = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class ScaledLoss:
-    """The function weight·loss(x/scale) of each x. An infinite weight forces its x to zero."""
+    """The function weight·loss(x/scale) of each x. An infinite weight forces its x to zero.
 
-    density: Density
-    scale: float = 1.0
+    `density` is a `Density` or, with a scale and a weight for each x, a `Blockwise`.
+    """
+
+    density: Any
+    scale: Any = 1.0
     weight: Any = 1.0
+
+    @classmethod
+    def join(cls, parts: list[tuple["ScaledLoss", int]]) -> "ScaledLoss | None":
+        """Return the function of several vectors end to end, given each one's and its length."""
+        parts = [(part, size) for part, size in parts if size]
+        if len(parts) < 2:
+            return parts[0][0] if parts else None
+        owners = np.repeat(np.arange(len(parts)), [size for _, size in parts])
+        density = Blockwise(tuple(part.density for part, _ in parts), owners)
+        weights = np.concatenate([np.broadcast_to(part.weight, size) for part, size in parts])
+        return cls(density, np.array([part.scale for part, _ in parts])[owners], weights)
+
+    def with_lasso(self, slopes: Any = None, where: Any = None) -> "ScaledLoss":
+        """Put slopes·|x|, by default |x/scale|, `where` asked: by default where it is concave."""
+        if not isinstance(self.density, Blockwise):
+            return (
+                replace(self, density=Lasso())
+                if slopes is None
+                else ScaledLoss(Lasso(), 1.0, slopes)
+            )
+        where = self.density.each(lambda density: not density.convex) if where is None else where
+        densities = self.density.densities
+        density = Blockwise(
+            (*densities, Lasso()), np.where(where, len(densities), self.density.owners)
+        )
+        if slopes is None:
+            return replace(self, density=density)
+        return ScaledLoss(
+            density, np.where(where, 1.0, self.scale), np.where(where, slopes, self.weight)
+        )
+
+    def each(self, fact: Callable[[Any], Any]) -> Any:
+        """Return a fact of the density, or of each x's density along the last axis."""
+        return (
+            self.density.each(fact) if isinstance(self.density, Blockwise) else fact(self.density)
+        )
 
     @classmethod
     def zero_constraint(cls, count: int) -> "ScaledLoss":
@@ -53,13 +94,14 @@ class ScaledLoss:
     def secant(self, x: Array) -> Array:
         """Return slope/x: the curvature of the parabola about 0 that has the same slope at x."""
         x = np.copysign(np.maximum(np.abs(x), 1e-8 * self.scale), x)
-        return self.slope(x) / x
+        return np.asarray(self.slope(x) / x)
 
     def take(self, positions: Any) -> "ScaledLoss":
         """Return the function for some of the x."""
-        return (
-            self if self.uniform else ScaledLoss(self.density, self.scale, self.weight[positions])
-        )
+        if isinstance(self.density, Blockwise):
+            density = replace(self.density, owners=self.density.owners[positions])
+            return ScaledLoss(density, self.scale[positions], self.weight[positions])
+        return self if self.uniform else replace(self, weight=self.weight[positions])
 
     @cached_property
     def kink(self) -> tuple[Any, Any]:
@@ -75,13 +117,13 @@ class ScaledLoss:
 
     @cached_property
     def kinked(self) -> bool:
-        """Whether the slope jumps at 0."""
-        return self.density.kink[0] < self.density.kink[1]
+        """Whether the slope jumps at 0, for any x."""
+        return bool(np.any(self.density.kink[0] < self.density.kink[1]))
 
     @cached_property
     def linear(self) -> bool:
         """Whether the function is a straight line on either side of 0."""
-        return self.kinked and self.density.kink == self.density.tail_slopes
+        return self.kinked and np.array_equal(self.density.kink, self.density.tail_slopes)
 
     @cached_property
     def elastic(self) -> tuple[Any, Any] | None:
@@ -98,7 +140,10 @@ class ScaledLoss:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Σ loss(t − Zθ) + Σ prior(θ[first:]) + the loss of `prior_rows`."""
+    """Σ loss(t − Zθ) + Σ prior(θ[first:]) + the loss of `prior_rows`.
+
+    The `first` entries, which have no `prior`, are any intercept and then any flat weights.
+    """
 
     loss: ScaledLoss
     prior: ScaledLoss | None
@@ -112,7 +157,7 @@ class Objective:
     @property
     def unpenalised(self) -> "Objective":
         """The loss alone."""
-        return Objective(self.loss, None, self.first)
+        return Objective(self.loss, None, min(self.first, 1))
 
     def free(self, size: int) -> int:
         """Return how many leading entries of θ the prior leaves alone."""

@@ -13,7 +13,7 @@ from linbayes.inference.modes.solvers.portnoy_koenker import kept_rows, portnoy_
 from linbayes.inference.modes.solvers.squares import least_squares
 from linbayes.inference.starts import resistant_starts
 from linbayes.models.families.gaussian import Gaussian
-from linbayes.models.families.laplace import Laplace, Lasso
+from linbayes.models.families.laplace import Laplace
 from linbayes.runtime import Array
 
 
@@ -72,7 +72,7 @@ def on_pilot(rows: Passes, objective: Objective) -> tuple[InMemory, Objective]:
 def _convex_relaxation(objective: Objective) -> Objective:
     """Put an absolute value in the place of a loss or a prior that is not convex."""
     if (prior := objective.prior) is not None and objective.concave_prior:
-        objective = replace(objective, prior=replace(prior, density=Lasso()))
+        objective = replace(objective, prior=prior.with_lasso())
     return objective if objective.convex else objective.with_loss(Laplace())
 
 
@@ -84,7 +84,7 @@ def _reweight(rows: Passes, objective: Objective, theta: Array, rough: bool) -> 
     for _ in range(500):
         u = theta[first:]
         slopes = np.where(u == 0, prior.kink[1], np.abs(prior.slope(u)))
-        tangent = replace(objective, prior=ScaledLoss(Lasso(), 1.0, slopes))
+        tangent = replace(objective, prior=prior.with_lasso(slopes))
         found = solve(rows, tangent, theta)
         new = found.theta[first:]
         value = found.value - tangent.penalty(found.theta) + objective.penalty(found.theta)
@@ -108,7 +108,7 @@ def _starts(rows: Passes, objective: Objective) -> Iterator[Array]:
         # Reweighting never revives a zero, so start from lassos that leave ever more weights in.
         largest = rows.norms[1] / rows.units[first:] + objective.prior.scale / 1e9
         for share in (0.01, 0.1, 1.0, 100.0):
-            tangent = ScaledLoss(Lasso(), 1.0, objective.prior.slope(share * largest))
+            tangent = objective.prior.with_lasso(objective.prior.slope(share * largest))
             yield solve(rows, replace(convex, prior=tangent)).theta
         yield np.zeros(rows.shape[1])
 

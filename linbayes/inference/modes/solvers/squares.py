@@ -21,33 +21,37 @@ SQUARES = ScaledLoss(Gaussian())
 _CAPACITY = 1500
 
 
-def profile(rows: InMemory, objective: Objective) -> tuple[Array, Array, Callable[[Array], Array]]:
-    """Eliminate the intercept from a quadratic loss and its own prior.
-
-    Returns (A, c) such that they come to ½‖c − Au‖² at the best intercept, and the map from u to θ.
-    """
-    root = np.sqrt(objective.loss.curvature(rows.t))
-    A, c = rows.Z, rows.t * root
-    if not objective.first:
-        return A * root[:, None], c, lambda u: u
-    for row, mean in objective.prior_rows:
-        A, c, root = np.vstack([A, row]), np.append(c, mean), np.append(root, 1.0)
-    level, A = A[:, 0] * root, A[:, 1:] * root[:, None]
-    size = level[0]
-    if level[1:].any():
-        # A reflection gathers the intercept's column into the row where it is largest.
-        top, touched = int(np.abs(level).argmax()), level.nonzero()[0]
-        size = -copysign(length(level), level[top])
-        level[top] -= size
-        householder = level[touched] / sqrt(-size * level[top])
+def _reflect(A: Array, c: Array) -> None:
+    """Gather A's first column into its first row, by a reflection of the rows where it is not 0."""
+    column = A[:, 0].copy()
+    if column[1:].any():
+        # The largest entry takes the others, so that light rows keep their digits.
+        top, touched = int(np.abs(column).argmax()), column.nonzero()[0]
+        size = -copysign(length(column), column[top])
+        column[top] -= size
+        householder = column[touched] / sqrt(-size * column[top])
         A[touched] -= np.outer(householder, householder @ A[touched])
         c[touched] -= householder * (householder @ c[touched])
         A[[0, top]], c[[0, top]] = A[[top, 0]], c[[top, 0]]
 
-    def complete(u: Array) -> Array:
-        return np.concatenate([((c[0] - u @ A[0]) / size)[..., None], u], axis=-1)
 
-    return A[1:], c[1:], complete
+def profile(rows: InMemory, objective: Objective) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """Eliminate the entries without a prior from a quadratic loss and the intercept's prior.
+
+    Returns (A, c) such that they come to ½‖c − Au‖² at the best such entries, and the map to θ.
+    """
+    root, first = np.sqrt(objective.loss.curvature(rows.t)), objective.first
+    A = objective.prior_rows.below(rows.Z * root[:, None])
+    c = np.append(rows.t * root, objective.prior_rows.means)
+    for j in range(first):
+        _reflect(A[j:, j:], c[j:])
+
+    def complete(u: Array) -> Array:
+        for j in reversed(range(first)):
+            u = np.concatenate([((c[j] - u @ A[j, j + 1 :]) / A[j, j])[..., None], u], axis=-1)
+        return u
+
+    return A[first:, first:], c[first:], complete
 
 
 def sparse_path(
@@ -88,7 +92,8 @@ def least_squares(rows: InMemory, objective: Objective, start: Array | None = No
         u = _unkinked(A, c, prior)[None]
     else:
         # With no start, following a short path down from larger penalties is quicker.
-        top = 1.0 if start is not None else max(1.0, float((np.abs(c @ A) / prior.kink[1]).max()))
+        slopes = np.where(prior.kink[1] > 0, prior.kink[1], np.inf)
+        top = 1.0 if start is not None else max(1.0, float((np.abs(c @ A) / slopes).max()))
         stages = min(20, int(log2(top)))
         penalties = top ** (np.arange(stages, -1, -1) / max(stages, 1))
         u = sparse_path(A, c, prior, penalties, None if start is None else start[first:])

@@ -28,25 +28,32 @@ class CovarianceRoot(NamedTuple):
 
 
 @compilable
-def _scaled(rows: Array, row_scale: Array, column_scale: Array) -> Array:
-    scaled = np.empty(rows.shape)
+def _scaled(rows: Array, start: int, row_scale: Array, column_scale: Array) -> Array:
+    """Return some columns, from `start` on, with their rows and themselves scaled."""
+    scaled = np.empty((len(rows), column_scale.size))
     for i in range(len(rows)):
-        for j in range(rows.shape[1]):
-            scaled[i, j] = rows[i, j] * row_scale[i] * column_scale[j]
+        row = rows[i, start:]
+        for j in range(column_scale.size):
+            scaled[i, j] = row[j] * row_scale[i] * column_scale[j]
     return scaled
 
 
 @compilable
 def inner_products(target: Target, state: State) -> Array:
-    """Return the costly part of the precision, which does not depend on σ or τ."""
+    """Return the costly part of the precision, which does not depend on σ or τ.
+
+    The tall form has one matrix, of the columns. The wide form has one of the rows for each block.
+    """
     rows = target.site_rows
     count, size = rows.shape
     if target.wide:
-        spread = np.zeros(size)
-        for j in range(target.first, size):
-            spread[j] = 1 / np.sqrt(state.prior_precision[j])
-        products = np.zeros((count, count))
-        linalg.add_gram(products, _scaled(rows, np.ones(count), spread), True)
+        products = np.zeros((len(target.energies), count, count))
+        for k in range(len(products)):
+            start, spread = target.bounds[k], np.empty(target.bounds[k + 1] - target.bounds[k])
+            for j in range(spread.size):
+                spread[j] = 1 / np.sqrt(state.prior_precision[start + j])
+            if spread.size:
+                linalg.add_gram(products[k], _scaled(rows, start, np.ones(count), spread), True)
         return products
     start, stop = target.first_latent, target.first_prior
     if start == stop:
@@ -55,41 +62,70 @@ def inner_products(target: Target, state: State) -> Array:
     for i in range(start, stop):
         roots[i - start] = np.sqrt(state.row_precision[i])
     products = target.fixed_gram.copy()
-    linalg.add_gram(products, _scaled(rows[start:stop], roots, np.ones(size)), False)
+    linalg.add_gram(products[0], _scaled(rows[start:stop], 0, roots, np.ones(size)), False)
     return products
+
+
+@compilable
+def rows_precision(target: Target, products: Array, log_sigma: float) -> Array:
+    """Return the precision that the site rows give θ, in its upper triangle. Tall form only."""
+    rows, precision, inverse = target.site_rows, np.empty(products[0].shape), np.exp(-2 * log_sigma)
+    for i in range(len(precision)):
+        for j in range(len(precision)):
+            precision[i, j] = products[0, i, j] * inverse
+        for k in range(target.first_prior, len(rows)):
+            for j in range(len(precision)):
+                precision[i, j] += rows[k, i] * rows[k, j]
+    return precision
+
+
+@compilable
+def _wide_precision(
+    target: Target, products: Array, scales: Array, row_scale: Array, column_scale: Array
+) -> Array:
+    """Return I + AAᵀ."""
+    rows, count = target.site_rows, len(target.site_rows)
+    matrix, levels = np.empty((count, count)), np.empty((target.first, count))
+    for j in range(target.first):
+        for i in range(count):
+            levels[j, i] = rows[i, j] * column_scale[j]
+    variances = np.exp(2 * scales[TAU:])
+    for i in range(count):
+        row = matrix[i]
+        for k in range(count):
+            row[k] = variances[0] * products[0, i, k]
+        for block in range(1, len(products)):
+            for k in range(count):
+                row[k] += variances[block] * products[block, i, k]
+        for j in range(target.first):
+            for k in range(count):
+                row[k] += levels[j, i] * levels[j, k]
+        for k in range(count):
+            row[k] *= row_scale[i] * row_scale[k]
+        row[i] += 1
+    return matrix
 
 
 @compilable
 def factorise(target: Target, state: State, products: Array, scales: Array) -> CovarianceRoot:
     """Return B at the given log scales; by QR where Cholesky would lose accuracy."""
-    rows, first = target.site_rows, target.first
+    rows, wide, sigma = target.site_rows, target.wide, np.exp(scales[SIGMA])
     count, size = rows.shape
-    sigma, tau = np.exp(scales[SIGMA]), np.exp(scales[TAU])
     row_scale, column_scale = np.ones(count), np.empty(size)
     for i in range(target.first_prior):
         row_scale[i] = np.sqrt(state.row_precision[i]) / sigma
     for j in range(size):
-        column_scale[j] = (tau if j >= first else 1.0) / np.sqrt(state.prior_precision[j])
-
-    lower, wide = np.empty(products.shape), target.wide
+        column_scale[j] = 1 / np.sqrt(state.prior_precision[j])
+    for block in range(len(target.energies)):
+        tau = np.exp(scales[TAU + block])
+        for j in range(target.bounds[block], target.bounds[block + 1]):
+            column_scale[j] *= tau
     if wide:
-        level = np.empty(count)
-        for i in range(count):
-            level[i] = first * rows[i, 0] * column_scale[0]
-        for i in range(count):
-            for k in range(count):
-                product = tau * tau * products[i, k] + level[i] * level[k]
-                lower[i, k] = product * row_scale[i] * row_scale[k]
-            lower[i, i] += 1
+        lower = _wide_precision(target, products, scales, row_scale, column_scale)
     else:
-        precision = 1 / sigma**2
-        for i in range(size):
-            for j in range(size):
-                lower[i, j] = products[i, j] * precision
-            for k in range(target.first_prior, count):
-                for j in range(size):
-                    lower[i, j] += rows[k, i] * rows[k, j]
-            lower[i, i] += 1 / column_scale[i] ** 2
+        lower = rows_precision(target, products, scales[SIGMA])
+        for j in range(size):
+            lower[j, j] += 1 / column_scale[j] ** 2
     if not linalg.cholesky(lower):
         stack = np.zeros((count + size, size))
         for j in range(size):
@@ -111,17 +147,20 @@ def factorise(target: Target, state: State, products: Array, scales: Array) -> C
 def least_energy(target: Target, state: State, root: CovarianceRoot, scales: Array) -> float:
     """Return the least energy of the sites over θ, given B in the wide form."""
     rows, sigma, total = target.site_rows, np.exp(scales[SIGMA]), 0.0
-    level = state.prior_shift[0] / state.prior_precision[0] if target.first else 0.0
-    gaps = np.empty(len(rows))
+    gaps = target.site_response.copy()
+    for j in range(target.first):
+        level = state.prior_shift[j] / state.prior_precision[j]
+        total -= level * state.prior_shift[j]
+        for i in range(len(rows)):
+            gaps[i] -= level * rows[i, j]
     for i in range(len(rows)):
         center = target.site_shift[i] / state.row_precision[i]
         total -= center * target.site_shift[i]
-        gap = target.site_response[i] - level * rows[i, 0] - sigma * center
-        gaps[i] = gap * root.row_scale[i]
+        gaps[i] = (gaps[i] - sigma * center) * root.row_scale[i]
     linalg.solve(root.lower, gaps, False)
     for gap in gaps:
         total += gap * gap
-    return float(total - level * state.prior_shift[0]) / 2
+    return float(total) / 2
 
 
 @compilable

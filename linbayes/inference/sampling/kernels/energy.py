@@ -6,6 +6,7 @@ import numpy as np
 
 from linbayes.inference.sampling.kernels.state import SIGMA, TAU, State, Target
 from linbayes.jit import linalg
+from linbayes.jit.pointers import energy_at
 from linbayes.models.families.base import Energy
 from linbayes.models.families.hyperpriors import log_scale_kernel
 from linbayes.runtime import Array, compilable
@@ -16,8 +17,9 @@ def of_scale(target: Target, which: int, log_scale: float) -> float:
     """Return one hyperprior's energy, with the normaliser N log σ or M log τ."""
     if not target.lower[which] <= log_scale <= target.upper[which]:
         return np.inf
-    width = target.site_rows.shape[1] - target.first
-    total = log_scale * (target.sigma_power if which == SIGMA else width if which == TAU else 0)
+    total = log_scale * target.sigma_power if which == SIGMA else 0.0
+    if which >= TAU:
+        total = log_scale * (target.bounds[which - TAU + 1] - target.bounds[which - TAU])
     if target.free[which]:
         total -= log_scale_kernel(log_scale, target.forms[which])
     return float(total)
@@ -28,7 +30,7 @@ def of_sites(
     target: Target, state: State, theta: Array, scales: Array, exact_only: bool, gradient: Any
 ) -> float:
     """Return the energy of all the sites, or of the exact ones; add to any `gradient`."""
-    rows, first = target.site_rows, target.first
+    rows, bounds = target.site_rows, target.bounds
     work = target.site_response.copy()
     linalg.add_product(work, -1.0, rows, theta)
     total, inverse = 0.0, np.exp(-scales[SIGMA])
@@ -39,13 +41,15 @@ def of_sites(
         work[i] = included * (state.row_precision[i] * z - target.site_shift[i]) * factor
     if gradient is not None:
         linalg.add_transposed(gradient, -1.0, rows, work)
-    inverse = np.exp(-scales[TAU])
-    for j in range(first if exact_only and target.loss_prior else theta.size):
-        factor = inverse if j >= first else 1.0
-        z = theta[j] * factor
-        total += z * (state.prior_precision[j] * z / 2 - state.prior_shift[j])
-        if gradient is not None:
-            gradient[j] += (state.prior_precision[j] * z - state.prior_shift[j]) * factor
+    for k in range(-1, len(bounds) - 1):  # the flat entries come before block 0
+        if k >= 0 and exact_only and target.loss_prior[k]:
+            continue
+        start, factor = (0, 1.0) if k < 0 else (bounds[k], np.exp(-scales[TAU + k]))
+        for j in range(start, bounds[k + 1]):
+            z = theta[j] * factor
+            total += z * (state.prior_precision[j] * z / 2 - state.prior_shift[j])
+            if gradient is not None:
+                gradient[j] += (state.prior_precision[j] * z - state.prior_shift[j]) * factor
     return total
 
 
@@ -85,15 +89,18 @@ def add_row_gradient(
 
 
 @compilable
-def of_weights(target: Target, prior: Energy, theta: Array, scales: Array, gradient: Any) -> float:
-    """Return the prior's energy, unless its sites are exact; add to any `gradient`."""
-    if not target.loss_prior:
-        return 0.0
-    inverse, slope = np.exp(-scales[TAU]), np.empty(theta.size)
-    total = prior(theta[target.first :], inverse, target.prior_shape, slope)
-    if gradient is not None:
-        for j in range(target.first, theta.size):
-            gradient[j] += slope[j - target.first] * inverse
+def of_weights(target: Target, theta: Array, scales: Array, gradient: Any) -> float:
+    """Return the energy of the priors whose sites are not exact; add to any `gradient`."""
+    total = 0.0
+    for k in range(len(target.energies)):
+        if target.loss_prior[k]:
+            start, stop = target.bounds[k], target.bounds[k + 1]
+            inverse, slope = np.exp(-scales[TAU + k]), np.empty(stop - start)
+            prior = energy_at(target.energies[k])
+            total += prior(theta[start:stop], inverse, target.prior_shapes[k], slope)
+            if gradient is not None:
+                for j in range(start, stop):
+                    gradient[j] += slope[j - start] * inverse
     return total
 
 
@@ -113,19 +120,11 @@ def find_residuals(target: Target, theta: Array, residual: Array) -> None:
 
 @compilable
 def total(
-    target: Target,
-    state: State,
-    noise: Energy,
-    prior: Energy,
-    theta: Array,
-    scales: Array,
-    residual: Array,
+    target: Target, state: State, noise: Energy, theta: Array, scales: Array, residual: Array
 ) -> float:
     """Return the energy given ν and the latent precisions, at a θ whose residuals are known."""
-    return (
-        of_scale(target, SIGMA, scales[SIGMA])
-        + of_scale(target, TAU, scales[TAU])
-        + of_sites(target, state, theta, scales, True, None)
-        + of_residuals(target, state, noise, residual, scales)
-        + of_weights(target, prior, theta, scales, None)
-    )
+    found = of_scale(target, SIGMA, scales[SIGMA]) + of_weights(target, theta, scales, None)
+    for which in range(TAU, scales.size):
+        found += of_scale(target, which, scales[which])
+    found += of_sites(target, state, theta, scales, True, None)
+    return found + of_residuals(target, state, noise, residual, scales)

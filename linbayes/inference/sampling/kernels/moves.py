@@ -9,10 +9,12 @@ that no funnel traps the chain. ξ is θ whitened by the sites' Gaussian; see `c
 import numpy as np
 
 from linbayes.inference.sampling.kernels import conditional, energy
+from linbayes.inference.sampling.kernels.blockwise import move_blocks
 from linbayes.inference.sampling.kernels.conditional import CovarianceRoot
 from linbayes.inference.sampling.kernels.state import LEAPFROG, NU, SIGMA, TAU, State, Target
 from linbayes.inference.sampling.kernels.sweep import sweep
 from linbayes.jit.borrowing import borrow
+from linbayes.jit.pointers import energy_at, mixer_at
 from linbayes.models.families.base import Energy, Mixer
 from linbayes.runtime import Array, compilable, compiled
 
@@ -68,13 +70,7 @@ def _moved(target: Target, state: State, root: CovarianceRoot, start: Array, end
 
 @compilable
 def _redraw_latents(
-    target: Target,
-    state: State,
-    noise: Energy,
-    noise_mixer: Mixer,
-    prior: Energy,
-    prior_mixer: Mixer,
-    rng: np.random.Generator,
+    target: Target, state: State, noise: Energy, noise_mixer: Mixer, rng: np.random.Generator
 ) -> None:
     precision = state.row_precision[target.first_latent : target.first_prior]
     residual = state.residual[state.residual.size - precision.size :]
@@ -85,30 +81,36 @@ def _redraw_latents(
             precision[i] = max((precision[i] - target.tilt) / z[i], 1e-300) if z[i] else 1.0
     else:
         noise_mixer(z, state.noise_shape, rng, precision)
-    if target.mixture_prior:
-        if target.spike_moves:
-            sweep(target, state, prior, rng)
-        weights = state.theta[target.first :]
-        z = _combine(np.exp(-state.scales[TAU]), weights, 0.0, weights)
-        prior_mixer(z, target.prior_shape, rng, state.prior_precision[target.first :])
-    # The wide form needs a proper prior on the intercept b. Draw an auxiliary variable from a
-    # normal about b: given that, b has a normal prior, and its marginal is unchanged.
-    if target.first:
-        weight = state.prior_precision[0]
-        state.prior_shift[0] = weight * state.theta[0] + np.sqrt(weight) * rng.standard_normal()
+    for k in range(len(target.energies)):
+        if target.mixture_prior[k]:
+            if target.spike_moves[k]:
+                sweep(target, state, k, rng)
+            start, stop = target.bounds[k], target.bounds[k + 1]
+            weights, mixer = state.theta[start:stop], mixer_at(target.mixers[k])
+            z = _combine(np.exp(-state.scales[TAU + k]), weights, 0.0, weights)
+            mixer(z, target.prior_shapes[k], rng, state.prior_precision[start:stop])
+    # The wide form needs a proper prior on each flat coefficient b. Draw an auxiliary variable from
+    # a normal about b: given that, b has a normal prior, and its marginal is unchanged.
+    for j in range(target.first):
+        weight = state.prior_precision[j]
+        state.prior_shift[j] = weight * state.theta[j] + np.sqrt(weight) * rng.standard_normal()
 
 
 @compilable
-def _slice_scales(
-    target: Target, state: State, kernel: Energy, which: int, rng: np.random.Generator
+def _slice_scale(
+    target: Target,
+    state: State,
+    which: int,
+    kernel: Energy,
+    values: Array,
+    shape: Array,
+    rng: np.random.Generator,
 ) -> None:
     """Slice-sample τ given the weights, or σ and ν given the residuals; latents integrated out."""
-    values = state.theta[target.first :] if which == TAU else state.residual
-    shape = target.prior_shape if which == TAU else state.noise_shape
     slope = np.empty(values.size)
     for k in range(len(state.directions)):
         along, along_nu = state.directions[k, which], state.directions[k, NU]
-        if (state.directions[k, TAU] != 0) != (which == TAU):
+        if along == 0 and (which != SIGMA or along_nu == 0):
             continue
         step, low, high, ceiling = 0.0, 0.0, 0.0, 0.0
         # Attempt 0 measures the current point, and the last one returns to it.
@@ -130,6 +132,15 @@ def _slice_scales(
         state.squared_steps[which] += (step * along) ** 2
         state.scales[which] += step * along
         state.scales[NU] += step * along_nu
+
+
+@compilable
+def _slice_taus(target: Target, state: State, rng: np.random.Generator) -> None:
+    for k in range(len(target.energies)):
+        if target.free[TAU + k]:
+            prior = energy_at(target.energies[k])
+            weights = state.theta[target.bounds[k] : target.bounds[k + 1]]
+            _slice_scale(target, state, TAU + k, prior, weights, target.prior_shapes[k], rng)
 
 
 @compilable
@@ -204,7 +215,6 @@ def _transport_scales(
     target: Target,
     state: State,
     noise: Energy,
-    prior: Energy,
     products: Array,
     root: CovarianceRoot,
     rate: float,
@@ -215,14 +225,14 @@ def _transport_scales(
     if not tries:
         return root
     position = _whitened(target, state, root, state.scales)
-    current = energy.total(target, state, noise, prior, state.theta, state.scales, state.residual)
+    current = energy.total(target, state, noise, state.theta, state.scales, state.residual)
     residual = np.empty(state.residual.size)
     for _ in range(tries):
         which, scales = _propose(target, state, rng)
         moved = conditional.factorise(target, state, products, scales)
         theta = _moved(target, state, moved, _whitened(target, state, moved, scales), position)
         energy.find_residuals(target, theta, residual)
-        proposed = energy.total(target, state, noise, prior, theta, scales, residual)
+        proposed = energy.total(target, state, noise, theta, scales, residual)
         rise = proposed - current + moved.half_log_det - root.half_log_det
         if _accepts(state, which, rise, rate, rng):
             root, current = moved, proposed
@@ -237,7 +247,6 @@ def _move_theta(
     target: Target,
     state: State,
     noise: Energy,
-    prior: Energy,
     root: CovarianceRoot,
     rate: float,
     rng: np.random.Generator,
@@ -249,7 +258,7 @@ def _move_theta(
         energy.find_residuals(target, state.theta, state.residual)
         return
 
-    before = energy.total(target, state, noise, prior, state.theta, state.scales, state.residual)
+    before = energy.total(target, state, noise, state.theta, state.scales, state.residual)
     before += _half_square(momentum)
     # Under the sites alone, the motion is a rotation, and a quarter turn gives an independent draw.
     # Turning a little further offsets the correlation that rejections add.
@@ -269,13 +278,13 @@ def _move_theta(
             gradient = np.zeros(theta.size)
             energy.add_row_gradient(target, state, noise, theta, gradient)
             energy.of_sites(target, state, theta, state.scales, True, gradient)
-            energy.of_weights(target, prior, theta, state.scales, gradient)
+            energy.of_weights(target, theta, state.scales, gradient)
             conditional.apply(target.site_rows, root, gradient, True)
             momentum = _combine(1.0, momentum, step, _combine(1.0, position, -1.0, gradient))
 
     residual = np.empty(state.residual.size)
     energy.find_residuals(target, theta, residual)
-    after = energy.total(target, state, noise, prior, theta, state.scales, residual)
+    after = energy.total(target, state, noise, theta, state.scales, residual)
     if _accepts(state, LEAPFROG, after + _half_square(momentum) - before, rate, rng):
         _assign(state.theta, theta)
         _assign(state.residual, residual)
@@ -287,8 +296,6 @@ def run(
     state: State,
     noise: Energy,
     noise_mixer: Mixer,
-    prior: Energy,
-    prior_mixer: Mixer,
     rng: np.random.Generator,
     rate: float,
     trace: Array,
@@ -298,22 +305,29 @@ def run(
     Step sizes adapt at `rate`, which is 0 after warm-up.
     """
     target, state = borrow(target), borrow(state)
-    size, products = state.theta.size, target.fixed_gram
+    size, products, mixture, by_block = state.theta.size, target.fixed_gram, False, False
+    for k in range(len(target.energies)):
+        mixture, by_block = mixture or target.mixture_prior[k], by_block or target.block_moves[k]
     for i in range(len(trace)):
         if target.reversible:  # τ moves both first and last, so that the order is symmetric
-            _slice_scales(target, state, prior, TAU, rng)
-        _redraw_latents(target, state, noise, noise_mixer, prior, prior_mixer, rng)
-        if i == 0 or target.mixture_prior or not target.wide:
+            _slice_taus(target, state, rng)
+        _redraw_latents(target, state, noise, noise_mixer, rng)
+        if i == 0 or mixture or not target.wide:
             products = conditional.inner_products(target, state)
+        if by_block:
+            move_blocks(target, state, products, False, rng)
         root = conditional.factorise(target, state, products, state.scales)
         if target.all_exact:
             root = _move_scales_collapsed(target, state, noise_mixer, products, root, rate, rng)
         else:
-            root = _transport_scales(target, state, noise, prior, products, root, rate, rng)
-        _move_theta(target, state, noise, prior, root, rate, rng)
+            root = _transport_scales(target, state, noise, products, root, rate, rng)
+        _move_theta(target, state, noise, root, rate, rng)
+        if by_block and target.reversible:
+            move_blocks(target, state, products, True, rng)
+            energy.find_residuals(target, state.theta, state.residual)
         if not target.all_exact:
-            _transport_scales(target, state, noise, prior, products, root, rate, rng)
-        _slice_scales(target, state, prior, TAU, rng)
-        _slice_scales(target, state, noise, SIGMA, rng)
+            _transport_scales(target, state, noise, products, root, rate, rng)
+        _slice_taus(target, state, rng)
+        _slice_scale(target, state, SIGMA, noise, state.residual, state.noise_shape, rng)
         _assign(trace[i, :size], state.theta)
         _assign(trace[i, size:], state.scales)

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from linbayes.runtime import Array
 
 SIGMA, NU, TAU = range(3)
-SCALES = ("sigma", "nu", "tau")
-LEAPFROG = 3  # the index of its step size, after those of the scales
+"""Positions among the scales. Block k has its τ at TAU + k."""
+LEAPFROG = -1  # the index of its step size, after those of the scales
 
 
 class Target(NamedTuple):
@@ -25,7 +25,9 @@ class Target(NamedTuple):
     sigma_power: int
     """The power of 1/σ in the density."""
     first: int
-    """The position of the first weight in θ."""
+    """How many leading entries of θ have a flat density."""
+    bounds: NDArray[np.int64]
+    """Block k has the entries of θ from `bounds[k]` to `bounds[k + 1]`; a flat block has none."""
     loss_rows: Array
     loss_response: Array
     tiles: Array
@@ -52,25 +54,30 @@ class Target(NamedTuple):
     all_exact: bool
     """Whether every site is exact, so that θ is Gaussian given the latent precisions."""
     wide: bool
-    """Whether there are fewer site rows than coefficients, and the prior is proper."""
+    """Whether there are fewer site rows than coefficients, and some prior is proper."""
     fixed_gram: Array
-    """Σ p·zzᵀ over the site rows with fixed precisions. Not computed if `wide`."""
+    """Σ p·zzᵀ over the site rows with fixed precisions, as a stack of one. Empty if `wide`."""
     reweight: bool
     """Whether latent precisions are set as in reweighted least squares, to find a start."""
     tilt: float
-    mixture_prior: bool
+    energies: NDArray[np.int64]
+    """The address of each block's energy. This field and the next seven have an entry by block."""
+    mixers: NDArray[np.int64]
+    prior_shapes: Array
+    mixture_prior: NDArray[np.bool]
     """Whether the weights have latent precisions."""
-    loss_prior: bool
+    loss_prior: NDArray[np.bool]
     """Whether the weights enter by the prior's true loss, their sites being approximate."""
-    spike_moves: bool
+    block_moves: NDArray[np.bool]
+    """Whether τ also moves with its own block's weights integrated out."""
+    spike_moves: NDArray[np.bool]
     """Whether each weight also moves between the prior's spike and its tails."""
-    typical_weight: float
+    typical_weight: Array
     """A typical size of w/τ, which scales the proposals of those moves."""
     site_columns: Array
     """The transpose of `site_rows`. Only computed for those moves."""
-    prior_shape: Array
     free: NDArray[np.bool]
-    """Which of σ, ν and τ are sampled."""
+    """Which of σ, ν and the τ are sampled."""
     forms: Array
     """The `Hyperprior.form` of each free scale."""
     lower: Array
@@ -87,7 +94,7 @@ class State(NamedTuple):
 
     theta: Array
     scales: Array
-    """log σ, log ν and log τ."""
+    """log σ, log ν and each log τ."""
     noise_shape: Array
     residual: Array
     """The residuals of the loss rows, then of the observed site rows."""

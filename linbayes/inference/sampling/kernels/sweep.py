@@ -8,13 +8,13 @@ import numpy as np
 
 from linbayes.inference.sampling.kernels.state import SIGMA, TAU, State, Target
 from linbayes.jit import linalg
-from linbayes.models.families.base import Energy
+from linbayes.jit.pointers import energy_at
 from linbayes.runtime import compilable
 
 
 @compilable
-def sweep(target: Target, state: State, prior: Energy, rng: np.random.Generator) -> None:
-    """Update every weight, given exact sites on the rows."""
+def sweep(target: Target, state: State, block: int, rng: np.random.Generator) -> None:
+    """Update every weight of a block, given exact sites on the rows."""
     theta, columns, count = state.theta, target.site_columns, len(target.site_rows)
     # The sites' energy has the gradient −columns·row_score and the curvatures columns²·precision.
     precision, row_score = np.empty(count), target.site_response.copy()
@@ -23,16 +23,17 @@ def sweep(target: Target, state: State, prior: Energy, rng: np.random.Generator)
         inverse = np.exp(-state.scales[SIGMA]) if i < target.first_prior else 1.0
         precision[i] = state.row_precision[i] * inverse**2
         row_score[i] = row_score[i] * precision[i] - target.site_shift[i] * inverse
-    inverse_tau = np.exp(-state.scales[TAU])
-    typical = target.typical_weight / inverse_tau
+    prior, shape = energy_at(target.energies[block]), target.prior_shapes[block]
+    inverse_tau = np.exp(-state.scales[TAU + block])
+    typical = target.typical_weight[block] / inverse_tau
     value, slope = np.empty(1), np.empty(1)
-    for j in range(target.first, theta.size):
+    for j in range(target.bounds[block], target.bounds[block + 1]):
         score, curvature = 0.0, 0.0
         for i in range(count):
             score += columns[j, i] * row_score[i]
             curvature += columns[j, i] ** 2 * precision[i]
         start = weight = value[0] = theta[j]
-        current = prior(value, inverse_tau, target.prior_shape, slope)
+        current = prior(value, inverse_tau, shape, slope)
         for attempt in range(2 if curvature > 0 else 1):
             if attempt == 0:  # the density 1/(2(1 + |x|)²), in units of a typical weight
                 uniform = 2 * rng.random() - 1
@@ -43,7 +44,7 @@ def sweep(target: Target, state: State, prior: Energy, rng: np.random.Generator)
             else:
                 value[0] = start + (score + np.sqrt(curvature) * rng.standard_normal()) / curvature
                 increase = 0.0
-            proposed = prior(value, inverse_tau, target.prior_shape, slope)
+            proposed = prior(value, inverse_tau, shape, slope)
             if increase + proposed - current < rng.standard_exponential():
                 weight, current = value[0], proposed
         theta[j] = weight

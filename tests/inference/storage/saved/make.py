@@ -81,6 +81,14 @@ SINCE_FORMAT_2 = {
         lambda model: lb.sample(model, 20, 2, seed=0, cluster=np.arange(len(DATA)) // 2),
         True,
     ),
+    "blocks": (
+        {
+            "formula": "y ~ s(x, k=5, by=g) + Spline(z, 4) + I(x * z)",
+            "prior": {"I(x * z)": lb.Normal(0, 1), ...: lb.Ridge()},
+        },
+        lambda model: lb.find_map(model, penalty=1),
+        True,
+    ),
     "components": ({}, lambda model: lb.principal_components(model, 1), False),
 }
 

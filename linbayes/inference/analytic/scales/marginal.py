@@ -118,8 +118,9 @@ class Marginal:
 
     @classmethod
     def of(cls, problem: Problem, hyperpriors: bool = True) -> "Marginal":
-        """Return the marginal of the scales as the model states them."""
-        return cls(problem, problem.assumptions.sigma, problem.assumptions.tau, hyperpriors)
+        """Return the marginal of the scales as a model of one block states them."""
+        assumed = problem.assumptions
+        return cls(problem, assumed.sigma, assumed.blocks[0].tau, hyperpriors)
 
     @cached_property
     def spectrum(self) -> Spectrum:
@@ -161,7 +162,7 @@ class Marginal:
         problem, spectrum, first = self.problem, self.spectrum, self.problem.first
         values, targets = spectrum.values[first:], spectrum.targets[first:]
         # Scaling the columns by the prior's sd at τ = 1 makes any normal prior that of ridge.
-        sd = problem.assumptions.prior.normal_sd or 1.0
+        sd = problem.assumptions.blocks[0].prior.normal_sd or 1.0
         mean, level, unseen, seen = 0.0, 0.0, 0.0, values[:0]
         if problem.prior_rows:
             ((row, mean),) = problem.prior_rows
@@ -204,7 +205,7 @@ class Marginal:
         for row in problem.prior_rows.rows:
             constant += 2 * np.log(row[0]) - _LOG_2PI
         if tau is None:
-            constant -= 2 * np.log(problem.assumptions.scaling.diagonal()).sum()
+            constant -= 2 * np.log(problem.assumptions.blocks[0].scaling.diagonal()).sum()
             if problem.design.expansion is not None:
                 constant += 2 * np.linalg.slogdet(problem.design.expansion[1:, 1:])[1]
         ratio = np.zeros(len(sigma)) if tau is None else np.log(tau / sigma)

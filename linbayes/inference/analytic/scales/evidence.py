@@ -5,15 +5,34 @@ from math import exp
 
 import numpy as np
 
-from linbayes.inference.analytic.marginal import Evidence, Marginal, log_density, sums_at
-from linbayes.inference.analytic.scan import scan
+from linbayes.inference.analytic.exact_fits import fits_exactly
+from linbayes.inference.analytic.scales.marginal import Evidence, Marginal, log_density, sums_at
+from linbayes.inference.analytic.scales.multiscale import Multiscale
+from linbayes.inference.analytic.scales.scan import scan
 from linbayes.models.families.hyperpriors import Hyperprior
 from linbayes.models.problem import Problem
-from linbayes.runtime import compilable, compiled
+from linbayes.runtime import compilable, compiled, single_threaded_blas
 
 _STEP = 1e-6
 # With less curvature than this, the density has levelled off and has no peak.
 _PLATEAU = 5e-8
+
+
+def learned_scales(problem: Problem, hyperpriors: bool = True) -> dict[str, float]:
+    """Return the free scales by name, for any number of blocks, by the rule of `best_scales`."""
+    assumed = problem.assumptions
+    hyperpriors = hyperpriors and not assumed.restricted
+    if len(assumed.blocks) == 1:
+        found = dict(
+            zip(("sigma", assumed.blocks[0].name), best_scales(problem, hyperpriors), strict=True)
+        )
+        return {name: float(value or 0) for name, value in found.items() if name in assumed.free}
+    evidence = Multiscale(problem)
+    with single_threaded_blas():
+        if not fits_exactly(problem):
+            return evidence.maximise(assumed.sigma, hyperpriors)
+        tiny = 1e-10 * (float(problem.summary.weighted.rms[-1]) or 1)
+        return {"sigma": 0.0} | evidence.maximise(tiny, hyperpriors)
 
 
 def best_scales(problem: Problem, hyperpriors: bool = True) -> tuple[float, float | None]:
@@ -23,7 +42,7 @@ def best_scales(problem: Problem, hyperpriors: bool = True) -> tuple[float, floa
     `hyperpriors=False`. A maximum that is only reached in the limit gives a scale of 0: σ for
     rows that fit exactly, and a free τ as well for a constant response.
     """
-    marginal = Marginal.of(problem, hyperpriors and problem.assumptions.tau is not None)
+    marginal = Marginal.of(problem, hyperpriors and not problem.assumptions.flat)
     spectrum = marginal.spectrum
     if marginal.tau is None and marginal.free and not (spectrum.rss and problem.prior_rows):
         return float(np.sqrt(spectrum.rss / max(spectrum.spare, 1))), None

@@ -8,7 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linbayes.inference.analytic.marginal import Evidence, Marginal, Sums, log_density, sums_at
+from linbayes.inference.analytic.scales.marginal import (
+    Evidence,
+    Marginal,
+    Sums,
+    log_density,
+    sums_at,
+)
 from linbayes.runtime import Array, compilable, compiled
 
 # How far ρ is followed past the spectrum. At the end, one scale is e⁻¹⁰⁰ of any that matters.

@@ -1,0 +1,1 @@
+"""The scales with the coefficients integrated out: their density, and its highest peak."""

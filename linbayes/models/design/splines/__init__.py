@@ -1,0 +1,1 @@
+"""Splines: their B-spline basis, their roughness, and the smooths of formulas."""
