@@ -1,6 +1,6 @@
 """Warnings about a `Posterior`: chains that have not converged, and a σ inflated by outliers.
 
-The limits on R̂ and the effective sample size are in `convergence`.
+The limits on R̂ and the effective sample size are in `convergence`, as samplers stop by them too.
 """
 
 from typing import Any

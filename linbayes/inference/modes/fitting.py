@@ -1,4 +1,7 @@
-"""A model as the solvers see it: its rows, its objective, and its limit as σ goes to zero."""
+"""A model's mode at given `Scales`: builds the rows and objective, and calls the solvers.
+
+It also finds the limit of the mode as σ goes to zero.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

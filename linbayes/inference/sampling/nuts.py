@@ -1,4 +1,4 @@
-"""NUTS on the PyMC model."""
+"""Samples `model.to_pymc()` with nutpie's NUTS. Its tuning settings are here."""
 
 from typing import Any
 

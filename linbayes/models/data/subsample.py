@@ -1,4 +1,4 @@
-"""Leverage, and a subsample of the rows that misses no direction in which they vary."""
+"""Leverages; a random subsample that favours high ones, to keep rare levels; and `gather`."""
 
 import zlib
 
