@@ -141,7 +141,7 @@ def _prior_scaling(model: Regression, phi: Array, shares: Array, kept: Any) -> A
     """Return the scaling by all the rows or, if they did not all set it, the one that is held.
 
     That is so after `update`, where gross outliers were left out, and for some loaded fits. The
-    roughness coordinates of splines are always those that the model holds.
+    roughness coordinates of splines, and a weak prior beside others, are always the model's own.
     """
     assumed, design, shares = model.assumptions, model.data.design, shares / shares.sum()
     columns = (phi - shares @ phi * design.intercept) * np.sqrt(shares)[:, None]
@@ -149,7 +149,9 @@ def _prior_scaling(model: Regression, phi: Array, shares: Array, kept: Any) -> A
     scaling = np.zeros((len(kept),) * (2 - diagonal))
     for block in assumed.blocks:
         own = np.flatnonzero(np.isin(kept, block.columns))
-        afresh = assumed.rows_scaled == len(phi)
+        afresh = assumed.rows_scaled == len(phi) and (
+            len(assumed.blocks) == 1 or not block.invariant
+        )
         part = _scaling(model, block, columns, kept[own]) if afresh else block.scaling
         scaling[np.ix_(own, own) if part.ndim > 1 else (own,) * scaling.ndim] = part
     for own, matrix in assumed.rotations:

@@ -15,7 +15,7 @@ from linbayes.models.dataset import Dataset
 from linbayes.models.dependence import constant_columns, dependent_columns
 from linbayes.models.design.matrix import Design
 from linbayes.models.design.splines.bsplines import demmler_reinsch
-from linbayes.models.design.terms import spline_bases
+from linbayes.models.design.terms import smooth_columns, spline_bases
 from linbayes.models.families.base import InvariantPrior, Likelihood, Prior, ShrinkagePrior
 from linbayes.models.families.gaussian import Ridge, WeaklyInformative
 from linbayes.models.families.hyperpriors import (
@@ -25,7 +25,7 @@ from linbayes.models.families.hyperpriors import (
     Parameter,
     Uniform,
 )
-from linbayes.models.scaling import scaled, spreads, terms_of, whitened_columns
+from linbayes.models.scaling import kept_weak, scaled, spreads, terms_of, whitened_columns
 from linbayes.models.screening import Outliers, Screening, screen
 from linbayes.runtime import Array, single_threaded_blas
 
@@ -64,8 +64,12 @@ def _aliased(blocks: Any, data: Dataset, rows: Rows | None, constant: Any) -> An
             f"There are {size} coefficients for {count} rows, so the weights are not identified "
             f"under {weak.prior!r}. Remove columns, or use a shrinkage prior such as lb.Ridge()."
         )
+    # A smooth's linear part gives way to other terms, and that is no fault of the user's.
+    smooth = smooth_columns(design)
+    columns = columns[np.argsort(smooth[columns], kind="stable")]
     dependent = dependent_columns(data.summary.plain, design.intercept, rows, columns)
-    if weak and not weak.prior.proper and (flat := np.intersect1d(dependent, weak.columns)).size:
+    stated = dependent[~smooth[dependent]]
+    if weak and not weak.prior.proper and (flat := np.intersect1d(stated, weak.columns)).size:
         raise ValueError(
             f"The columns {listed(design.terms[j] for j in flat)} are linearly dependent on "
             f"earlier ones, so the weights are not identified under {weak.prior!r}. Remove them, "
@@ -228,16 +232,15 @@ def resolve(
     if 0 < len(splines) <= summary.count / 4:
         blocks = _with_linear_parts(blocks, [columns[0] for columns, _ in splines], spread)
     against = design, bulk.weighted, whole.weighted, aliased, whitened_columns(design, rotations)
+    blocks = [scaled(block, *against) for block in blocks]
+    blocks = [replace(b, tau=bounds.get(b.name) or _tau(b, design, spread)) for b in blocks]
     assumptions = Assumptions(
         likelihood,
         chosen,
         intercept,
         standardize,
         sigma,
-        tuple(
-            replace(scaled(b, *against), tau=bounds.get(b.name) or _tau(b, design, spread))
-            for b in blocks
-        ),
+        tuple(kept_weak(blocks, design, bulk.weighted, bulk.count, aliased)),
         center,
         tuple(np.flatnonzero(aliased).tolist()),
         typical_weight(data),
@@ -276,5 +279,6 @@ def revive(assumed: Assumptions, data: Dataset) -> Assumptions:
             kept = old.columns[~aliased[old.columns]]
             new.scaling[~np.isin(kept, assumed.aliased)] = old.scaling
         blocks.append(new)
+    blocks = kept_weak(blocks, design, moments, data.summary.count, aliased)
     center, positions = _center(blocks, design, aliased), tuple(np.flatnonzero(aliased).tolist())
     return replace(assumed, blocks=tuple(blocks), center=center, aliased=positions)

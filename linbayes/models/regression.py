@@ -16,6 +16,7 @@ from linbayes.models.blocks import Stated, read_prior, standardizes
 from linbayes.models.data.tables import listed
 from linbayes.models.dataset import Dataset
 from linbayes.models.defaults import resolve
+from linbayes.models.design.terms import smooth_columns
 from linbayes.models.families.base import Likelihood
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.hyperpriors import Normal
@@ -231,7 +232,8 @@ def _declare(
     if not (design.terms or design.intercept):
         raise ValueError("The model has no columns and no intercept. Give it at least one.")
     assumed, screening = resolve(likelihood, rest, by_term, intercept, standardize, data)
-    if aliased := [design.terms[j] for j in assumed.aliased]:
+    smooth = smooth_columns(design)
+    if aliased := [design.terms[j] for j in assumed.aliased if not smooth[j]]:
         unshrunk = any(block.invariant for block in assumed.blocks)
         fault = "constant" + " or linearly dependent on earlier ones" * unshrunk
         warn(

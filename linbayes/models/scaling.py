@@ -15,6 +15,9 @@ from linbayes.models.design.terms import smooth_columns
 from linbayes.runtime import Array
 from linbayes.triangles import invert_upper, lengths, triangle
 
+_LEAST_SHARE = 0.05
+"""With this share of their scatter left, a weak prior shrinks its columns by at most 3/N."""
+
 
 def spreads(moments: Moments, intercept: bool) -> Array:
     """Return each column's sd or, without an intercept, its root mean square."""
@@ -69,6 +72,30 @@ def scaled(
         scaling = np.where(whitened, 1.0, _standardising(design, bulk, whole))[kept]
     by_term = block.prior.term_scales(terms_of(block, design))
     return replace(block, scaling=scaling if by_term is None else scaling / by_term[weighted])
+
+
+def kept_weak(
+    blocks: list[Block], design: Design, moments: Moments, rows: int, aliased: Any
+) -> list[Block]:
+    """Widen each weak prior whose columns the other blocks' nearly explain.
+
+    Beside x², the weight of a year x is huge, and a prior scaled to x alone would erase it. So the
+    prior is put on what the others leave of the columns: all others, if the rows can tell them.
+    """
+    found, tall = [], np.count_nonzero(~aliased) < rows / 2
+    for block in blocks:
+        others = [b.columns for b in blocks if b is not block and (tall or not b.learned)]
+        given = np.concatenate([np.empty(0, np.intp), *others])
+        given, own = given[~aliased[given]], block.columns[~aliased[block.columns]]
+        if block.invariant and block.prior.proper and own.size and 0 < given.size < rows - own.size:
+            root = moments.column_root(design.intercept, np.append(given, own))
+            left = root[given.size :, given.size :] / sqrt(moments.weight)
+            shares = np.linalg.svdvals(left @ invert_upper(block.scaling)) ** 2
+            # Columns that are explained exactly leave the choice to the priors.
+            if 1e-20 < shares[-1] < _LEAST_SHARE:
+                block = replace(block, scaling=left * np.sign(left.diagonal())[:, None])
+        found.append(block)
+    return found
 
 
 class _Part(NamedTuple):

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from linbayes.inference.learning import named
 from linbayes.inference.modes.path import RegularizationPath
+from linbayes.models.design.terms import smooth_columns
 from linbayes.plots.canvas import axes, label, legend
 from linbayes.plots.fits import column_sds
 
@@ -39,6 +40,8 @@ def _penalty_axis(ax: Axes, result: RegularizationPath) -> dict[str, Any]:
 def path(result: RegularizationPath, *, standardize: bool = False, ax: Axes | None = None) -> Axes:
     """Draw each weight against the penalty, and name the ten with the largest effects.
 
+    The weights of smooths are left out, unless the penalty acts on them.
+
     Parameters
     ----------
     result : RegularizationPath
@@ -56,6 +59,11 @@ def path(result: RegularizationPath, *, standardize: bool = False, ax: Axes | No
     effects = values * column_sds(model)
     x, shown = result.penalties[order], effects if standardize else values
     ranked = np.argsort(-np.abs(effects).max(axis=0), kind="stable")
+    for block in model.assumptions.blocks:
+        if not block.penalised:
+            ranked = ranked[
+                ~(np.isin(ranked, block.columns) & smooth_columns(model.data.design)[ranked])
+            ]
     ax = axes(ax, (7.2, 4.2))
     # Weights that never leave zero would all draw the same line.
     rest = [j for j in ranked[_NAMED_TERMS:] if values[:, j].any()]

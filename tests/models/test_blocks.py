@@ -28,6 +28,7 @@ def blocks(formula, prior=None, table=TABLE):
         ("y ~ a + `my col`", "`my col`", ["my col"]),
         ("y ~ a + `my col`", "my col", ["my col"]),
         ("y ~ a + I(g == 'u')", 'I(g == "u")', ["I(g == 'u')"]),
+        ("y ~ s(x, k=3, by=g)", "s(x, k=3):g[v]", ["s(x, k=3)[2]:g[v]"]),
         ("y ~ s(x, k=4) + a", "s(x,k=4)", ["s(x, k=4)[2]", "s(x, k=4)[3]"]),
     ],
 )
@@ -37,6 +38,28 @@ def test_a_key_is_a_term_however_it_is_spaced_or_a_column(formula, key, columns)
 
 def test_a_key_has_all_the_columns_that_its_term_gave():
     assert len(blocks("y ~ a + g:C(code)", {"g:C(code)": lb.Ridge()})["g:C(code)"]) == 5
+
+
+def test_a_key_may_have_backticks_or_be_the_input_of_a_basis():
+    table = TABLE.rename(columns={"g": "my g"})
+    assert len(blocks("y ~ s(x, by=`my g`)", {"s(x,by=`my g`)": lb.Ridge()}, table)) == 2
+    model = lb.Regression(
+        TABLE[["a", "b"]], TABLE.y, basis=lb.Fourier(2, 9), prior={"b": lb.Ridge()}
+    )
+    assert model.assumptions.blocks[1].columns.tolist() == [4, 5, 6, 7]
+
+
+@pytest.mark.parametrize("formula", ["y ~ year + I(year**2)", "y ~ year * code"])
+@pytest.mark.parametrize("prior", [lb.WeaklyInformative(), lb.Flat(), lb.Normal(0, 1e4)], ids=repr)
+def test_a_weak_prior_stays_weak_beside_columns_that_nearly_explain_its_own(formula, prior):
+    table = TABLE.assign(
+        year=2005 + 10 * TABLE.x, y=TABLE.x**2 + 3 * TABLE.x * TABLE.code + TABLE.y / 10
+    )
+    ours, least_squares = (
+        lb.gaussian_posterior(lb.Regression.from_formula(formula, table, prior=each))
+        for each in ({"year": prior}, lb.Flat())
+    )
+    assert ((ours.mean - least_squares.mean).abs() < 0.1 * least_squares.sd).all()
 
 
 def test_scales_are_named_after_their_keys():

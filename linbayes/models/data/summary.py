@@ -53,7 +53,7 @@ class Moments:
     def column_root(self, centred: bool, columns: Any) -> Array:
         """Return a square, upper triangular root of the cross-products of some of Φ's columns."""
         root, size = self.about(centred), len(columns)
-        if len(root) == root.shape[1] == size + 1:
+        if len(root) == root.shape[1] == size + 1 and (np.diff(columns) > 0).all():
             return root[:-1, :-1]
         return triangle(np.pad(root[:, columns], ((0, max(size - len(root), 0)), (0, 0))))
 

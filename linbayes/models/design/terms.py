@@ -68,6 +68,18 @@ def spline_bases(design: Design) -> Iterator[tuple[Any, Array]]:
 
 def split_by(code: str) -> tuple[str, str | None]:
     """Return `s(x, by=g)` as `s(x)` and `g`, and other code as it is."""
+    quoted = re.findall("`[^`]*`", code)
+    for number, name in enumerate(quoted):
+        code = code.replace(name, f"_name{number}_")
+    smooth, by = _split_by(code)
+
+    def restored(text: str) -> str:
+        return re.sub(r"_name(\d+)_", lambda match: quoted[int(match[1])], text)
+
+    return restored(smooth), by and restored(by)
+
+
+def _split_by(code: str) -> tuple[str, str | None]:
     try:
         call = ast.parse(code, mode="eval").body
     except SyntaxError:
@@ -126,6 +138,11 @@ def find_columns(design: Design, key: str) -> list[int]:
         return [design.terms.index(key)]
     if own := [j for j, name in enumerate(design.terms) if _plain(name) == _plain(key)]:
         return own
+    for smooth in smooths(design):
+        if _plain(smooth.name) == _plain(key):
+            return [*smooth.linear, *smooth.rough]
+    if design.formula is None and key in design.inputs:  # the columns of its basis
+        return [j for j, name in enumerate(design.terms) if f"({key})[" in name]
     factors = _split(key, "*")
     sizes = range(1, len(factors) + 1)
     each = [of_term(":".join(some)) for size in sizes for some in combinations(factors, size)]

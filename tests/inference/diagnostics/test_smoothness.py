@@ -33,6 +33,18 @@ def test_too_few_columns_warn(terms, cycles, method):
         method(lb.Regression.from_formula(f"y ~ {terms}", wave(cycles)))
 
 
+@pytest.mark.parametrize(
+    ("shape", "noise"), [("peak", lb.Gaussian()), ("edge", lb.Gaussian()), ("peak", lb.StudentT())]
+)
+def test_one_missed_feature_warns(shape, noise):
+    rows = wave(0)
+    rows["y"] += (
+        30 * np.exp(-(((rows.x - 0.5) / 0.03) ** 2)) if shape == "peak" else 1 / (rows.x + 0.02)
+    )
+    with pytest.warns(lb.DataWarning, match="Raise k"):
+        lb.sample(lb.Regression.from_formula("y ~ s(x)", rows, likelihood=noise), seed=0)
+
+
 def test_chunks_and_robust_noise_warn_too():
     rows = wave(3)
     model = lb.Regression.from_chunks(

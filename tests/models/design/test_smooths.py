@@ -124,6 +124,30 @@ def test_few_distinct_values_give_fewer_columns(values):
     assert len(fit("s(x)", rows).model.terms) == values - 1
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("prior", [None, lb.Flat()], ids=repr)
+def test_a_linear_part_gives_way_to_the_same_term(prior):
+    twice, once = fit("s(x) + x + s(z)", prior=prior), fit("s(x) + s(z)", prior=prior)
+    assert twice.model.aliased == ("s(x)[1]",)
+    assert_allclose(twice.predict(TABLE), once.predict(), atol=1e-6)
+
+
+def test_the_period_of_dates_may_be_text():
+    rows = TABLE.assign(t=pd.Timestamp("2020-01-01") + pd.to_timedelta(TABLE.z, "h"))
+    assert_allclose(
+        fit("s(t, period='24h')", rows).estimate(), fit("s(z, period=24)").estimate(), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_reml_survives_a_level_with_a_narrow_range(seed):
+    rng = np.random.default_rng(seed)
+    g, u = rng.choice(list("pqr"), 600), rng.uniform(0, 6, 600)
+    y = np.sin(np.where(g == "p", 1.5 * u, u)) + rng.normal(0, 0.3, 600)
+    rows = pd.DataFrame({"g": g, "x": np.where(g == "p", u / 10, u), "y": y})
+    assert fit("s(x, by=g)", rows, prior=lb.Flat()).sigma < 0.4
+
+
 def test_a_column_or_a_function_named_s_keeps_its_meaning():
     assert fit("s + s(x, k=3)", TABLE.assign(s=TABLE.z)).model.terms[0] == "s"
 
@@ -146,7 +170,7 @@ def test_a_column_or_a_function_named_s_keeps_its_meaning():
         ("s(x, by=z)", r"200 levels.*s\(x\):z"),
         ("s(x, by=g):z", "interaction"),
         ("s(x):s(z)", r"s\(x, z\)"),
-        ("s(x, bs='cr')", "bs"),
+        ("s(x, bs='cr')", "k, by or period"),
         ("s(np.log(x - 1))", "NaN"),
     ],
 )

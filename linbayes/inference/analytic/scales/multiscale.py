@@ -222,7 +222,9 @@ class _Climb:
         """Return the peak that a start leads to, after leaps to any higher ones."""
         for _ in range(2 * len(logs)):
             logs = self._local(logs)
-            if (further := self._leap(logs)) is None:
+            cost, further = self.cost(logs), self._leap(logs)
+            # A long leap magnifies the rounding error of its forecast, so it is checked.
+            if further is None or not self.cost(further) < cost:
                 break
             logs = further
         return logs

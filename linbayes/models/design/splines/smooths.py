@@ -138,11 +138,13 @@ def _periodic(training: TrainingState, x: Array, k: int, period: float) -> Array
 
 
 def smooth(
-    training: TrainingState, *inputs: Any, k: int | None = None, period: float | None = None
+    training: TrainingState, *inputs: Any, k: int | None = None, period: Any = None, **unknown: Any
 ) -> Numbers:
     """Evaluate `s(x, k=20)`, `s(x, z, k=30)` or `s(x, period=24)`. `k` counts the constant."""
-    if not inputs or not all(isinstance(item, pd.Series) for item in inputs):
-        raise ValueError("s takes columns and then named options, as in s(x, k=10)")
+    if unknown or not inputs or not all(isinstance(item, pd.Series) for item in inputs):
+        raise ValueError("s takes columns and then k, by or period, by name, as in s(x, k=10)")
+    if isinstance(period, str):  # dates count days
+        period = pd.Timedelta(period) / pd.Timedelta(days=1)
     if labels := [item.name for item in inputs if item.dtype.kind not in "fiub"]:
         raise ValueError(
             f"{labels[0]!r} holds labels, and s needs numbers. For a curve in each of its levels, "
