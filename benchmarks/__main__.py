@@ -11,6 +11,8 @@ TABLES = {
     "smooths": "smooths.run",
     "additive": "smooths.accuracy",
     "quantiles": "smooths.quantiles",
+    "groups": "groups.run",
+    "levels": "groups.coverage",
     "modes": "modes.run",
     "evidence": "calls.evidence",
     "calls": "calls.run",

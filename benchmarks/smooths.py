@@ -47,7 +47,7 @@ def declare(table, likelihood=None):
 
 def hand_written(model):
     """The same model in plain PyMC, on our columns, with the rough weights non-centred."""
-    phi, y, _ = model.data.rows.whole("A benchmark")
+    phi, y, *_ = model.data.rows.whole("A benchmark")
     phi = phi.reshape(len(y), 4, -1)
     with pm.Model() as written:
         tau = pm.HalfStudentT("tau", nu=3, sigma=y.std(), shape=4)

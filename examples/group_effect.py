@@ -1,4 +1,4 @@
-"""Extend `to_pymc()` with a group-level effect, and sample it with plain `pm.sample`."""
+"""Extend `to_pymc()` with effects that sum to zero, and sample it with plain `pm.sample`."""
 
 import arviz as az
 import numpy as np

@@ -14,6 +14,7 @@ from linbayes.comparisons.posterior import quiet_sample
 from linbayes.comparisons.report import Report
 from linbayes.comparisons.restated import Restated
 from linbayes.inference.results.posterior import Posterior
+from linbayes.models.groups.crossed import indicators
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, progress
 
@@ -61,7 +62,7 @@ def check_calibration(
     >>> lb.comparisons.check_calibration(model, 50, seed=1).passed
     True
     """
-    stated, rng = Restated.of(model, "check_calibration"), generator(seed)
+    stated, rng = Restated.of(model, "check_calibration", True), generator(seed)
     simulations = count("simulations", simulations, 20)
     if not callable(sampler):
         choice("sampler", sampler, "auto", "nuts")
@@ -90,7 +91,10 @@ def _simulate(
     model: Regression, stated: Restated, rng: np.random.Generator
 ) -> tuple[Array, Array, float]:
     """Return the coefficients and free scales, y, and its log-likelihood less a constant."""
-    assumed, (_, observed, weights) = model.assumptions, model.data.rows.whole("check_calibration")
+    assumed, (_, observed, weights, groups) = (
+        model.assumptions,
+        model.data.rows.whole("check_calibration"),
+    )
     free = {name: float(prior.draw(rng, 1)[0]) for name, prior in assumed.free.items()}
     scales: dict[str, Any] = {"sigma": assumed.sigma, "nu": None} | free
     # The posterior moves with a flat intercept, so any true value leaves the ranks uniform.
@@ -104,16 +108,43 @@ def _simulate(
     z = noise.draw(rng, len(observed))
     change = stated.rows @ p + scales["sigma"] * z - stated.target
     y = observed + (change if weights is None else change / np.sqrt(weights))
+    correlations, effects = _simulate_groups(model, assumed.group_sds | free, rng)
+    if groups is not None:
+        y += indicators(groups, model.data.design.shapes) @ effects
     log_likelihood = np.sum(noise.log_density(z) - np.log(scales["sigma"]))
-    return np.append(stated.coefficients(p), list(free.values())), y, float(log_likelihood)
+    return (
+        np.hstack([stated.coefficients(p), [*free.values(), *correlations], effects]),
+        y,
+        float(log_likelihood),
+    )
+
+
+def _simulate_groups(
+    model: Regression, sds: Any, rng: np.random.Generator
+) -> tuple[list[float], Array]:
+    """Return the correlations and all the effects. LKJ(1) is a Wishart's, on size + 1 degrees."""
+    correlations, effects = list[float](), [np.empty(0)]
+    for grouping in model.data.design.groupings:
+        root = np.zeros((len(grouping.terms),) * 2)
+        for own in grouping.sets:
+            factor = rng.standard_normal((len(own), len(own) + 1))
+            factor /= np.linalg.norm(factor, axis=1, keepdims=True)
+            root[np.ix_(own, own)] = np.linalg.cholesky(factor @ factor.T)
+        correlations += [root[i] @ root[j] for i, j in grouping.correlations.values()]
+        white = rng.standard_normal(grouping.shape)
+        effects.append((white @ root.T * [sds[name] for name in grouping.sd_names]).ravel())
+    return correlations, np.concatenate(effects)
 
 
 def _rank(model: Regression, post: Posterior, truth: Array, rng: np.random.Generator) -> Array:
     """Return the truth's rank among evenly spaced draws, spread smoothly over (0, 1)."""
     kept = min(_RANKED_DRAWS, len(post.flat))
     chosen = np.arange(kept) * len(post.flat) // kept
-    phi, y, weights = model.data.rows.whole("check_calibration")
+    phi, y, weights, groups = model.data.rows.whole("check_calibration")
     residuals = y[:, None] - post.flat[chosen, 0] - phi @ post.flat[chosen, 1:].T
+    if groups is not None:
+        effects = np.hstack([own[chosen].reshape(kept, -1) for own in post.flat_effects])
+        residuals -= indicators(groups, model.data.design.shapes) @ effects.T
     if weights is not None:
         residuals *= np.sqrt(weights)[:, None]
     sigma, noise = post.noise(chosen)

@@ -9,12 +9,14 @@ import pandas as pd
 from scipy import linalg, sparse
 
 import linbayes as lb
-from linbayes.arguments import positive
+from linbayes.arguments import positive, refuse_if_large
 from linbayes.comparisons.convex import Term, is_small, minimise, total
 from linbayes.comparisons.losses import loss_of
 from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
 from linbayes.models.blocks import Block
+from linbayes.models.groups.covariances import root_at, whitening
+from linbayes.models.groups.crossed import weighted_indicators
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 
@@ -50,7 +52,7 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
     >>> lb.comparisons.check_map(model).passed
     True
     """
-    stated = Restated.of(model, "check_map")
+    stated = Restated.of(model, "check_map", allow_groups=True)
     tolerance = positive("tolerance", tolerance)
     if not model.assumptions.all_priors("has_mode"):
         raise ValueError(
@@ -67,6 +69,10 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
     status: Status = "failed"
     if np.isfinite(given).all():
         p, error = stated.locate(given[0], given[1:])
+        if model.data.design.groupings:
+            columns, white = _whitened_effects(model, estimate)
+            stated, p = stated.with_effects(columns), np.append(p, white)
+            error = np.append(error, 1e-12 * np.abs(white))
         if not _sigma(model, estimate):
             # A limiting fit's objective may be 0, so the tolerance goes to its coefficients.
             error += tolerance * np.abs(p)
@@ -85,6 +91,19 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
     convex = model.likelihood.convex and model.assumptions.all_priors("convex")
     title = "Mode against cvxpy" if convex else "Local mode against its majorant in cvxpy"
     return Report(title, status, _message(status, ours, theirs, tolerance), table)
+
+
+def _whitened_effects(model: Regression, estimate: Any) -> tuple[Array, Array]:
+    """Return dense columns whose weights are standard normal, and those of the estimate."""
+    design, batch = model.data.design, model.data.rows.whole("check_map")
+    size = sum(levels * terms for levels, terms in design.shapes)
+    refuse_if_large(
+        "check_map's columns of group effects", size * len(batch.y), 1, "Check fewer rows."
+    )
+    roots = [root_at(grouping, estimate.scales) for grouping in design.groupings]
+    white = [np.linalg.solve(root, u.T).T for root, u in zip(roots, estimate.effects, strict=True)]
+    columns = weighted_indicators(batch, design.shapes) @ whitening(design.groupings, roots)
+    return columns.toarray(), np.concatenate(white, axis=None)
 
 
 def _message(status: str, ours: float, theirs: float, tolerance: float) -> str:

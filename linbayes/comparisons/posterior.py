@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -16,7 +17,7 @@ from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
 from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.results.posterior import Posterior
-from linbayes.models.regression import Regression
+from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
 
 # Standard errors stay usable well short of the convergence that `sample` asks for.
@@ -70,9 +71,11 @@ def check_posterior(
     >>> lb.comparisons.check_posterior(model, lb.sample(model, seed=1), seed=2).passed
     True
     """
-    stated, rng = Restated.of(model, "check_posterior"), generator(seed)
+    check_model(model)
+    model.data.rows.whole("check_posterior")
+    rng, restate = generator(seed), partial(Restated.of, model, "check_posterior of a closed form")
     if isinstance(posterior, lb.GaussianPosterior) and reference is None:
-        return _check_exact(model, stated, posterior, rng)
+        return _check_exact(model, restate(), posterior, rng)
     for name, given in (("posterior", posterior), ("reference", reference)):
         if not isinstance(given, Posterior | None):
             raise TypeError(f"{name} must come from lb.sample, got {type(given).__name__}.")
@@ -86,9 +89,10 @@ def check_posterior(
     exact = (
         assumed.closed_form and reference is None and (len(assumed.blocks) == 1 or not assumed.free)
     )
-    form = ClosedForm(model, stated, {}) if exact else None
+    exact = exact and not model.data.design.groupings
+    form = ClosedForm(model, restate(), {}) if exact else None
     posterior = run("nuts" if exact else "auto") if posterior is None else posterior.unadjusted
-    varying, free = posterior.varying, len(posterior.scale_draws)
+    varying, free = posterior.varying, np.isin(posterior.labels, [*assumed.free])[posterior.varying]
     ours, labels = posterior.stacked()[..., varying], list(compress(posterior.labels, varying))
     if form is None:
         reference = (reference or run("auto" if posterior.sampler == "nuts" else "nuts")).unadjusted
@@ -148,9 +152,8 @@ def _same_variables(name: str, fit: Any, model: Regression) -> None:
         raise ValueError(f"{name} has other terms or free scales than model. Pass a fit of it.")
 
 
-def _logged(draws: Array, scales: int) -> Array:
-    split = draws.shape[2] - scales
-    return np.concatenate([draws[..., :split], np.log(draws[..., split:])], axis=2)
+def _logged(draws: Array, scales: Any) -> Array:
+    return np.log(draws, out=draws.copy(), where=scales)
 
 
 def _fault(post: Posterior, most_divergent: float = _MOST_DIVERGENT) -> str:

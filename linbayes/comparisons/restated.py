@@ -9,8 +9,9 @@ from scipy.linalg import lu_factor, lu_solve
 from linbayes.models.blocks import Block
 from linbayes.models.design.matrix import Design
 from linbayes.models.design.terms import smooth_columns
+from linbayes.models.families.gaussian import Ridge
 from linbayes.models.families.hyperpriors import Normal
-from linbayes.models.regression import Regression, check_model
+from linbayes.models.regression import Regression, check_model, refuse_groups
 from linbayes.runtime import Array
 
 
@@ -35,11 +36,13 @@ class Restated:
     blocks: list[tuple[Block, Any]]
 
     @classmethod
-    def of(cls, model: Regression, purpose: str) -> Self:
-        """Restate a model from its rows and its public parameters."""
+    def of(cls, model: Regression, purpose: str, allow_groups: bool = False) -> Self:
+        """Restate a model's ordinary terms, from its rows and its public parameters."""
         check_model(model)
+        if not allow_groups:
+            refuse_groups(model, purpose, "Check the draws of lb.sample by check_posterior.")
         design, assumed = model.data.design, model.assumptions
-        phi, y, weights = model.data.rows.whole(purpose)
+        phi, y, weights, _ = model.data.rows.whole(purpose)
         shares = np.ones(len(y)) if weights is None else weights
         means = np.append(shares @ phi, shares @ y) / shares.sum() * design.intercept
         columns = phi - means[:-1]
@@ -59,6 +62,13 @@ class Restated:
             (b, own + design.intercept) for b, own in zip(assumed.blocks, places, strict=True)
         ]
         return cls(design, rows, target, means, scaling, center, assumed.intercept, kept, blocks)
+
+    def with_effects(self, columns: Array) -> Self:
+        """Return the model with further columns, whose weights follow in p as standard normals."""
+        own = self.rows.shape[1] + np.arange(columns.shape[1])
+        block = Block(Ridge(scale=1.0), own, standardized=False, penalised=False, tau=1.0)
+        rows = np.hstack([self.rows, columns])
+        return replace(self, rows=rows, blocks=[*self.blocks, (block, own)])
 
     def with_priors_as_rows(self, scales: dict[str, Any]) -> Self:
         """Return the model with each normal prior as further observations, at these scales."""
@@ -84,7 +94,7 @@ class Restated:
 
     def change(self, step: Array) -> Array:
         """Return the change in the coefficients for a change in p, both along the last axis."""
-        u, scaling = step[..., self.first :], self.scaling
+        u, scaling = step[..., self.first : self.first + len(self.kept)], self.scaling
         w = np.zeros((*u.shape[:-1], len(self.center)))
         w[..., self.kept] = (
             u / scaling if scaling.ndim == 1 else lu_solve(lu_factor(scaling), u.T).T
@@ -122,7 +132,8 @@ class Restated:
         if not isinstance(prior := self.intercept, Normal):
             return np.zeros((0, size)), np.zeros(0)
         origin = (0 if expansion is None else expansion[0, 1:]) - self.means[:-1]
-        row = np.append(1, _divide(origin[self.kept], self.scaling))[None]
+        row = np.zeros((1, size))
+        row[0, : 1 + len(self.kept)] = np.append(1, _divide(origin[self.kept], self.scaling))
         return row / prior.scale, (prior.mean - self.coefficients(np.zeros(size))[:1]) / prior.scale
 
 

@@ -135,7 +135,7 @@ def _sizes(sizes: Sequence[int] | None, models: list[Regression], most: int) -> 
 def _fit(model: Regression, rng: np.random.Generator) -> Any:
     if model.assumptions.closed_form:
         return gaussian_posterior(model)
-    if model.assumptions.all_priors("has_mode"):
+    if model.assumptions.all_priors("has_mode") and not model.data.design.groupings:
         from linbayes.inference.modes.find import find_map
 
         return find_map(model)

@@ -60,6 +60,7 @@ def _check(result: Any) -> None:
     model, held = result.model, vars(result)
     draws = held.get("scale_draws", {})
     scales = draws | held.get("other_scales", {})
+    scales = {name: x for name, x in scales.items() if name not in model.assumptions.correlations}
     for name, value in (held | scales).items():
         unsigned = name in (
             *scales,
@@ -73,7 +74,7 @@ def _check(result: Any) -> None:
         )
         if unsigned and value is not None and not np.all(value >= 0):
             raise ValueError(f"its {name} must be zero or more, got {np.min(value)}")
-    if "scale_draws" in held and (absent := model.assumptions.free.keys() - draws.keys()):
+    if "scale_draws" in held and (absent := set(model.assumptions.variables) - draws.keys()):
         raise ValueError(f"it has no draws of {sorted(absent)}, which its model leaves free")
     width = 1 + len(model.terms)
     for name in held.keys() & {"working", "model_working", "coefficients"}:

@@ -1,7 +1,7 @@
 """The record of a model's likelihood and priors, after `defaults` has filled in every gap."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,7 @@ class Assumptions:
     come to. Each of the design's working columns is in one block, and has an entry in `center`.
     Those at the positions `aliased` have the weight 0. For each (columns, matrix) of `rotations`,
     the blocks' priors are on v, where those columns have the weights center + matrix·v.
+    `group_sds` has the sd of each group effect by name, and `correlations` are under LKJ(1).
 
     `typical_weight` is that of a new row which gives none, and is None for a model without weights.
     `rows_scaled` counts the rows that scaled the blocks, if that is known. `reasons` says, for the
@@ -40,6 +41,8 @@ class Assumptions:
     reasons: tuple[str, ...] = ()
     by_term: ByTerm = ()
     rotations: tuple[tuple[Any, Array], ...] = ()
+    group_sds: dict[str, Parameter] = field(default_factory=dict)
+    correlations: tuple[str, ...] = ()
 
     @cached_property
     def kept(self) -> Any:
@@ -48,10 +51,15 @@ class Assumptions:
 
     @cached_property
     def free(self) -> dict[str, Hyperprior]:
-        """The hyperprior of each of sigma, nu and the blocks' scales that is a variable."""
+        """The hyperprior of each scale that is a variable."""
         named = {"sigma": self.sigma, "nu": self.likelihood.nu_prior}
-        named |= {block.name: block.tau for block in self.blocks}
+        named |= {block.name: block.tau for block in self.blocks} | self.group_sds
         return {name: value for name, value in named.items() if isinstance(value, Hyperprior)}
+
+    @property
+    def variables(self) -> list[str]:
+        """The names of the free scales, and then of the correlations."""
+        return [*self.free, *self.correlations]
 
     @property
     def learns_tau(self) -> bool:
@@ -66,6 +74,7 @@ class Assumptions:
         """Return every scale by its name: its entry in `learned`, or else its fixed value."""
         named = {"sigma": self.sigma, "nu": getattr(self.likelihood, "nu", None)}
         named |= {block.name: block.tau for block in self.blocks if block.has_one_scale}
+        named |= self.group_sds | dict.fromkeys(self.correlations)
         values = {name: learned.get(name, value) for name, value in named.items()}
         return {name: float(value) for name, value in values.items() if isinstance(value, float)}
 

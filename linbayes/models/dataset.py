@@ -19,6 +19,7 @@ from linbayes.models.data.tables import Table, as_level, as_sheet, is_lazy, is_r
 from linbayes.models.design.formulas import plan_formula
 from linbayes.models.design.matrix import Design
 from linbayes.models.design.plans import Plan, plan_arrays
+from linbayes.models.groups.crossed import Crossed
 from linbayes.runtime import freeze, thread_map
 
 _CELLS_HELD, _CELLS_PER_PART = 10_000_000, 1_500_000
@@ -106,19 +107,23 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A fitted design, the rows it made, their summary and, in memory, their raw inputs."""
+    """A fitted design, the rows it made, their summary and, in memory, their raw inputs.
+
+    With group terms, `crossed` has the cross-products of the effects' columns.
+    """
 
     design: Design
     rows: Rows
     summary: Summary
     table: Table | None = None
+    crossed: Crossed | None = None
 
     @classmethod
     def hold(cls, design: Design, table: Table, batch: Batch, summary: Any = None) -> "Dataset":
         """Keep rows in memory. The arrays are made read-only, so they must not be the user's."""
         freeze(table.values, *batch)
         summary = summary or batch.reduce(Summary.of, Summary.merge)
-        return cls(design, MemoryRows(batch), summary, table)
+        return _summarised(design, MemoryRows(batch), summary, table)
 
     @property
     def index(self) -> pd.Index | None:
@@ -199,6 +204,22 @@ class Dataset:
         )
 
 
+def _summarised(
+    design: Design, rows: Rows, summary: Summary, table: Table | None = None
+) -> Dataset:
+    """Return the dataset, after one more pass if there are group terms."""
+    if not design.groupings:
+        return Dataset(design, rows, summary, table)
+    sums = partial(Crossed.of, design.shapes, summary.weighted.mean)
+    # Each part's sums are as large as the whole's, so rows in memory are taken at once.
+    crossed = (
+        sums(rows.whole("Group effects"))
+        if rows.in_memory
+        else rows.reduce(sums, Crossed.merge, "Summarising the groups")
+    )
+    return Dataset(design, rows, summary, table, crossed)
+
+
 _origins: WeakKeyDictionary[Dataset, Origin] = WeakKeyDictionary()
 
 
@@ -236,7 +257,7 @@ def _expand(design: Design, records: Records) -> Dataset:
         return Dataset.hold(design, inputs, design.batch(records))
     freeze(inputs.values, records.table.values, records.weights)
     rows = _ExpandedRows(design, records)
-    return Dataset(design, rows, rows.reduce(Summary.of, Summary.merge, "Summarising"), inputs)
+    return _summarised(design, rows, rows.reduce(Summary.of, Summary.merge, "Summarising"), inputs)
 
 
 def _in_memory(plan: Plan, X: Any, y: Any, weights: Any, origin: Any = None) -> Dataset:
@@ -268,7 +289,7 @@ def _streamed(source: Chunks, planner: Callable[[Any, Any], Plan], formula: bool
     summarise = partial(reduce_batches, design, Summary.of, Summary.merge)
     summary = passes.run(reader, summarise, Summary.merge, "Summarising")
     assert passes.expected is not None
-    return Dataset(design, StreamedRows(source, design, passes.expected), summary)
+    return _summarised(design, StreamedRows(source, design, passes.expected), summary)
 
 
 def _from_dask(planner: Callable[[Any, Any], Plan], X: Any, y: Any, weights: Any) -> Dataset:

@@ -25,6 +25,7 @@ from linbayes.models.families.hyperpriors import (
     Parameter,
     Uniform,
 )
+from linbayes.models.groups.covariances import is_group_key, sd_priors
 from linbayes.models.scaling import kept_weak, scaled, spreads, terms_of, whitened_columns
 from linbayes.models.screening import Outliers, Screening, screen
 from linbayes.runtime import Array, single_threaded_blas
@@ -88,7 +89,9 @@ def _identify(
     data: Dataset,
 ) -> tuple[Prior | Normal, list[Block], Any]:
     """Return the prior of the other terms, the unscaled blocks, and which columns are aliased."""
-    others, rest, linear = assign(by_term, data.design, standardize)
+    grouped = bool(data.design.groupings)
+    ordinary = tuple(x for x in by_term if not (grouped and any(map(is_group_key, x[0]))))
+    others, rest, linear = assign(ordinary, data.design, standardize)
     chosen, spare = prior or WeaklyInformative(), data.summary.count - data.design.intercept
     blocks = arrange(block_of(chosen, rest, standardize), others, linear)
     constant = _constant(blocks, data, data.rows, intercept)
@@ -248,6 +251,8 @@ def resolve(
         (*reasons, *notes),
         by_term,
         tuple(rotations),
+        sd_priors(by_term, data, spread, isinstance(sigma, Hyperprior)) if design.groupings else {},
+        tuple(name for grouping in design.groupings for name in grouping.correlations),
     )
     return assumptions, screening
 

@@ -62,6 +62,7 @@ def describe(problem: Problem) -> str:
     assumed, design, summary = problem.assumptions, problem.design, problem.summary
     noise = "sigma" if summary.weighted is summary.plain else "sigma / sqrt(weight)"
     parts = ["intercept"] * design.intercept + ["X w"] * bool(design.terms)
+    parts += [f"effects({grouping.name})" for grouping in design.groupings]
     lines = [
         ("y", f"~ {type(assumed.likelihood).__name__}(mu, {noise}{_shapes(assumed.likelihood)})"),
         ("mu", f"= {' + '.join(parts)}"),
@@ -71,6 +72,11 @@ def describe(problem: Problem) -> str:
         lines.append(("intercept", f"~ {law}"))
     for block in assumed.blocks if design.terms else ():
         lines += _block(problem, block)
+    for grouping in design.groupings:
+        each = f"{', '.join(grouping.terms)} for each of {len(grouping.levels):,} levels"
+        lines.append((f"effects({grouping.name})", f"~ Normal(0, covariance): {each}"))
+        lines += [(name, _scale(assumed.group_sds[name])) for name in grouping.sd_names]
+        lines += [(name, "~ LKJ(1)") for name in grouping.correlations]
     lines.append(("sigma", _scale(assumed.sigma)))
     if assumed.likelihood.nu_prior:
         lines.append(("nu", _scale(assumed.likelihood.nu_prior)))

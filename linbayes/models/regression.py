@@ -198,6 +198,14 @@ def check_model(model: object, name: str = "model") -> None:
         raise TypeError(f"{name} must be an lb.Regression, got {type(model).__name__}.")
 
 
+def refuse_groups(
+    model: Regression, what: str, remedy: str = "Use lb.sample or lb.gaussian_posterior."
+) -> None:
+    """Refuse a model with group terms, for something that cannot take them."""
+    if model.data.design.groupings:
+        raise ValueError(f"{what} does not take group terms such as (1|g). {remedy}")
+
+
 def _declare(
     read: Callable[..., Dataset],
     likelihood: Likelihood | None,

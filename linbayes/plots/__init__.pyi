@@ -10,6 +10,7 @@ from .curves import kernel_heatmap as kernel_heatmap
 from .curves import kernel_slices as kernel_slices
 from .effects import effect as effect
 from .effects import residuals as residuals
+from .groups import group_effects as group_effects
 from .paths import cv_curve as cv_curve
 from .paths import descent as descent
 from .paths import path as path

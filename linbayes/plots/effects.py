@@ -12,6 +12,7 @@ from linbayes.models.data.tables import listed
 from linbayes.plots import canvas
 from linbayes.plots.bands import draw_bands, draw_intervals
 from linbayes.plots.fits import need_fit, predicted
+from linbayes.plots.groups import draw_levels, lined_grouping
 
 _MOST_POINTS = 2_000
 _MOST_GROUPS = 10
@@ -71,7 +72,8 @@ def effect(
     """Plot the regression along one input, with its credible and predictive bands.
 
     The other inputs are held at their median, or their commonest level, and the weight at its
-    median.
+    median. With group terms the curve and its credible band are the population's, and up to 100
+    levels of the first grouping have a thin line each.
 
     Parameters
     ----------
@@ -81,7 +83,7 @@ def effect(
         An input column, numeric or categorical, as named in the data.
     by : str, optional
         Another input. Each of its levels gets a curve; a numeric one is taken at its 10th, 50th
-        and 90th percentiles.
+        and 90th percentiles. Or the grouping whose levels get the lines.
     at : dict, optional
         Values at which to hold other inputs.
     prob : float
@@ -99,6 +101,7 @@ def effect(
     need_fit("fit", fit)
     data, design, at = fit.model.data, fit.model.data.design, dict(at or {})
     inputs, batch, prob = data.inputs, data.rows.whole("An effect plot"), probability("prob", prob)
+    grouping, by = lined_grouping(design, x, by, at)
     named = [x, *([] if by is None else [by]), *at]
     if absent := [name for name in named if name not in design.inputs]:
         raise ValueError(f"The model has no input {listed(absent)}. It has {listed(inputs, 20)}.")
@@ -123,7 +126,7 @@ def effect(
     ax, dots = canvas.axes(ax), []
     levels = pd.Index(known[x]) if x in known else None
     shown = _thinned(len(inputs))[: None if points else 0]
-    residual = batch.y[shown] - fit.estimate(inputs.iloc[shown]).to_numpy()
+    residual = batch.y[shown] - fit.estimate(inputs.iloc[shown], groups=False).to_numpy()
     for i, value in enumerate(values):
         fixed, color = {} if by is None else {by: value}, f"C{i}"
         own = codes[shown] == i
@@ -134,14 +137,18 @@ def effect(
             grid = np.linspace(seen.min(), seen.max(), 400)
             grid = np.union1d(grid, np.quantile(seen, np.linspace(0, 1, 400), method="nearest"))
             artists = draw_bands(ax, grid, predicted(fit, along(grid, fixed), prob), prob, color)
+            if grouping is not None:
+                artists |= draw_levels(ax, fit, grouping, grid, along(grid, fixed))
         else:
             spots = np.arange(len(levels)) + 0.7 * (i - (len(values) - 1) / 2) / len(values)
             table = predicted(fit, along(levels, fixed), prob)
             artists = draw_intervals(ax, spots, table, prob, color)
+            if grouping is not None:
+                artists |= draw_levels(ax, fit, grouping, spots, along(levels, fixed))
             jitter = np.random.default_rng(i).uniform(-0.15, 0.15, len(column)) / len(values)
             place = spots[levels.get_indexer(pd.Index(column))] + jitter
         if own.any():
-            curve = fit.estimate(along(column, fixed)).to_numpy()
+            curve = fit.estimate(along(column, fixed), groups=False).to_numpy()
             dots.append((place, curve + residual[own], color))
         name = _group_name(value, by in design.dates)
         entries |= artists if by is None else {name: artists["estimate"]}

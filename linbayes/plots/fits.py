@@ -24,11 +24,13 @@ def need_fit(name: str, fit: object, alternative: str = "") -> Array:
 
 
 def predicted(fit: Any, rows: pd.DataFrame, prob: float) -> pd.DataFrame:
-    """Return the `estimate` and any bands, for rows of the median weight."""
+    """Return the population's `estimate` and any bands, for rows of the median weight."""
     if not fit.has_intervals:
-        return pd.DataFrame({"estimate": fit.estimate(rows)})
-    table: pd.DataFrame = fit.predict(rows, prob, weights=typical_weight(fit.model.data))
-    return table
+        return pd.DataFrame({"estimate": fit.estimate(rows, groups=False)})
+    weight = typical_weight(fit.model.data)
+    table: pd.DataFrame = fit.predict(rows, prob, weights=weight, groups=False)
+    # Rows scatter about their level's line, so the population's predictive band would mislead.
+    return table.iloc[:, :3] if fit.model.data.design.groupings else table
 
 
 def column_sds(model: Regression) -> Array:

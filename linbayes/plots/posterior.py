@@ -213,7 +213,7 @@ def traces(post: Posterior, names: str | Sequence[str] | None = None) -> list[Ax
     """
     _need_draws(post, "traces")
     if names is None:
-        rows = np.flatnonzero(listed_rows(len(post.labels), post.model))
+        rows = np.flatnonzero(listed_rows(post.ordinary, post.model))
         shown = np.sort(rows[np.argsort(post.diagnostics.ess_bulk[rows])[:_MOST_TRACES]]).tolist()
     else:
         shown = [post.labels.index(name) for name in chosen("names", names, post.labels)]

@@ -12,7 +12,7 @@ from linbayes.models.blocks import LINEAR
 from linbayes.models.defaults import resolve
 from linbayes.models.design.terms import smooth_columns
 from linbayes.models.families.gaussian import Ridge
-from linbayes.models.regression import Regression, check_model
+from linbayes.models.regression import Regression, check_model, refuse_groups
 from linbayes.runtime import Array
 
 
@@ -94,6 +94,7 @@ def principal_components(model: Regression, components: int | None = None) -> Pr
     [1.0, 1.0]
     """
     check_model(model)
+    refuse_groups(model, "principal_components")
     assumed, data = model.assumptions, model.data
     if not assumed.likelihood.quadratic or not isinstance(assumed.intercept, bool):
         raise ValueError(

@@ -60,6 +60,11 @@ class Conditional:
         """The problem's decomposition."""
         return decompose(self.problem)
 
+    @property
+    def width(self) -> int:
+        """About how many numbers `moments` holds for each row."""
+        return self.problem.size
+
     @cached_property
     def _prior_sd(self) -> Any:
         """s, the prior's standard deviation; 0 stands in for it under a flat prior."""
@@ -146,6 +151,11 @@ class Conditional:
         """Return the variance of each entry of rows·θ."""
         root = self.root(rows)
         return np.asarray(np.einsum("ij,ij->i", root, root))
+
+    def moments(self, phi: Array) -> tuple[Array, Array]:
+        """Return the regression function's mean and variance at some working columns."""
+        rows, offset = self.problem.features(phi)
+        return rows @ self.mean + offset, self.variance(rows)
 
     def own_variances(self) -> Array:
         """Return the variance of each entry of θ."""

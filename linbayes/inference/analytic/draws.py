@@ -53,7 +53,7 @@ def _draw_scales(
     for chain, start in enumerate(np.searchsorted(shares.cumsum()[:-1], rng.random(chains))):
         pool = proposer.draw(1 + draws * steps, rng)
         pool[:, 0] = pilot[:, start]
-        states = _metropolis(pool[2], rng.standard_exponential(draws * steps))
+        states = metropolis(pool[2], rng.standard_exponential(draws * steps))
         points[:, chain] = pool[:2].take(states[steps - 1 :: steps], axis=1)
     scales = {"sigma": points[1], "tau": points[0] + points[1]}
     return {name: np.exp(scales[name]) for name in marginal.free}
@@ -111,19 +111,19 @@ def _proposals(
     return out
 
 
-def steps_for(shares: Array) -> int:
-    """Return how many Metropolis steps per draw keep the ESS lost to repeats near a tenth."""
+def steps_for(shares: Array, repeats: float = 0.05) -> int:
+    """Return how many Metropolis steps per draw keep the ESS above 1/(1 + 2·repeats) of them."""
     shares = np.sort(shares[shares > 0])
     moves = (np.cumsum(shares) / shares + np.arange(len(shares))[::-1]) / PILOT
     for steps in range(1, _MOST_STEPS):
         stays = (1 - moves) ** steps
-        if shares @ (stays / (1 - stays)) < 0.05:
+        if shares @ (stays / (1 - stays)) < repeats:
             return steps
     return _MOST_STEPS
 
 
 @compiled
-def _metropolis(weights: Array, exponentials: Array) -> Any:
+def metropolis(weights: Array, exponentials: Array) -> Any:
     """Start at the first of some log weights, propose each of the others, and list the states."""
     state, states = 0, np.empty(exponentials.size, np.int64)
     for i in range(exponentials.size):

@@ -22,7 +22,7 @@ def repeated_rows(model: Regression) -> str:
     problem, index = model.problem, model.data.index
     if index is None or not (spare := decompose(problem).spare):
         return ""
-    phi, y, _ = model.data.rows.whole("Finding repeated rows")
+    phi, y, *_ = model.data.rows.whole("Finding repeated rows")
     repeats = pd.DataFrame(np.column_stack([phi, y])).duplicated().to_numpy()
     if repeats.sum() < spare or not problem.summary.plain.sd[-1]:
         return ""

@@ -6,11 +6,13 @@ Where the scales depend too much on each other for that, the Markov chains take 
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from linbayes.inference.analytic.draws import PILOT, steps_for
+from linbayes.inference.analytic.proposal import Proposal
 from linbayes.inference.analytic.scales.multiscale import Multiscale
 from linbayes.inference.analytic.spectrum import singular_vectors
 from linbayes.jit import linalg
@@ -21,11 +23,6 @@ from linbayes.runtime import Array, compilable, compiled, thread_map
 _MOST_STEPS = 8
 _LARGEST_SQUARES = 1e10
 """The misfit is a difference from this sum of squares, and must keep six decimal places."""
-_NODES = 24
-_REACH = 40.0
-"""Each log scale is followed this far from the peak, on either side."""
-_WIDE_SHARE, _WIDE_POWER = 0.04, 0.3
-"""A few proposals come from a flatter density, which reaches what the traces miss."""
 
 
 class _System(NamedTuple):
@@ -167,52 +164,6 @@ class _Reduction:
         return theta * self.sds
 
 
-class _Proposal:
-    """A mixture of two products of densities whose logs are straight between the `nodes`."""
-
-    def __init__(self, peak: Array, free: Any, nodes: Array, heights: Array) -> None:
-        self.peak, self.free, self.nodes = peak, free, nodes
-        self.heights = np.maximum(heights * np.array([1, _WIDE_POWER])[:, None, None], -40)
-        rise = np.diff(self.heights)
-        self.rise = np.where(np.abs(rise) < 1e-9, 1e-9, rise)
-        cells = np.exp(self.heights[..., :-1]) * np.diff(nodes) * np.expm1(self.rise) / self.rise
-        self.heights -= np.log(cells.sum(axis=2, keepdims=True))
-        self.cumulative = cells.cumsum(axis=2) / cells.sum(axis=2, keepdims=True)
-
-    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return points, and the log of the proposal's density at each."""
-        points, parts = np.tile(self.peak, (size, 1)), np.zeros((2, size))
-        wide = (rng.random(size) < _WIDE_SHARE).astype(np.intp)
-        for k, (column, nodes) in enumerate(
-            zip(np.flatnonzero(self.free), self.nodes, strict=True)
-        ):
-            chance = rng.random(size)
-            cell = np.choose(wide, [each[k, :-1].searchsorted(chance) for each in self.cumulative])
-            rise = self.rise[wide, k, cell]
-            share = np.log1p(rng.random(size) * np.expm1(rise)) / rise
-            points[:, column] = nodes[cell] + share * (nodes[cell + 1] - nodes[cell])
-            parts += self.heights[:, k, cell] + share * self.rise[:, k, cell]
-        return points, np.logaddexp(*(parts + np.log([[1 - _WIDE_SHARE], [_WIDE_SHARE]])))
-
-
-def _trace(system: _System, peak: Array, free: Any, hessian: Array) -> _Proposal | None:
-    """Follow the marginal along each free log scale, and widen it by what the others add."""
-    curvatures = hessian.diagonal()
-    if not np.linalg.eigvalsh(hessian).min(initial=1) > 1e-3:
-        return None
-    powers = 0.92 / (curvatures * np.linalg.inv(hessian).diagonal())
-    sds = (powers * curvatures)[:, None] ** -0.5
-    offsets = sds * np.sinh(np.arcsinh(_REACH / sds) * np.linspace(-1, 1, 2 * _NODES + 1))
-    points = peak + offsets[..., None] * np.eye(len(peak))[free][:, None]
-    energies = _energies(system, points.reshape(-1, len(peak))).reshape(offsets.shape)
-    heights = powers[:, None] * (energies[:, [_NODES]] - energies)
-    # A density that is lost to rounding, or reaches the ends, must already be negligible there.
-    edges = np.isnan(np.pad(heights, ((0, 0), (1, 1)), constant_values=np.nan))
-    if np.isnan(heights[:, _NODES]).any() or (heights[edges[:, :-2] | edges[:, 2:]] > -20).any():
-        return None
-    return _Proposal(peak, free, peak[free, None] + offsets, np.nan_to_num(heights, nan=-np.inf))
-
-
 def draw(
     problem: Problem, draws: int, chains: int, rng: np.random.Generator, threads: int | None
 ) -> tuple[Array, dict[str, Array]] | None:
@@ -232,7 +183,7 @@ def draw(
     reduction = _Reduction.of(problem, laws)
     system = reduction.system
     hessian = evidence.derivatives(peak, system.forms.T)[1][free][:, free]
-    if (proposal := _trace(system, peak, free, hessian)) is None:
+    if (proposal := Proposal.through(partial(_energies, system), peak, free, hessian)) is None:
         return None
     pilot, log_proposals = proposal.draw(PILOT, rng)
     weights = np.nan_to_num(-_energies(system, pilot) - log_proposals, nan=-np.inf)

@@ -17,7 +17,7 @@ def equivalent_kernel(normal: Conditional, data: Dataset, new: Any, against: Any
     problem = normal.problem
     phi, index = data.design.matrix(new)
     if against is None:
-        other, _, weights = data.rows.whole("The kernel against the training rows")
+        other, _, weights, _ = data.rows.whole("The kernel against the training rows")
         labels = data.index
     else:
         (other, labels), weights = data.design.matrix(against), None

@@ -8,6 +8,7 @@ from scipy import special
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic.conditional import Conditional
+from linbayes.inference.analytic.groups.normal import GroupedNormal
 from linbayes.inference.analytic.scales.evidence import learned_scales
 from linbayes.inference.results.prediction import in_batches
 from linbayes.models.data.rows import Batch
@@ -69,9 +70,15 @@ def training_residuals(normal: Conditional, batch: Batch) -> Array:
     """Return √weight × residual and 1 − leverage of the training rows."""
 
     def part(rows: slice) -> Array:
-        return np.column_stack(normal.residuals(*normal.problem.standardize(batch.take(rows))))
+        some = batch.take(rows)
+        if some.groups is None:
+            return np.column_stack(normal.residuals(*normal.problem.standardize(some)))
+        (mean, variance), weights = normal.moments(some.joined), some.precisions
+        return np.column_stack(
+            [np.sqrt(weights) * (some.y - mean), 1 - weights * variance / normal.sigma**2]
+        )
 
-    return in_batches(part, len(batch.y), 3 * normal.problem.size).T
+    return in_batches(part, len(batch.y), 3 * normal.width).T
 
 
 def _log_density(error: Array, sd: Array, dof: float) -> Array:
@@ -85,14 +92,17 @@ def _log_density(error: Array, sd: Array, dof: float) -> Array:
 
 def _weak(normal: Conditional) -> bool:
     """Return whether the coefficients' priors are too weak to say anything of σ."""
-    problem = normal.problem
+    if (problem := normal.problem).design.groupings:
+        return False
     weak = problem.assumptions.invariant and normal.spectrum.spare > 1
     return (weak or normal.tau is None) and not problem.prior_rows
 
 
-def _sigma_dof(normal: Conditional) -> float:
+def _sigma_dof(normal: Conditional | GroupedNormal) -> float:
     """Return n: the penalised sum of squares over σ², which is how many rows σ rests on."""
     problem, theta = normal.problem, normal.mean
+    if isinstance(normal, GroupedNormal):
+        return max(normal.misfit, 2.0)
     if _weak(normal):
         return float(normal.spectrum.spare)
     rows, target = problem.reduced
@@ -147,7 +157,7 @@ def leave_one_out(normal: Conditional, model: Regression) -> LeaveOneOut:
             share = np.where(alone, 1.0, np.maximum(1 - (residual / sd) ** 2 / n, 0))
             sd *= np.sqrt(share * n / (n - 1))
             # Here the subtraction cancels, and the row has set τ and the default priors as well.
-            dominant = np.flatnonzero(share < _DOMINANT)
+            dominant = np.flatnonzero((share < _DOMINANT) & (batch.groups is None))
             refits = dominant[np.argsort(share[dominant])[:_MOST_REFITS]].tolist()
         pointwise = _log_density(residual, sd, n - 1)
         for row in refits:

@@ -13,6 +13,8 @@ from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic import coefficients, kernel
 from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.analytic.exact_fits import perfect_fit, repeated_rows
+from linbayes.inference.analytic.groups.marginal import GroupedMarginal
+from linbayes.inference.analytic.groups.normal import GroupedNormal
 from linbayes.inference.analytic.loo import LeaveOneOut, leave_one_out, training_residuals
 from linbayes.inference.analytic.scales.evidence import learned_scales
 from linbayes.inference.analytic.scales.marginal import Marginal
@@ -22,8 +24,9 @@ from linbayes.inference.diagnostics.smoothness import warn_if_too_stiff
 from linbayes.inference.results.prediction import INTERVAL_COLUMNS, over_rows, regression
 from linbayes.inference.results.result import Result, learned_taus, tabulate, term_index
 from linbayes.models.defaults import revive
-from linbayes.models.regression import Regression, check_model
-from linbayes.runtime import Array
+from linbayes.models.problem import Problem
+from linbayes.models.regression import Regression, check_model, refuse_groups
+from linbayes.runtime import Array, single_threaded_blas
 
 # On wide data N − effective_dof can be near 0, where t's quantiles explode. This is the ν of
 # σ's default prior, which is all that is then known of σ.
@@ -56,7 +59,10 @@ class GaussianPosterior(Result):
         return {"sigma": self.sigma, "tau": self.tau} | self.other_scales
 
     @cached_property
-    def _normal(self) -> Conditional:
+    def _normal(self) -> Any:
+        if (crossed := self.model.data.crossed) is not None:
+            scales = self.model.assumptions.scales(self._learned)
+            return GroupedNormal(GroupedMarginal(self.model.problem, crossed), scales)
         taus = self.model.assumptions.taus(self._learned)
         return Conditional.at(self.model.problem, self.sigma, taus)
 
@@ -65,12 +71,26 @@ class GaussianPosterior(Result):
         return term_index(self.model.data.design.labels())
 
     def _reported(self, theta: Array) -> Array:
-        problem = self._normal.problem
+        problem: Problem = self._normal.problem
         return problem.reported(problem.working(theta))[..., 1 - problem.first :]
 
     @property
     def point(self) -> Array:
-        return self._normal.problem.working(self._normal.mean)
+        return np.asarray(self._normal.problem.working(self._normal.mean))
+
+    @property
+    def point_effects(self) -> tuple[Array, ...]:
+        return tuple(self._normal.effects) if self.model.data.design.groupings else ()
+
+    def _intervals(self, mean: Any, sd: Any, prob: float) -> dict[str, Any]:
+        half = self._quantile(prob) * sd
+        return {"mean": mean, "sd": sd, "ci_lower": mean - half, "ci_upper": mean + half}
+
+    def _effect_columns(self, position: int, prob: float) -> dict[str, Any]:
+        normal = self._normal
+        return self._intervals(
+            normal.effects[position].ravel(), normal.effect_sds[position].ravel(), prob
+        )
 
     @property
     def mean(self) -> pd.Series:
@@ -99,6 +119,8 @@ class GaussianPosterior(Result):
         A flat density counts as 1 in the data's units. So models can be compared if all have a
         flat intercept or none has, but not under `Flat()` weights.
         """
+        if self.model.data.design.groupings:
+            return float(self._normal.log_evidence)
         marginal, normal = Marginal.of(self.model.problem), self._normal
         if not self.sigma and (normal.spectrum.spare or not normal.tau):
             return np.inf
@@ -111,7 +133,7 @@ class GaussianPosterior(Result):
     @property
     def effective_dof(self) -> float:
         """Σ dⱼ²/(dⱼ² + λ), plus 1 for a flat intercept: the trace of the hat matrix."""
-        return self._normal.effective_dof
+        return float(self._normal.effective_dof)
 
     def _by_direction(self, values: Array, name: str) -> pd.Series:
         problem = self.model.problem
@@ -122,11 +144,13 @@ class GaussianPosterior(Result):
     @property
     def singular_values(self) -> pd.Series:
         """The dⱼ, largest first, of the centred columns as the prior sees them."""
+        refuse_groups(self.model, "singular_values", "See effective_dof.")
         return self._by_direction(self._normal.spectrum.values, "singular_value")
 
     @property
     def shrinkage(self) -> pd.Series:
         """dⱼ²/(dⱼ² + λ): the share of least squares that each principal direction keeps."""
+        refuse_groups(self.model, "shrinkage", "See effective_dof.")
         return self._by_direction(self._normal.shrinkage, "shrinkage")
 
     @property
@@ -141,14 +165,14 @@ class GaussianPosterior(Result):
     def summary(self, prob: float = 0.95, *, all: bool = False) -> pd.DataFrame:
         """Return each coefficient's mean, sd and equal-tailed interval of probability `prob`.
 
-        `all=True` adds the weights of smooths.
+        `all=True` adds the weights of smooths, and the group effects.
         """
-        mean, sd = self.mean, self.sd
-        half = self._quantile(prob) * sd
-        columns = {"mean": mean, "sd": sd, "ci_lower": mean - half, "ci_upper": mean + half}
-        return tabulate(pd.DataFrame(columns), self.model, all)
+        table = tabulate(pd.DataFrame(self._intervals(self.mean, self.sd, prob)), self.model, all)
+        return self._with_effects(table, prob) if all else table
 
-    def predict(self, new: Any = None, prob: float = 0.95, *, weights: Any = None) -> Any:
+    def predict(
+        self, new: Any = None, prob: float = 0.95, *, weights: Any = None, groups: bool = True
+    ) -> Any:
         """Return the regression function and a new observation's interval at each new row.
 
         The function has the mean m_Nᵀφ and the variance φᵀS_Nφ; an observation adds σ²/weight.
@@ -161,6 +185,8 @@ class GaussianPosterior(Result):
             The probability of the equal-tailed intervals.
         weights : number, array or the name of a column, optional
             The new rows' precisions; by default as in `Posterior.predict`.
+        groups : bool
+            Whether to add the group effects, as in `Posterior.predict`.
 
         Returns
         -------
@@ -168,8 +194,13 @@ class GaussianPosterior(Result):
             `estimate`, `ci_lower`, `ci_upper`, `pi_lower` and `pi_upper`, on the rows' index.
         """
         data, normal = self.model.data, self._normal
-        function = partial(_intervals, normal, normal.mean, self._quantile(prob))
-        options = {"columns": INTERVAL_COLUMNS, "weights": weights, "width": 3 * len(normal.mean)}
+        function = partial(_intervals, normal, self._quantile(prob))
+        options = {
+            "columns": INTERVAL_COLUMNS,
+            "weights": weights,
+            "width": 3 * normal.width,
+            "groups": groups,
+        }
         return over_rows(
             normal.problem, data if new is None else new, function, noisy=True, **options
         )
@@ -177,7 +208,7 @@ class GaussianPosterior(Result):
     def _draw(self, n: int, seed: Any) -> Array:
         cells = count("n", n) * self.model.problem.size
         refuse_if_large("The draws", cells, 4, "Ask for fewer at a time.")
-        return self._normal.draw(n, np.random.default_rng(seed))
+        return np.asarray(self._normal.draw(n, np.random.default_rng(seed)))
 
     def draw(self, n: int = 1000, seed: Any = None) -> pd.DataFrame:
         """Return n independent draws from N(m_N, S_N), one to a row."""
@@ -186,7 +217,12 @@ class GaussianPosterior(Result):
 
     def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
         """Return the regression function at new rows under `draw(n, seed)`, one to a column."""
-        values = partial(regression, self._normal.problem.working(self._draw(n, seed)))
+        normal, rng = self._normal, np.random.default_rng(seed)
+        grouped = self.model.data.design.groupings
+        theta, effects = (
+            normal.draw_jointly(count("n", n), rng) if grouped else (self._draw(n, rng), ())
+        )
+        values = partial(regression, normal.problem.working(theta), effects=effects)
         return over_rows(self.model.problem, new, values, columns=range(n), width=n)
 
     def equivalent_kernel(self, new: Any, against: Any = None) -> pd.DataFrame:
@@ -196,6 +232,7 @@ class GaussianPosterior(Result):
         weight. Then κ @ y is the prediction, if the prior's mean is zero, and with a flat
         intercept each row sums to 1.
         """
+        refuse_groups(self.model, "equivalent_kernel", "See leverage.")
         return kernel.equivalent_kernel(self._normal, self.model.data, new, against)
 
     def loo(self) -> LeaveOneOut:
@@ -209,6 +246,7 @@ class GaussianPosterior(Result):
         rows do not change σ. The result is the same however the rows are split into batches.
         An aliased column gets a weight once the rows identify it.
         """
+        refuse_groups(self.model, "update", "Declare the model on all the rows.")
         data = self.model.data.extend(X, y, weights)
         return replace(self, model=Regression.assemble(data, revive(self.model.assumptions, data)))
 
@@ -224,11 +262,8 @@ class GaussianPosterior(Result):
         )
 
 
-def _intervals(
-    normal: Conditional, mean: Array, quantile: float, phi: Array, weights: Array | None
-) -> Array:
-    rows, offset = normal.problem.features(phi)
-    estimate, variance = rows @ mean + offset, normal.variance(rows)
+def _intervals(normal: Conditional, quantile: float, phi: Array, weights: Array | None) -> Array:
+    estimate, variance = normal.moments(phi)
     credible = quantile * np.sqrt(variance)
     noisy = quantile * np.sqrt(variance + normal.sigma**2 / (1 if weights is None else weights))
     bounds = estimate - credible, estimate + credible, estimate - noisy, estimate + noisy
@@ -273,6 +308,8 @@ def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> Gau
             f"There are only as many rows as coefficients ({problem.count}), which leaves none to "
             "estimate sigma. Fix it with lb.Gaussian(scale=...), or use lb.Ridge()."
         )
+    if model.data.crossed is not None:
+        return _with_groups(model, GroupedMarginal(problem, model.data.crossed), not uninformed)
     learned = learned_scales(problem, hyperpriors=not evidence_only)
     sigma: Any = learned.get("sigma", assumed.sigma)
     tau, others = learned_taus(assumed, learned)
@@ -294,5 +331,22 @@ def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> Gau
         dof = dof if problem.count > problem.size else max(dof, _LEAST_DOF)
     by_term = not (assumed.invariant or "tau" in assumed.scales(learned))
     exact = GaussianPosterior(model, sigma, None if by_term else tau, dof, others)
+    warn_if_too_stiff(exact)
+    return exact
+
+
+def _with_groups(
+    model: Regression, marginal: GroupedMarginal, hyperpriors: bool
+) -> GaussianPosterior:
+    assumed, rows = model.assumptions, model.problem.count
+    with single_threaded_blas():
+        learned = marginal.learned(hyperpriors)
+        normal = GroupedNormal(marginal, assumed.scales(learned))
+        tau, others = learned_taus(assumed, learned)
+        dof = max(rows - normal.effective_dof, _LEAST_DOF) if "sigma" in learned else np.inf
+    exact = GaussianPosterior(
+        model, normal.sigma, tau if "tau" in normal.scales else None, dof, others
+    )
+    vars(exact)["_normal"] = normal  # so that the rows are not factored again
     warn_if_too_stiff(exact)
     return exact

@@ -9,6 +9,7 @@ from linbayes.exceptions import DataWarning, warn
 from linbayes.models.dataset import AbsentRows
 from linbayes.models.design.terms import Smooth, smooths
 from linbayes.models.families.base import Likelihood
+from linbayes.models.groups.crossed import indicators
 from linbayes.runtime import Array
 from linbayes.triangles import length
 
@@ -79,6 +80,10 @@ def warn_if_too_stiff(fit: Any) -> None:
     batch = model.data.rows.spaced(-(-model.problem.count // _MOST_ROWS))
     root, noise = np.sqrt(batch.precisions), model.likelihood.given(scales.get("nu"))
     residuals = batch.y - working[0] - np.einsum("ij,j", batch.phi, working[1:])  # wakes no threads
+    if batch.groups is not None:
+        residuals -= indicators(batch.groups, model.data.design.shapes) @ np.concatenate(
+            fit.point_effects, axis=None
+        )
     z = root * residuals / scales["sigma"]
     for smooth in smooths(model.data.design):
         tested = np.isin(smooth.rough[:1], np.concatenate(learned)).any() and not smooth.multiplied

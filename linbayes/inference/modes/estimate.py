@@ -40,6 +40,8 @@ class Estimate(Result):
         The intercept and the weights on the design's working columns, which predictions use.
     held_weight : float
         What multiplies, in `objective`, the priors of the blocks that a penalty leaves alone.
+    effects : tuple of arrays
+        Each grouping's, levels × terms. Their normal priors add ½z² to `objective`.
     """
 
     coef: pd.Series
@@ -55,6 +57,11 @@ class Estimate(Result):
     working: Array
     other_scales: dict[str, float] = field(default_factory=dict)
     held_weight: float = 1.0
+    effects: tuple[Array, ...] = ()
+
+    @property
+    def point_effects(self) -> tuple[Array, ...]:
+        return self.effects
 
     @property
     def _learned(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from linbayes.inference.modes.solvers.objective import Solution
 from linbayes.inference.results.result import learned_taus, term_index
 from linbayes.models.data.tables import listed
 from linbayes.models.dependence import dependent_columns
-from linbayes.models.regression import Regression, check_model
+from linbayes.models.regression import Regression, check_model, refuse_groups
 from linbayes.runtime import Array, freeze
 
 TOLERANCE = 1e-8
@@ -46,6 +46,8 @@ def find_map(
        weights, the prior on ν and any hyperprior that you gave. A perfect fit has σ = 0.
     3. Gaussian noise with a normal prior: as in `gaussian_posterior`.
     4. Its posterior median, from a short run with a fixed seed.
+
+    With group terms only rules 3 and 4 apply, and the effects are part of the mode.
 
     Parameters
     ----------
@@ -79,6 +81,8 @@ def find_map(
     """
     check_has_mode(model)
     arguments.choice("solver", solver, "auto", "gd", "sgd")
+    if penalty is not None or solver != "auto":
+        refuse_groups(model, "A penalty or a descent solver", "Leave out penalty and solver.")
     if penalty is not None:
         penalty = check_penalty(model, "penalty", penalty)
     if learning_rate is not None:
@@ -97,12 +101,17 @@ def find_map(
                 "Leave out solver to find the exact mode."
             )
 
-    fitting, history = Fitting(model), None
-    scales = choose_scales(fitting) if penalty is None else penalised_scales(fitting)
-    if solver == "auto":
-        found = fitting.mode(scales, penalty)
-        remedy = "Rescale or remove nearly dependent columns, or use a stronger prior."
+    fitting, history, effects = Fitting(model), None, list[Array]()
+    remedy = "Rescale or remove nearly dependent columns, or use a stronger prior."
+    set_scales = choose_scales if penalty is None else penalised_scales
+    if model.data.design.groupings:
+        from linbayes.inference.modes.grouped import grouped_mode
+
+        scales, found, effects = grouped_mode(model)
+    elif solver == "auto":
+        found = fitting.mode(scales := set_scales(fitting), penalty)
     else:
+        scales = set_scales(fitting)
         found, history = _descend(fitting, scales, penalty, solver, learning_rate, max_iter, seed)
         remedy = "Raise max_iter, change learning_rate, or leave out solver for the exact mode."
     if not found.gap <= (TOLERANCE if solver == "auto" else 1e-6):
@@ -113,7 +122,7 @@ def find_map(
         )
 
     problem = model.problem
-    has_prior = not assumed.flat or (problem.prior_rows and scales.sigma)
+    has_prior = effects or not assumed.flat or (problem.prior_rows and scales.sigma)
     if model.likelihood.quadratic and solver == "auto" and not has_prior:
         working, reported = refined(model, found.theta)
     else:
@@ -122,7 +131,7 @@ def find_map(
     outliers = problem.outliers
     clipped = outliers.clipped_loss / scales.sigma if outliers and scales.sigma else 0
     reported = reported + 0.0  # no negative zeros
-    freeze(working, reported, history)
+    freeze(working, reported, history, *effects)
     warn_if_captured(model, working)
     if not scales.sigma and (repeats := repeated_rows(model)):
         warn(f"{perfect_fit(model)}, so sigma is 0. {repeats}", DataWarning)
@@ -143,6 +152,7 @@ def find_map(
         working=working,
         other_scales=others,
         held_weight=scales.held_weight,
+        effects=tuple(effects),
     )
     if penalty is None:
         warn_if_too_stiff(estimate)

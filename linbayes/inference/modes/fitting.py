@@ -3,6 +3,7 @@
 It also finds the limit of the mode as σ goes to zero.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import hypot, sqrt
@@ -111,10 +112,15 @@ class Fitting:
         theta[self._independent.entries] = found.theta
         return found._replace(theta=theta)
 
-    def objective(self, scales: Scales, penalty: float | None = None) -> Objective:
+    def objective(
+        self,
+        scales: Scales,
+        penalty: float | None = None,
+        more: Sequence[tuple[ScaledLoss, int]] = (),
+    ) -> Objective:
         """Return the objective at the scales, or under a penalty in the place of some τ.
 
-        A learned τ that `scales` lacks is taken as 1.
+        A learned τ that `scales` lacks is taken as 1. `more` has the priors of further columns.
         """
         problem, parts = self.model.problem, []
         for block, span in problem.blocks:
@@ -128,7 +134,7 @@ class Fitting:
                 part = ScaledLoss(block.prior, tau, scales.held_weight)
             parts.append((part, size))
         loss = ScaledLoss(self.model.likelihood.given(scales.nu), scales.sigma)
-        if (prior := ScaledLoss.join(parts)) is None or isinstance(prior.density, Flat):
+        if (prior := ScaledLoss.join([*parts, *more])) is None or isinstance(prior.density, Flat):
             return Objective(loss, None, problem.first, problem.prior_rows)
         if isinstance(prior.density, Blockwise) and penalty == 0:
             prior = self._vanishing(prior)

@@ -22,7 +22,7 @@ from linbayes.inference.modes.validation import (
 )
 from linbayes.inference.results.prediction import over_rows, regression
 from linbayes.inference.results.result import Result, term_index
-from linbayes.models.regression import Regression
+from linbayes.models.regression import Regression, refuse_groups
 from linbayes.runtime import Array, freeze
 
 
@@ -75,13 +75,15 @@ class RegularizationPath(Result):
             "one by lb.find_map(path.model, penalty=...), or draw them all by lb.plots.path(path)."
         )
 
-    def predict(self, new: Any = None) -> Any:
+    def predict(self, new: Any = None, *, groups: bool = True) -> Any:
         """Return the regression function at new rows, with a column for each penalty."""
         model, working = self.model, self.coefficients
         if (expansion := model.data.design.expansion) is not None:
             working = np.linalg.solve(expansion, working.T).T
         rows, columns = model.data if new is None else new, self.penalties.tolist()
-        return over_rows(model.problem, rows, partial(regression, working), columns=columns)
+        return over_rows(
+            model.problem, rows, partial(regression, working), columns=columns, groups=groups
+        )
 
     @property
     def best(self) -> float | None:
@@ -148,6 +150,7 @@ def regularization_path(
     >>> sparse = lb.find_map(model, penalty=path.sparsest)
     """
     check_has_mode(model)
+    refuse_groups(model, "A path", "Use lb.find_map or lb.sample, which learn the penalty.")
     if not (any(block.penalised for block in model.assumptions.blocks) and model.terms):
         raise ValueError(
             f"A path needs weights to penalise, and this model has {len(model.terms)} terms under "

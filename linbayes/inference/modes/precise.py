@@ -32,7 +32,7 @@ def _gradient(model: Regression, errors: Array | None, high: Array, low: Array) 
     parts: list[Array] = []
     for start in range(0, len(batch.y), step):
         cut = slice(start, start + step)
-        phi, y, weights = batch.take(cut)
+        phi, y, weights, _ = batch.take(cut)
         columns = np.vstack([np.ones(len(y)), phi.T])
         column_errors = np.zeros_like(columns)
         if errors is not None:

@@ -1,5 +1,6 @@
 """The draws of a posterior, which predictions, scores and exports are computed from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -7,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from linbayes.inference.diagnostics.convergence import Diagnostics, diagnose
-from linbayes.inference.results.result import Result
+from linbayes.inference.results.result import Result, effect_labels
 from linbayes.models.families.base import Likelihood
+from linbayes.models.groups.covariances import root_at
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 
@@ -39,6 +41,8 @@ class Draws(Result):
         The number of clusters that the sandwich allows for.
     residual_quantiles : array or None
         The source of predictive noise, where the likelihood does not describe the noise.
+    effects : tuple of arrays, chain × draw × level × term
+        Those of each grouping.
     """
 
     working: Array
@@ -48,6 +52,7 @@ class Draws(Result):
     model_working: Array | None = None
     clusters: int | None = None
     residual_quantiles: Array | None = None
+    effects: tuple[Array, ...] = ()
 
     @classmethod
     def from_theta(
@@ -57,15 +62,18 @@ class Draws(Result):
         scales: dict[str, Array],
         sampler: str,
         stats: dict[str, Any] | None = None,
+        effects: Sequence[Array] = (),
     ) -> Self:
         """Build from draws of θ, chain × draw × size. Entries for fixed scales are left out."""
         working = _frozen(model.problem.working(theta))
-        free = {name: _frozen(np.array(scales[name], float)) for name in model.assumptions.free}
+        free = {
+            name: _frozen(np.array(scales[name], float)) for name in model.assumptions.variables
+        }
         recorded = {
             name: _frozen(value) if isinstance(value, np.ndarray) else value
             for name, value in (stats or {}).items()
         }
-        return cls(model, working, free, sampler, recorded)
+        return cls(model, working, free, sampler, recorded, effects=tuple(map(_frozen, effects)))
 
     @property
     def intervals(self) -> str:
@@ -89,19 +97,29 @@ class Draws(Result):
         design = self.model.data.design
         intercept = {"intercept": self._reported[..., 0]} if design.intercept else {}
         weights = {"w": self._reported[..., 1:]} if design.terms else {}
-        return intercept | weights | self.scale_draws
+        effects = {
+            f"effects({g.name})": own for g, own in zip(design.groupings, self.effects, strict=True)
+        }
+        return intercept | weights | self.scale_draws | effects
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        """A distinct name for the intercept, each term and each free scale, in that order.
+        """A distinct name for the intercept, each term, each free scale and each group effect.
 
         A term named like a variable, such as "sigma", appears as "w[sigma]".
         """
-        return (*self.model.data.design.labels(("sigma", "nu", "tau")), *self.scale_draws)
+        design = self.model.data.design
+        return (*design.labels(("sigma", "nu", "tau")), *self.scale_draws, *effect_labels(design))
 
-    def stacked(self) -> Array:
-        """Return all the variables as one array, chain × draw × label."""
-        return np.concatenate([np.atleast_3d(part) for part in self.draws.values()], axis=2)
+    @property
+    def ordinary(self) -> int:
+        """How many of `labels` come before the group effects."""
+        return self.model.problem.first + self.model.data.design.width + len(self.scale_draws)
+
+    def stacked(self, effects: bool = True) -> Array:
+        """Return the variables as one array, chain × draw × label; or all but the group effects."""
+        parts = list(self.draws.values())[: None if effects else -len(self.effects) or None]
+        return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=2)
 
     @property
     def varying(self) -> Any:
@@ -112,7 +130,9 @@ class Draws(Result):
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """The bulk ESS, tail ESS and R̂ of each of `labels`. An aliased term's are perfect."""
-        found = diagnose(self.stacked())
+        # The effects can fill most of the memory, so they are not copied.
+        parts = self.stacked(effects=False), *(x.reshape(*x.shape[:2], -1) for x in self.effects)
+        found = Diagnostics(*map(np.concatenate, zip(*map(diagnose, parts), strict=True)))
         if self.model.assumptions.aliased:
             for values, perfect in zip(found, (len(self.flat), len(self.flat), 1), strict=True):
                 values[~self.varying] = perfect
@@ -122,6 +142,24 @@ class Draws(Result):
     def flat(self) -> Array:
         """`working` with the chains end to end: draws × (1 + M)."""
         return self.working.reshape(-1, self.working.shape[2])
+
+    @property
+    def flat_effects(self) -> list[Array]:
+        """`effects` with the chains end to end."""
+        return [own.reshape(-1, *own.shape[2:]) for own in self.effects]
+
+    @cached_property
+    def point_effects(self) -> tuple[Array, ...]:
+        return tuple(own.mean(axis=(0, 1)) for own in self.effects)
+
+    @cached_property
+    def effect_roots(self) -> list[Array]:
+        """Each grouping's Λ at each row of `flat`: ΛΛᵀ is the covariance of a level's effects."""
+        scales = self.model.assumptions.group_sds | {
+            k: v.ravel() for k, v in self.scale_draws.items()
+        }
+        roots = (root_at(grouping, scales) for grouping in self.model.data.design.groupings)
+        return [np.broadcast_to(root, (len(self.flat), *root.shape[-2:])) for root in roots]
 
     def noise(self, chosen: Any = slice(None)) -> tuple[Array, Likelihood]:
         """Return σ for each of the chosen rows of `flat`, and the likelihood at their ν."""

@@ -28,8 +28,14 @@ def to_arviz(post: Draws, log_likelihood: bool, predictive: bool, seed: Any) -> 
 
     terms = {"term": list(post.model.terms)} if post.model.terms else {}
     groups = {
-        "posterior": group({variable_name(k): v.copy() for k, v in post.draws.items()}, **terms)
+        "posterior": group(
+            {variable_name(k): v.copy() for k, v in post.draws.items() if v.ndim < 4}, **terms
+        )
     }
+    for grouping, effects in zip(data.design.groupings, post.effects, strict=True):
+        name = variable_name(grouping.name)
+        coords = {f"{name}_level": grouping.level_names, f"{name}_term": list(grouping.terms)}
+        groups["posterior"].update(group({f"effects({name})": effects.copy()}, **coords))
     if post.model.aliased and post.model.problem.width and data.design.expansion is None:
         # These are the free weights of the PyMC model, which needs them to use the draws.
         kept = groups["posterior"]["w"].isel(term=post.model.assumptions.kept)

@@ -12,6 +12,7 @@ from linbayes.inference.results import export, predictive, scores
 from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.quantiles import sorted_bounds
 from linbayes.inference.results.result import robust_sd, tabulate
+from linbayes.runtime import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,15 +30,27 @@ class Posterior(Draws):
 
         Its columns are `mean`, `sd`, `ci_lower` and `ci_upper` (the equal-tailed interval of
         probability `prob`), `ess_bulk`, `ess_tail` and `r_hat`; and `aliased`, if any term is.
-        `all=True` adds the weights of smooths.
+        `all=True` adds the weights of smooths, and the group effects.
         """
-        values = np.ascontiguousarray(self.stacked().reshape(len(self.flat), -1).T)
-        lower, upper = sorted_bounds(values, probability("prob", prob)).T
-        moments = {"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}
-        columns = moments | {"ci_lower": lower, "ci_upper": upper} | self.diagnostics._asdict()
-        return tabulate(pd.DataFrame(columns, list(self.labels)), self.model, all)
+        columns = self._columns(self.stacked(effects=False), 0, probability("prob", prob))
+        table = tabulate(pd.DataFrame(columns, list(self.labels[: self.ordinary])), self.model, all)
+        return self._with_effects(table, prob) if all else table
 
-    def predict(self, new: Any = None, prob: float = 0.95, *, weights: Any = None) -> Any:
+    def _columns(self, draws: Array, start: int, prob: float) -> dict[str, Any]:
+        """Summarise the draws of the `labels` from `start` on."""
+        values = np.ascontiguousarray(draws.reshape(len(self.flat), -1).T)
+        lower, upper = sorted_bounds(values, prob).T
+        moments = {"mean": values.mean(axis=1), "sd": values.std(axis=1, ddof=1)}
+        checks = {k: v[start : start + len(values)] for k, v in self.diagnostics._asdict().items()}
+        return moments | {"ci_lower": lower, "ci_upper": upper} | checks
+
+    def _effect_columns(self, position: int, prob: float) -> dict[str, Any]:
+        start = self.ordinary + sum(own[0, 0].size for own in self.effects[:position])
+        return self._columns(self.effects[position], start, prob)
+
+    def predict(
+        self, new: Any = None, prob: float = 0.95, *, weights: Any = None, groups: bool = True
+    ) -> Any:
         """Predict new rows, with equal-tailed intervals. The same rows always give the same answer.
 
         Parameters
@@ -50,6 +63,9 @@ class Posterior(Draws):
         weights : number, array or the name of a column, optional
             Precisions: a new observation has the noise scale σ/√weight. By default they are the
             table's own, if it has the model's column of weights, and else the median weight.
+        groups : bool
+            Whether to add the group effects: a known level's own, and for a new level a draw from
+            the population. False gives the population's regression, and needs no grouping column.
 
         Returns
         -------
@@ -59,7 +75,7 @@ class Posterior(Draws):
             observation.
         """
         rows = self.model.data if new is None else new
-        return predictive.intervals(self, rows, probability("prob", prob), weights)
+        return predictive.intervals(self, rows, probability("prob", prob), weights, groups)
 
     def predictive_draws(
         self,
@@ -69,6 +85,7 @@ class Posterior(Draws):
         noise: bool = True,
         weights: Any = None,
         seed: Any = None,
+        groups: bool = True,
     ) -> pd.DataFrame:
         """Simulate new observations: a table on the rows' index with a column for each draw.
 
@@ -77,7 +94,7 @@ class Posterior(Draws):
 
         Parameters
         ----------
-        new, weights
+        new, weights, groups
             As in `predict`.
         draws : int, optional
             By default one for each posterior draw, in order.
@@ -87,7 +104,7 @@ class Posterior(Draws):
         """
         rows = self.model.data if new is None else new
         size = len(self.flat) if draws is None else count("draws", draws)
-        return predictive.simulate(self, rows, size, noise, weights, seed)
+        return predictive.simulate(self, rows, size, noise, weights, seed, groups)
 
     def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
         return self.predictive_draws(new, n, noise=False, seed=seed)

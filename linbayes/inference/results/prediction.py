@@ -3,16 +3,18 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
+from linbayes.arguments import choice
 from linbayes.exceptions import DataWarning, warn
 from linbayes.models.data.records import read_vector
 from linbayes.models.data.tables import as_sheet, is_lazy, listed, names_of, read_table
 from linbayes.models.dataset import Dataset
 from linbayes.models.design.matrix import Design
+from linbayes.models.groups.crossed import by_grouping
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, thread_map
 
@@ -24,9 +26,26 @@ _CELLS_PER_TASK = 500_000
 _CELLS_ENCODED = 4_000_000
 
 
-def regression(working: Array, phi: Array, weights: Array | None = None) -> Array:
-    """Return the regression function at each row; a column each if `working` has several rows."""
-    return np.asarray(working[..., 0] + phi @ working[..., 1:].T)
+def regression(
+    working: Array,
+    phi: Array,
+    weights: Array | None = None,
+    effects: Sequence[Array] = (),
+    fresh: Sequence[Array] = (),
+) -> Array:
+    """Return the regression function at each row; a column each if `working` has several rows.
+
+    If Φ is followed by `Batch.groups`, each grouping's `effects` are added. A new level has none,
+    or else that grouping's `fresh` ones, which have no axis of levels.
+    """
+    width = working.shape[-1] - 1
+    values = np.asarray(working[..., 0] + phi[:, :width] @ working[..., 1:].T)
+    groups = by_grouping(phi[:, width:], [own.shape for own in effects] * (phi.shape[1] > width))
+    for g, (codes, columns) in enumerate(groups):
+        own = effects[g].take(codes.clip(0), axis=-2)
+        own[..., codes < 0, :] = fresh[g][..., None, :] if fresh else 0
+        values += np.einsum("...ij,ij->i...", own, columns)
+    return values
 
 
 def in_batches(function: Callable[[slice], Array], rows: int, width: int) -> Array:
@@ -51,6 +70,7 @@ def over_rows(
     noisy: bool = False,
     weights: Any = None,
     width: int = 1,
+    groups: bool = True,
 ) -> Any:
     """Evaluate a function of each new row in bounded memory, on the rows' own index.
 
@@ -73,8 +93,12 @@ def over_rows(
         column of weights, and else the median of the training rows'.
     width : int
         How many numbers `function` holds for each row, which sets the size of a batch.
+    groups : bool
+        Whether the working columns are followed by those of any group terms.
     """
-    evaluate = partial(_evaluate, problem, function, columns, width, noisy)
+    choice("groups", groups, True, False)
+    design = problem.design if groups else problem.design.population
+    evaluate = partial(_evaluate, problem, design, function, columns, width, noisy)
     if is_lazy(new):
         empty = _label(problem.design, columns, None, pd.RangeIndex(0))
         return _lazily(evaluate, new, weights, empty)
@@ -89,6 +113,7 @@ def _label(design: Design, columns: Sequence[Any] | None, values: Any, index: An
 
 def _evaluate(
     problem: Problem,
+    design: Design,
     function: RowFunction,
     columns: Sequence[Any] | None,
     width: int,
@@ -96,9 +121,9 @@ def _evaluate(
     new: Any,
     weights: Any,
 ) -> Any:
-    design, phi, unidentified = problem.design, None, []
+    phi, unidentified = None, []
     if isinstance(new, Dataset):
-        phi, _, precisions = new.rows.whole("Predicting the training rows")
+        phi, _, precisions, _ = new.rows.whole("Predicting the training rows")
         table, new = new.table, new.inputs
         assert table is not None
     else:
@@ -119,6 +144,8 @@ def _evaluate(
         batch = design.columns(table.take(rows)) if phi is None else phi[rows]
         if phi is None and problem.assumptions.aliased:
             unidentified.append(problem.aliasing.broken_by(batch))
+        if design.groupings:
+            batch = np.column_stack([batch, cast(Array, design.groups(table.take(rows)))])
         part = partial(apply, batch, None if precisions is None else precisions[rows])
         values[rows] = in_batches(part, len(batch), width + design.width)
     if unidentified:

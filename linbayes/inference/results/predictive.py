@@ -1,5 +1,6 @@
 """What a posterior says of new rows: intervals, standard deviations and draws."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +16,8 @@ from linbayes.inference.results.prediction import INTERVAL_COLUMNS, over_rows, r
 from linbayes.inference.results.quantiles import selected_bounds, sorted_bounds
 from linbayes.inference.results.residuals import draw_residuals
 from linbayes.models.data.tables import is_lazy
+from linbayes.models.dataset import Dataset
+from linbayes.models.groups.crossed import by_grouping
 from linbayes.runtime import Array
 
 _POOL = 256_000
@@ -69,14 +72,30 @@ class _Curves:
 
     mean: Array
     deviations: Array
+    grouped: Callable[[Array], tuple[Array, Array]] | None = None
 
     @classmethod
     def of(cls, post: Draws) -> "_Curves":
-        return cls(post.point, np.ascontiguousarray((post.flat - post.point).T))
+        deviations = np.ascontiguousarray((post.flat - post.point).T)
+        if not post.effects:
+            return cls(post.point, deviations)
+        # Each row is predicted alone, so all new levels can share one draw from the population.
+        rng = _generator(1)
+        fresh = [np.matvec(root, rng.standard_normal(root.shape[:2])) for root in post.effect_roots]
+        mean = partial(regression, post.point, effects=post.point_effects)
+        draws = partial(regression, post.flat, effects=post.flat_effects, fresh=fresh)
+        return cls(post.point, deviations, partial(_about_mean, mean, draws))
 
     def at(self, phi: Array) -> tuple[Array, Array]:
+        if self.grouped:
+            return self.grouped(phi)
         rows = np.column_stack([np.ones(len(phi)), phi])
         return rows @ self.mean, rows @ self.deviations
+
+
+def _about_mean(mean: Any, draws: Any, phi: Array) -> tuple[Array, Array]:
+    estimate = mean(phi)
+    return estimate, draws(phi) - estimate[:, None]
 
 
 def _factors(phi: Array, weights: Array | None) -> Array:
@@ -107,7 +126,7 @@ def _bands(
     return np.column_stack([estimate, credible, predictive])
 
 
-def intervals(post: Draws, new: Any, prob: float, weights: Any) -> Any:
+def intervals(post: Draws, new: Any, prob: float, weights: Any, groups: bool) -> Any:
     """Return the table of `Posterior.predict`."""
     in_tail = len(post.flat) * (1 - prob) / 2
     if in_tail < 1:
@@ -123,7 +142,7 @@ def intervals(post: Draws, new: Any, prob: float, weights: Any) -> Any:
     shift = float(np.clip(noise, *bounds).mean()) if skewed else 0.0
     bands = partial(_bands, _Curves.of(post), noise, shift, np.abs(bounds - shift), prob)
     options = {"columns": INTERVAL_COLUMNS, "weights": weights, "width": len(post.flat)}
-    return over_rows(post.model.problem, new, bands, noisy=True, **options)
+    return over_rows(post.model.problem, new, bands, noisy=True, groups=groups, **options)
 
 
 def _moments(mean: Array, root: Array, noise: float, phi: Array, weights: Array | None) -> Array:
@@ -141,8 +160,24 @@ def moments(post: Draws, new: Any) -> Any:
     return over_rows(post.model.problem, new, function, columns=columns, width=len(root))
 
 
+def _new_levels(post: Draws, new: Any, chosen: Any, rng: np.random.Generator) -> Array:
+    """Return what new levels add to each row in the chosen draws. A level's rows share its draw."""
+    design = post.model.data.design
+    groups: Any = design.groups(design.reader.new_rows(new))
+    values = np.zeros((len(groups), len(chosen)))
+    for (codes, columns), root in zip(
+        by_grouping(groups, design.shapes), post.effect_roots, strict=True
+    ):
+        levels, places = np.unique(codes[codes < 0], return_inverse=True)
+        effects = np.matvec(
+            root[chosen], rng.standard_normal((len(levels), len(chosen), root.shape[1]))
+        )
+        values[codes < 0] += np.matvec(effects[places], columns[codes < 0])
+    return values
+
+
 def simulate(
-    post: Draws, new: Any, draws: int, noise: bool, weights: Any, seed: Any
+    post: Draws, new: Any, draws: int, noise: bool, weights: Any, seed: Any, groups: bool = True
 ) -> pd.DataFrame:
     """Return the table of `Posterior.predictive_draws`."""
     if is_lazy(new):
@@ -151,14 +186,18 @@ def simulate(
             "which is lazy."
         )
     problem, rng, total = post.model.problem, _generator(seed), len(post.flat)
-    factors = over_rows(problem, new, _factors, noisy=noise, weights=weights)
+    factors = over_rows(problem, new, _factors, noisy=noise, weights=weights, groups=groups)
     remedy = "Ask for fewer with predictive_draws(draws=...), or use predict for intervals."
     check_matrix("Predictive draws", len(factors), draws, remedy)
     # Every posterior draw is used before any is used again.
     rest = rng.choice(total, draws % total, replace=False)
     chosen = np.append(np.tile(np.arange(total), draws // total), rest)
-    curves = partial(regression, post.flat[chosen])
-    table: pd.DataFrame = over_rows(problem, new, curves, columns=range(draws), width=draws)
+    curves = partial(regression, post.flat[chosen], effects=[x[chosen] for x in post.flat_effects])
+    table: pd.DataFrame = over_rows(
+        problem, new, curves, columns=range(draws), width=draws, groups=groups
+    )
+    if groups and post.effects and not isinstance(new, Dataset):
+        table += _new_levels(post, new, chosen, rng)
     if noise:
         values = _draw_noise(post, chosen, len(table), rng)
         values *= factors.to_numpy()[:, None]

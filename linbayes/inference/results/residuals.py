@@ -1,6 +1,7 @@
 """The training residuals, and their distribution as a source of predictive noise."""
 
 import zlib
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -14,14 +15,14 @@ _MOST_QUANTILES = 10_000
 _MOST_GATHERED = 1_000_000
 
 
-def residuals(working: Array, batch: Batch) -> Array:
+def residuals(working: Array, batch: Batch, effects: Sequence[Array] = ()) -> Array:
     """Return √weight·(y − μ) for each row; a column each if `working` holds several draws."""
-    values = batch.y - regression(working, batch.phi).T
+    values = batch.y - regression(working, batch.joined, effects=effects).T
     return np.asarray(values if batch.weights is None else values * np.sqrt(batch.weights)).T
 
 
-def _some(working: Array, share: float, batch: Batch) -> list[Array]:
-    values = residuals(working, batch)
+def _some(working: Array, effects: Sequence[Array], share: float, batch: Batch) -> list[Array]:
+    values = residuals(working, batch, effects)
     if share >= 1:
         return [values]
     # Seeded by its contents, a batch draws alike on any worker and in any order.
@@ -29,15 +30,17 @@ def _some(working: Array, share: float, batch: Batch) -> list[Array]:
     return [values[rng.random(len(values)) < share]]
 
 
-def residual_quantiles(working: Array, rows: Rows, problem: Problem) -> Array:
-    """Return the residuals in order or, of very many, evenly spaced quantiles."""
-    pick = partial(_some, working, _MOST_GATHERED / problem.count)
+def residual_quantiles(
+    working: Array, effects: Sequence[Array], rows: Rows, problem: Problem, dof: float
+) -> Array:
+    """Return the residuals of a fit with `dof`: in order or, of very many, even quantiles."""
+    pick = partial(_some, working, effects, _MOST_GATHERED / problem.count)
     ordered = np.sort(np.concatenate(rows.reduce(pick, list.__add__, "Reading the residuals")))
     if len(ordered) > _MOST_QUANTILES:
         levels = np.arange(1, _MOST_QUANTILES + 1) / (_MOST_QUANTILES + 1)
         ordered = ordered[(levels * len(ordered)).astype(int)]
     # The fit has taken up part of the noise.
-    ordered *= np.sqrt(problem.count / max(problem.count - problem.size, problem.count / 2))
+    ordered *= np.sqrt(problem.count / max(problem.count - dof, problem.count / 2))
     freeze(ordered)
     return np.asarray(ordered)
 

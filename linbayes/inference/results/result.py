@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from linbayes.arguments import choice
+from linbayes.arguments import choice, probability
 from linbayes.inference.results.prediction import over_rows, regression
 from linbayes.inference.results.residuals import residuals
 from linbayes.models.assumptions import Assumptions
+from linbayes.models.design.matrix import Design
 from linbayes.models.design.terms import smooth_columns
 from linbayes.models.regression import Regression
 from linbayes.models.resistant import NORMAL_MAD
@@ -28,6 +29,16 @@ def _index(labels: tuple[str, ...]) -> pd.Index:
 def term_index(labels: Iterable[str]) -> pd.Index:
     """Return the labels as an index. Making one anew takes a tenth of a small fit."""
     return _index(tuple(labels)).view()
+
+
+def effect_labels(design: Design) -> list[str]:
+    """Return a name for each group effect, such as "Subject[308]: Days"."""
+    return [
+        f"{g.name}[{level}]: {term}"
+        for g in design.groupings
+        for level in g.level_names
+        for term in g.terms
+    ]
 
 
 def listed_rows(count: int, model: Regression) -> Any:
@@ -85,14 +96,45 @@ class Result:
         """σ, any ν, and the scale of each shrinkage prior and smooth; for draws, their means."""
         return pd.Series(self.model.assumptions.scales(self._learned), dtype=float, name="scale")
 
-    def estimate(self, new: Any = None) -> Any:
-        """Return the regression function of `point` at new rows, or the training rows."""
-        rows = self.model.data if new is None else new
-        return over_rows(self.model.problem, rows, partial(regression, self.point))
+    @property
+    def point_effects(self) -> tuple[Array, ...]:
+        """The group effects that go with `point`: levels × terms for each grouping."""
+        return ()
 
-    def predict(self, new: Any = None) -> Any:
+    def _effect_columns(self, position: int, prob: float) -> dict[str, Any]:
+        """Return the columns of `group_effects` for one grouping."""
+        return {"mean": self.point_effects[position].ravel()}
+
+    def group_effects(self, grouping: str, prob: float = 0.95) -> pd.DataFrame:
+        """Return the summary of a grouping's effects, indexed by level and term."""
+        known = self.model.data.design.groupings
+        if grouping not in (names := [each.name for each in known]):
+            raise ValueError(f"The model has no grouping {grouping!r}. It has {names or 'none'}.")
+        own = known[position := names.index(grouping)]
+        index = pd.MultiIndex.from_product([own.level_names, own.terms], names=["level", "term"])
+        return pd.DataFrame(self._effect_columns(position, probability("prob", prob)), index)
+
+    def _with_effects(self, table: pd.DataFrame, prob: float) -> pd.DataFrame:
+        """Return a summary with a row for each group effect after its own."""
+        design = self.model.data.design
+        parts = [self.group_effects(grouping.name, prob) for grouping in design.groupings]
+        if not parts:
+            return table
+        effects = pd.concat(parts).set_axis(effect_labels(design))
+        return pd.concat([table, effects.assign(aliased=False)[table.columns]])
+
+    def estimate(self, new: Any = None, *, groups: bool = True) -> Any:
+        """Return the regression function of `point` at new rows, or the training rows.
+
+        `groups=False` leaves out the group effects, as does a new level.
+        """
+        rows = self.model.data if new is None else new
+        function = partial(regression, self.point, effects=self.point_effects)
+        return over_rows(self.model.problem, rows, function, groups=groups)
+
+    def predict(self, new: Any = None, *, groups: bool = True) -> Any:
         """Return the regression function at new rows, or the training rows, as a Series."""
-        return self.estimate(new)
+        return self.estimate(new, groups=groups)
 
     def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
         """Return n draws of the regression function at new rows, one to a column."""
@@ -100,7 +142,8 @@ class Result:
 
     def _residuals(self) -> "pd.Series[float]":
         data = self.model.data
-        return pd.Series(residuals(self.point, data.rows.whole("Scoring each row")), data.index)
+        batch = data.rows.whole("Scoring each row")
+        return pd.Series(residuals(self.point, batch, self.point_effects), data.index)
 
     def standardized_residuals(self) -> "pd.Series[float]":
         """Return the training rows' √weight × residual, less its median, in robust sds."""
@@ -122,7 +165,8 @@ class Result:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.values():
-            freeze(*value.values() if isinstance(value, dict) else [value])
+            parts = value.values() if isinstance(value, dict) else value
+            freeze(*parts if isinstance(value, dict | tuple) else [value])
         self.__dict__.update(state)
 
     def _repr_html_(self) -> str:

@@ -18,7 +18,9 @@ _CELLS_PER_BLOCK = 250_000
 def log_likelihood(post: Draws, batch: Batch) -> Array:
     """Return the log density of each row under each draw, rows × draws."""
     sigma, density = post.noise()
-    values = density.log_density(residuals(post.flat, batch) / sigma) - np.log(sigma)
+    values = density.log_density(residuals(post.flat, batch, post.flat_effects) / sigma) - np.log(
+        sigma
+    )
     if batch.weights is not None:
         values += np.log(batch.weights)[:, None] / 2
     return np.asarray(values)
@@ -38,7 +40,10 @@ def loo(post: Draws, progressbar: bool) -> Any:
     rows, size = post.model.data.rows.whole("Leave-one-out cross-validation"), len(post.flat)
     if size < 100:
         raise ValueError(f"loo needs at least 100 draws in all, got {size}. Sample more.")
-    ess = array_stats.ess(np.moveaxis(post.stacked()[..., post.varying], 2, 0), method="mean")
+    ess = array_stats.ess(
+        np.moveaxis(post.stacked(effects=False)[..., post.varying[: post.ordinary]], 2, 0),
+        method="mean",
+    )
     efficiency = float(ess.mean()) / size if len(post.working) > 1 else 1.0
     parts = []
     with progress("Leaving one out", len(rows.y), "row", progressbar) as bar:
@@ -75,5 +80,12 @@ def r2(post: Draws) -> "pd.Series[float]":
     root = post.model.data.summary.weighted.root
     fitted = post.flat[:, 1:] @ root[:, :-1].T
     explained, left = np.square(fitted).sum(axis=1), np.square(root[:, -1] - fitted).sum(axis=1)
+    if (crossed := post.model.data.crossed) is not None:
+        effects = np.hstack([own.reshape(len(own), -1) for own in post.flat_effects])
+        sums = effects @ crossed.sums
+        own = np.vecdot(effects @ crossed.gram, effects)
+        own += 2 * np.vecdot(sums[:, 1:-1], post.flat[:, 1:])
+        own -= sums[:, 0] ** 2 / post.model.data.summary.weighted.weight
+        explained, left = explained + own, left + own - 2 * sums[:, -1]
     total = explained + left
     return pd.Series(explained / np.where(total > 0, total, 1), name="r2").rename_axis("draw")

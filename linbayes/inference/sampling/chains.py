@@ -155,7 +155,8 @@ class Chains:
     threads: int | None
     bar: Any
 
-    def _state(self, target: Target, tuning: Tuning, position: Array) -> State:
+    def state(self, target: Target, tuning: Tuning, position: Array) -> State:
+        """Return new working arrays for a chain at a position."""
         theta, scales = position[: self.problem.size].copy(), position[self.problem.size :].copy()
         observed = slice(target.first_observed, target.first_prior)
         residual = np.append(
@@ -191,7 +192,7 @@ class Chains:
         """Advance from the positions, keeping one iteration in `thin`. Steps adapt at `rate`."""
         noise = self.problem.assumptions.likelihood
         of_noise = energy_pointer(noise.energy), mixer_pointer(noise.mixer)
-        states = [self._state(target, tuning, position) for position in positions]
+        states = [self.state(target, tuning, position) for position in positions]
         width, done, total = positions.shape[1], 0, draws * thin
         trace = np.empty((len(states), draws, width))
         cost = target.site_rows.size * min(target.site_rows.shape) + 50 * target.loss_rows.size
@@ -206,7 +207,7 @@ class Chains:
 
             started = time.perf_counter()
             thread_map(advance, range(len(states)), self.threads)
-            _refuse_collapse(target, segment[..., self.problem.size + SIGMA])
+            refuse_collapse(target, segment[..., self.problem.size + SIGMA])
             kept = segment[:, (-done - 1) % thin :: thin]
             trace[:, done // thin : done // thin + kept.shape[1]] = kept
             done += length
@@ -217,7 +218,8 @@ class Chains:
         return Run(trace, tuning, np.sum([s.squared_steps for s in states], axis=0))
 
 
-def _refuse_collapse(target: Target, log_sigmas: Array) -> None:
+def refuse_collapse(target: Target, log_sigmas: Array) -> None:
+    """Raise an error if σ has fallen to the rounding error of y."""
     if target.free[SIGMA] and not np.exp(log_sigmas.min()) > target.sigma_floor:
         raise ImproperPosteriorError(
             "So many rows are fitted exactly (or y is constant) that the posterior of sigma is "

@@ -9,6 +9,8 @@ from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.results.posterior import Posterior
 from linbayes.inference.sampling import markov, resampling
 from linbayes.inference.sampling.chains import Chains, scale_names
+from linbayes.inference.sampling.groups import sampler as grouped
+from linbayes.inference.sampling.groups.sampler import GroupedSampler
 from linbayes.inference.sampling.markov import MarkovSampler, Observations
 from linbayes.inference.sampling.resampling import POOR_ACCEPTANCE, ResamplingSampler
 from linbayes.models.data.subsample import gather
@@ -25,12 +27,15 @@ _RESCUED_CELLS = 25_000_000
 _ENOUGH_ESS = 1.125 * LEAST_ESS
 _R_HAT_EXCESS = 0.9 * (R_HAT_LIMIT - 1)
 
-type Sampler = MarkovSampler | ResamplingSampler
+type Sampler = MarkovSampler | ResamplingSampler | GroupedSampler
 
 
 def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Array]]:
     """Yield the samplers that suit the model, with their positions, the fastest first."""
     problem, rows = model.problem, model.data.rows
+    if problem.design.groupings:
+        yield grouped.warm_up(chains, rows.whole("Gibbs sampling of group effects"))
+        return
     if model.likelihood.quadratic:
         design, response = problem.reduced
     else:
@@ -46,6 +51,15 @@ def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Arra
     yield markov.warm_up(chains, Observations(problem, design, response, problem.count))
 
 
+def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> Posterior:
+    scales, effects = dict[str, Array](), list[Array]()
+    if isinstance(sampler, GroupedSampler):
+        trace, scales, effects = sampler.unpack(trace)
+    theta, logs = np.split(trace, [model.problem.size], axis=-1)
+    scales |= dict(zip(scale_names(model.problem), np.exp(logs).transpose(2, 0, 1), strict=True))
+    return Posterior.from_theta(model, theta, scales, sampler.name, {"thinning": thin}, effects)
+
+
 def _converge(
     model: Regression, sampler: Sampler, positions: Array, draws: int
 ) -> tuple[Sampler, Posterior, bool]:
@@ -55,9 +69,7 @@ def _converge(
     # Short runs cannot meet those limits however well they mix, so they get looser ones.
     least_ess, excess = min(_ENOUGH_ESS, draws * len(trace) / 5), max(_R_HAT_EXCESS, 9 / draws)
     while True:
-        theta, logs = np.split(trace, [model.problem.size], axis=-1)
-        scales = dict(zip(scale_names(model.problem), np.exp(logs).transpose(2, 0, 1), strict=True))
-        posterior = Posterior.from_theta(model, theta, scales, sampler.name, {"thinning": thin})
+        posterior = _posterior(model, sampler, trace, thin)
         found = posterior.diagnostics
         ess, r_hat = min(found.ess_bulk.min(), found.ess_tail.min()), found.r_hat.max()
         converged = draws < 20 or bool(ess >= least_ess and r_hat <= 1 + excess)

@@ -31,7 +31,7 @@ _BETWEEN_JUMPS = 4
 _NEGLIGIBLE = 12.0
 
 
-def _drifts(scales: Array) -> bool:
+def drifts(scales: Array) -> bool:
     """Return whether any scale moved further between a run's halves than within them."""
     early, late = np.split(scales, 2, axis=1)
     change = np.abs((late - early).mean(axis=1)).mean(axis=0)
@@ -185,7 +185,7 @@ def _burn_in(
     half = max(8 if tall else 20, 32 // len(chains.rngs))
     for _ in range(_MOST_WINDOWS):
         trace, tuning, _ = chains.run(target, tuning, trace[:, -1], 2 * half, rate=0.3)
-        if not _drifts(trace[:, :, size:]):
+        if not drifts(trace[:, :, size:]):
             break
     return tuning, trace[:, half:]
 
@@ -285,6 +285,6 @@ def warm_up(chains: Chains, data: Observations) -> tuple[MarkovSampler, Array]:
         trace, positions = run.trace, run.positions
         tuning = run.tuning.fit_scale_moves(target, trace, run.squared_steps)
         stalled = np.exp(tuning.log_steps[LEAPFROG]) < 0.05 and window < 8
-        if (window or target.all_exact) and not (stalled or _drifts(trace[:, :, size:])):
+        if (window or target.all_exact) and not (stalled or drifts(trace[:, :, size:])):
             break
     return MarkovSampler(chains, data, high, target, tuning, jumps, run.squared_steps), positions

@@ -30,7 +30,7 @@ def sample_nuts(
 
     from linbayes.models.pymc.generative import working_names
 
-    problem, free = model.problem, list(model.assumptions.free)
+    problem, free = model.problem, model.assumptions.variables
     intercept, w = working_names(problem)
     # Local scales, and a σ near 0 on wide data, reach places that the whitening fits less well.
     hard = problem.size >= problem.count or any(b.prior.has_local_scales for b, _ in problem.blocks)
@@ -41,7 +41,7 @@ def sample_nuts(
             chains=chains,
             cores=min(chains, threads or cores()),
             random_seed=int(np.random.default_rng(seed).integers(2**31)),
-            target_accept=0.97 if hard else 0.9,
+            target_accept=0.97 if hard or problem.design.groupings else 0.9,
             nuts_sampler="nutpie",
             progressbar=progressbar,
             quiet=not progressbar,
@@ -56,4 +56,7 @@ def sample_nuts(
         working[..., 1:] = found[w]
     scales = {name: found[variable_name(name)].to_numpy() for name in free}
     kept = {STATS.get(name, name): stats[name].to_numpy() for name in _KEPT}
-    return Posterior.from_theta(model, problem.theta(working), scales, "nuts", kept)
+    effects = [
+        found[variable_name(f"effects({g.name})")].to_numpy() for g in problem.design.groupings
+    ]
+    return Posterior.from_theta(model, problem.theta(working), scales, "nuts", kept, effects)

@@ -18,7 +18,7 @@ from linbayes.inference.results.residuals import residual_quantiles
 from linbayes.inference.sampling.sandwich import to_sandwich
 from linbayes.models.clusters import read_clusters
 from linbayes.models.families.hyperpriors import Uniform
-from linbayes.models.regression import Regression, check_model
+from linbayes.models.regression import Regression, check_model, refuse_groups
 from linbayes.models.screening import FAR_LOSS
 from linbayes.runtime import freeze, single_threaded_blas
 
@@ -82,31 +82,65 @@ def sample(
             "Leave out one or the other."
         )
     clusters = None if cluster is None else read_clusters(model.data, cluster)
-    if draws * chains * model.problem.size > _MOST_VALUES:
+    by_default = clusters is not None or not model.likelihood.describes_noise
+    robust = intervals == "robust" or (intervals is None and by_default)
+    if clusters is not None:
+        refuse_groups(model, "cluster=", "Give the clusters a group term too, or remove the terms.")
+    if robust and model.data.design.groupings:
+        model.data.rows.whole("A robust interval with group effects")
+    size = model.problem.size + sum(levels * terms for levels, terms in model.data.design.shapes)
+    if draws * chains * size > _MOST_VALUES:
         raise ValueError(
-            f"{chains} chains of {draws:,} draws of {model.problem.size:,} coefficients pass the "
+            f"{chains} chains of {draws:,} draws of {size:,} coefficients pass the "
             f"limit of {_MOST_VALUES:,} values. Ask for fewer draws."
         )
-    if sampler == "nuts":
-        from linbayes.inference.sampling.nuts import sample_nuts
-
-        refuse_ties(model)
-        refuse_perfect_fit(model)
-        posterior = sample_nuts(model, draws, chains, generator(seed), progressbar, threads)
-    else:
-        posterior = sample_fast(model, draws, chains, seed, progressbar, threads)
+    posterior = draw_exactly(model, draws, chains, seed, progressbar, threads, sampler == "nuts")
     warn_if_unreliable(posterior)
     if clusters is None:  # a cluster's shared noise looks like detail that a smooth has missed
         warn_if_too_stiff(posterior)
     if not model.likelihood.describes_noise:
-        quantiles = residual_quantiles(posterior.point, model.data.rows, model.problem)
+        point, dof = (posterior.point, posterior.point_effects), _dof(posterior)
+        quantiles = residual_quantiles(*point, model.data.rows, model.problem, dof)
         posterior = replace(posterior, residual_quantiles=quantiles)
-    by_default = clusters is not None or not model.likelihood.describes_noise
-    if intervals == "robust" or (intervals is None and by_default):
+    if robust:
         with single_threaded_blas():
             return to_sandwich(posterior, clusters)
     warn_of_uneven_noise(model)
     return posterior
+
+
+def _dof(post: Posterior) -> float:
+    """Count the coefficients, and each effect by the share of its variance that is explained."""
+    pairs = zip(post.effects, post.effect_roots, strict=True)
+    left = [own.var(axis=(0, 1)) / np.square(root).sum(axis=2).mean(axis=0) for own, root in pairs]
+    return post.model.problem.size + sum(float(np.sum(1 - x).clip(0)) for x in left)
+
+
+def _has_fast_route(model: Regression) -> bool:
+    """Return whether `sample_fast` takes the model. With groups, it needs normal mixtures."""
+    assumed, problem = model.assumptions, model.problem
+    laws = [assumed.likelihood, *(block.prior for block in assumed.blocks if block.prior.proper)]
+    mixtures = all(law.quadratic or law.mixer for law in laws)
+    return not problem.design.groupings or (mixtures and problem.count >= problem.size)
+
+
+def draw_exactly(
+    model: Regression,
+    draws: int,
+    chains: int,
+    seed: Seed,
+    progressbar: bool = True,
+    threads: int | None = None,
+    nuts: bool = False,
+) -> Posterior:
+    """Draw with no warnings: by NUTS if asked, or if there is no fast route."""
+    if not nuts and _has_fast_route(model):
+        return sample_fast(model, draws, chains, seed, progressbar, threads)
+    from linbayes.inference.sampling.nuts import sample_nuts
+
+    refuse_ties(model)
+    refuse_perfect_fit(model)
+    return sample_nuts(model, draws, chains, generator(seed), progressbar, threads)
 
 
 def sample_fast(
@@ -117,13 +151,12 @@ def sample_fast(
     refuse_ties(model)
     refuse_perfect_fit(model)
     with single_threaded_blas():
-        if model.assumptions.closed_form and len(model.assumptions.blocks) == 1:
+        closed_form, grouped = model.assumptions.closed_form, model.data.design.groupings
+        if closed_form and len(model.assumptions.blocks) == 1 and not grouped:
             from linbayes.inference.analytic.draws import draw
 
             return Posterior.from_theta(model, *draw(model.problem, draws, chains, rng), "spectral")
-        if model.assumptions.closed_form and (
-            post := _marginal(model, draws, chains, rng, threads)
-        ):
+        if closed_form and (post := _marginal(model, draws, chains, rng, threads, progressbar)):
             return post
         from linbayes.inference.sampling.driver import run_chains
 
@@ -143,14 +176,27 @@ def sample_fast(
 
 
 def _marginal(
-    model: Regression, draws: int, chains: int, rng: np.random.Generator, threads: int | None
+    model: Regression,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+    threads: int | None,
+    progressbar: bool,
 ) -> Posterior | None:
-    """Draw several normal blocks through their marginal, or return None if that mixes badly."""
-    from linbayes.inference.analytic.independence import draw
+    """Draw normal blocks and groups through their marginal, or return None if Gibbs is better."""
+    from linbayes.inference.analytic import independence
+    from linbayes.inference.analytic.groups import draws as grouped
 
-    if (found := draw(model.problem, draws, chains, rng, threads)) is None:
+    if model.data.design.groupings:
+        if (drawn := grouped.draw(model, (chains, draws), rng, threads, progressbar)) is None:
+            return None
+        post = Posterior.from_theta(model, *drawn[:2], "marginal", effects=drawn[2])
+        if not model.data.rows.in_memory:
+            return post
+    elif found := independence.draw(model.problem, draws, chains, rng, threads):
+        post = Posterior.from_theta(model, *found, "marginal")
+    else:
         return None
-    post = Posterior.from_theta(model, *found, "marginal")
     bulk, tail, _ = post.diagnostics
     return post if draws < 100 or min(bulk.min(), tail.min()) > draws * chains / 5 else None
 

@@ -2,7 +2,8 @@
 
 With H the curvature of the summed loss, P the prior's precision and S the covariance of the summed
 scores, the coefficients get the covariance (H + P)⁻¹(S + P)(H + P)⁻¹ (Huber 1967; White 1982; Yang,
-Wang and He 2016). Where the model is right S = H, and the draws stay as they are.
+Wang and He 2016). Where the model is right S = H, and the draws stay as they are. Group effects are
+first profiled out: see `groups.profile`.
 """
 
 import operator
@@ -16,10 +17,11 @@ from scipy import linalg
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.sampling.groups.profile import Profile, held_out_residuals
 from linbayes.inference.sampling.sites import smoothed
 from linbayes.inference.sampling.sparsity import densities
 from linbayes.models.clusters import Clusters
-from linbayes.models.data.rows import Batch, Rows
+from linbayes.models.data.rows import Batch
 from linbayes.models.data.subsample import subsample
 from linbayes.models.families.base import Likelihood
 from linbayes.models.problem import Problem
@@ -98,6 +100,7 @@ class _Fit:
     precisions: Array
     steps: Array | None = None
     """The draws less their mean, if they tell the rows' leverages better than the prior does."""
+    profile: Profile | None = None
 
     @classmethod
     def of(cls, post: Posterior, theta: Array) -> "_Fit":
@@ -108,12 +111,13 @@ class _Fit:
         # A prior with a spike and heavy tails has no one precision.
         spiked = not problem.assumptions.all_priors("convex")
         spiked &= len(theta) > 10 * min(problem.size, problem.count)
-        return cls(problem, noise, sigma, mean, precisions, theta - mean if spiked else None)
+        fit = cls(problem, noise, sigma, mean, precisions, theta - mean if spiked else None)
+        return replace(fit, profile=Profile.of(post, fit.information)) if post.effects else fit
 
     @cached_property
     def span(self) -> Array | None:
         problem, first = self.problem, self.problem.flat
-        if problem.size <= problem.count:
+        if problem.size <= problem.count or self.profile:
             return None
         rows, units = problem.prior_rows.below(problem.reduced[0]), np.sqrt(self.precisions[first:])
         basis = linalg.orth((rows[:, first:] / units).T).T / units
@@ -135,6 +139,8 @@ class _Fit:
         """P, with the intercept's normal prior."""
         span, rows = self.span, self.problem.prior_rows.in_basis(self.narrowed).rows
         matrix = np.diag(self.precisions) if span is None else _gram(span.T, self.precisions)
+        if self.profile:
+            matrix += self.profile.precision
         return matrix + sum(np.outer(row, row) for row in rows)
 
     @cached_property
@@ -148,7 +154,7 @@ class _Fit:
 
     @cached_property
     def gram(self) -> Array:
-        root = self.narrowed(self.problem.reduced[0])
+        root = self.profile.rows if self.profile else self.narrowed(self.problem.reduced[0])
         return np.asarray(root.T @ root)
 
     @cached_property
@@ -166,10 +172,13 @@ class _Fit:
         """The effective number of coefficients."""
         return min(float(np.vdot(self.gram @ self.whitener, self.whitener)), len(self.gram))
 
-    def read(self, batch: Batch) -> tuple[Array, Array]:
-        """Return the rows along the span, and their residuals over σ."""
+    def read(self, batch: Batch) -> tuple[Array, Array, Array]:
+        """Return the rows along the span, their residuals over σ, and their leverages."""
         rows, target = self.problem.standardize(batch)
-        return self.narrowed(rows), (target - rows @ self.mean) / self.sigma
+        residuals, rows, others = target - rows @ self.mean, self.narrowed(rows), np.zeros(1)
+        if self.profile:
+            rows, residuals, others = self.profile.read(batch, rows, residuals)
+        return rows, residuals / self.sigma, np.minimum(self.leverage(rows) + others, 1)
 
     def curvatures(self, z: Array, leverage: Array) -> Array:
         """Return each row's curvature, averaged over the posterior's spread."""
@@ -181,8 +190,8 @@ class _Fit:
 
 def _smooth_parts(fit: _Fit, batch: Batch) -> _Parts:
     """Sum over a batch. Squared scores are divided by 1 − leverage, as in HC2."""
-    rows, z = fit.read(batch)
-    leverage, squares = fit.leverage(rows), (fit.noise.slope(z) / fit.sigma) ** 2
+    rows, z, leverage = fit.read(batch)
+    squares = (fit.noise.slope(z) / fit.sigma) ** 2
     curvatures = fit.curvatures(z, leverage)
     # This sum is (1 − h⁸)/(1 − h).
     variances = squares * np.polyval(np.ones(_ALONE), leverage)
@@ -191,17 +200,21 @@ def _smooth_parts(fit: _Fit, batch: Batch) -> _Parts:
     return _Parts(curvature, curvature, _gram(rows, variances), squares.sum() / fit.problem.count)
 
 
-def _kinked_parts(fit: _Fit, source: Rows) -> _Parts:
+def _kinked_parts(fit: _Fit, post: Posterior) -> _Parts:
     """At the true quantile each score has a known variance, and the curvature is a density."""
     problem, (low, high) = fit.problem, fit.noise.kink
     q, wanted = high / (high - low), max(_ROWS_FOR_DENSITY, 100 * problem.size)
+    source = post.model.data.rows
     batch, chance = subsample(source, problem.summary, problem.design.intercept, wanted, 0)
-    rows, z = fit.read(batch)
-    features = rows / np.sqrt(batch.precisions)[:, None]
+    rows, z, leverage = fit.read(batch)
+    features, judged = rows, (z, leverage)
+    if fit.profile:
+        features, held_out = problem.standardize(batch)[0], held_out_residuals(post, batch)
+        judged = held_out - np.quantile(held_out, q), fit.leverage(rows)
+    features = features / np.sqrt(batch.precisions)[:, None]
     features = features if problem.first else np.column_stack([np.ones(len(z)), features])
-    leverage = fit.leverage(rows)
     # Under the model the sparsity is (high − low)/|low·high|. Ties could make it zero.
-    found = densities(q, features, z, leverage, (high - low) / abs(low * high) / 20)
+    found = densities(q, features, *judged, (high - low) / abs(low * high) / 20)
     curvature = _gram(rows, found * (high - low) / fit.sigma**2 / chance)
     model = _gram(rows, fit.curvatures(z, leverage) / chance)
     if (beyond := problem.count * min(q, 1 - q)) < max(_FEW_BEYOND, 2 * fit.dof):
@@ -216,7 +229,7 @@ def _kinked_parts(fit: _Fit, source: Rows) -> _Parts:
 
 def _cluster_terms(fit: _Fit, batch: Batch) -> Array:
     """Return each row's score, and its part in the mean row of its cluster."""
-    (rows, z), root = fit.read(batch), np.sqrt(batch.precisions)[:, None]
+    (rows, z, _), root = fit.read(batch), np.sqrt(batch.precisions)[:, None]
     return np.hstack([rows * (fit.noise.slope(z) / fit.sigma)[:, None], rows * root, root**2])
 
 
@@ -244,7 +257,7 @@ def to_sandwich(post: Posterior, clusters: Clusters | None) -> Posterior:
     theta = problem.theta(post.flat)
     fit, groups = _Fit.of(post, theta), None
     if fit.kinked:
-        parts = _kinked_parts(fit, rows)
+        parts = _kinked_parts(fit, post)
     else:
         _ = fit.whitener  # made once, before the fit is sent to workers
         parts = rows.reduce(partial(_smooth_parts, fit), _Parts.merge, "Summing the scores")

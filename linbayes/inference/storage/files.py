@@ -14,7 +14,7 @@ import numpy as np
 
 from linbayes.inference.storage.encoding import Encoder
 from linbayes.models.data.summary import Moments
-from linbayes.models.dataset import AbsentRows, Dataset
+from linbayes.models.dataset import AbsentRows
 from linbayes.models.regression import Regression
 from linbayes.triangles import two_sum
 
@@ -68,7 +68,8 @@ def _without_rows(model: Regression) -> Regression:
     plain = _about_mean(summary.plain)
     weighted = plain if summary.weighted is summary.plain else _about_mean(summary.weighted)
     summary = replace(summary, weighted=weighted, plain=plain, weight_bins=None)
-    return Regression.assemble(Dataset(model.data.design, AbsentRows(), summary), model.assumptions)
+    data = replace(model.data, rows=AbsentRows(), summary=summary, table=None)
+    return Regression.assemble(data, model.assumptions)
 
 
 def _about_mean(moments: Moments) -> Moments:

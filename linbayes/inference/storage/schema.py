@@ -21,10 +21,12 @@ from linbayes.models.dataset import AbsentRows, Dataset
 from linbayes.models.design.bases import Basis
 from linbayes.models.design.expressions import Expression
 from linbayes.models.design.factors import Column, Expanded, Factor
+from linbayes.models.design.groups import Grouping
 from linbayes.models.design.matrix import Design
 from linbayes.models.design.surveys import Extent
 from linbayes.models.families.base import Density
 from linbayes.models.families.hyperpriors import Hyperprior, Normal, Uniform
+from linbayes.models.groups.crossed import Crossed
 from linbayes.models.regression import Regression
 from linbayes.models.screening import Outliers, Screening
 
@@ -40,7 +42,7 @@ def _keys(same: str = "", /, **others: Layout) -> dict[str, Layout]:
 _BLOCK = "prior columns standardized scaling tau name label smooth penalised"
 _ASSUMPTIONS = _keys(
     "likelihood prior by_term intercept standardize sigma blocks center rotations aliased "
-    "rows_scaled typical_weight reasons"
+    "rows_scaled typical_weight reasons group_sds correlations"
 )
 _OUTLIERS = "count bulk centre limit clipped_loss bulk_sigma total_loss remote remote_residuals"
 
@@ -51,15 +53,19 @@ RECORDS: dict[str, tuple[type, Layout]] = {
     "uniform": (Uniform, _keys(upper="bound")),
     "screening": (Screening, _keys("outliers ties")),
     "outliers": (Outliers, _keys(_OUTLIERS, clipped="summary", bulk_taus="bulk_taus")),
-    "data": (Dataset, _keys("design rows summary", inputs="table")),
-    "rows": (Batch, _keys("y weights", columns="phi")),
+    "data": (Dataset, _keys("design rows summary crossed", inputs="table")),
+    "rows": (Batch, _keys("y weights groups", columns="phi")),
     "table": (Table, _keys("names values index kinds levels")),
     "summary": (Summary, _keys("count weighted log_weight weight_bins", unweighted="plain")),
     "moments": (Moments, _keys("weight origin offset root")),
     "design": (
         Design,
-        _keys("reader formula response outcome intercept levels factors products sources"),
+        _keys(
+            "reader formula response outcome intercept levels factors products sources groupings"
+        ),
     ),
+    "grouping": (Grouping, _keys("columns levels terms products sets keys")),
+    "crossed": (Crossed, _keys("values places starts sums")),
     "reader": (Reader, _keys("inputs outputs weights kinds named missing")),
     "factor": (
         Factor,
@@ -74,13 +80,13 @@ RECORDS: dict[str, tuple[type, Layout]] = {
 # Results import this package, so they go by their public names and `load` supplies the classes.
 RESULTS: dict[str, Layout] = {
     "Posterior": _keys(
-        "model sampler stats clusters residual_quantiles",
+        "model sampler stats clusters residual_quantiles effects",
         scales="scale_draws",
         coefficients="working",
         unadjusted_coefficients="model_working",
     ),
     "Estimate": _keys(
-        "model coef intercept objective gap penalty local history held_weight",
+        "model coef intercept objective gap penalty local history held_weight effects",
         coefficients="working",
         scales=_keys("sigma tau nu", others="other_scales"),
     ),

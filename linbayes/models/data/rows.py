@@ -16,11 +16,20 @@ _TOO_FEW_FOR_THREADS = 2_000
 
 
 class Batch(NamedTuple):
-    """Some rows: the design's working columns (no intercept), the response and the weights."""
+    """Some rows: the design's working columns (no intercept), the response and the weights.
+
+    With group terms, `groups` has for each grouping a column of level numbers, then its terms'.
+    """
 
     phi: Array
     y: Array
     weights: Array | None = None
+    groups: Array | None = None
+
+    @property
+    def joined(self) -> Array:
+        """Φ, followed by any `groups`."""
+        return self.phi if self.groups is None else np.hstack([self.phi, self.groups])
 
     @property
     def precisions(self) -> Array:
@@ -30,15 +39,20 @@ class Batch(NamedTuple):
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
         """Return the batches' rows end to end."""
-        phi, y, weights = zip(*batches, strict=True)
+        phi, y, weights, groups = zip(*batches, strict=True)
         weighted = any(part is not None for part in weights)
         precisions = np.concatenate([batch.precisions for batch in batches]) if weighted else None
-        return cls(np.concatenate(phi), np.concatenate(y), precisions)
+        return cls(
+            np.concatenate(phi),
+            np.concatenate(y),
+            precisions,
+            None if groups[0] is None else np.concatenate(groups),
+        )
 
     def take(self, rows: Any) -> "Batch":
         """Return the rows that a slice, a mask or positions select."""
-        weights = None if self.weights is None else self.weights[rows]
-        return Batch(self.phi[rows], self.y[rows], weights)
+        weights, groups = (None if x is None else x[rows] for x in (self.weights, self.groups))
+        return Batch(self.phi[rows], self.y[rows], weights, groups)
 
     def split(self, size: int) -> Iterator["Batch"]:
         """Yield views of at most `size` consecutive rows."""

@@ -87,7 +87,7 @@ class Summary:
             plain = _moments(batch.phi, batch.y, None)
             if batch.weights is None:
                 return cls(len(batch.y), plain, plain)
-            weighted, logs = _moments(*batch), np.log(batch.weights)
+            weighted, logs = _moments(*batch[:3]), np.log(batch.weights)
         bins = _binned(np.floor(_BINS_PER_LOG * logs), np.ones(len(logs)), batch.weights)
         return cls(len(batch.y), weighted, plain, float(logs.sum()), bins)
 

@@ -13,7 +13,8 @@ from linbayes.models.design.expressions import (
     spellings,
 )
 from linbayes.models.design.factors import Factor
-from linbayes.models.design.plans import Part, Plan
+from linbayes.models.design.groups import GroupTerm, take_group_terms
+from linbayes.models.design.plans import Part, Plan, PlannedGroup
 from linbayes.models.design.terms import split_by
 
 _QUOTED = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'""")
@@ -37,7 +38,7 @@ def plan_formula(
             return name
         return aliases.setdefault(name, f"_quoted{len(aliases)}_")
 
-    text = _QUOTED.sub(alias, formula)
+    text, group_terms = take_group_terms(_QUOTED.sub(alias, formula))
     quoted = {short: name for name, short in aliases.items()}
     columns |= quoted
     parts: dict[str, Part] = {}
@@ -61,6 +62,19 @@ def plan_formula(
             return find_column(code, columns)
         return computed(code if code.startswith("C(") else f"C({code})")
 
+    def planned(term: GroupTerm) -> PlannedGroup:
+        effects = _parse(formula, f"{text.partition('~')[0]} ~ {term.effects}", columns, [])[1]
+        terms = [[part(factor) for factor in each.factors] for each in effects if each != "1"]
+        if not effects:
+            raise ValueError(f"The formula {formula!r} has a group term without any effect.")
+        names = tuple(find_column(name, columns) for name in term.columns)
+        key = _ALIAS.sub(lambda match: quoted[match[0]], term.effects)
+        return PlannedGroup(
+            GroupTerm(key, names, term.correlated), terms, len(terms) < len(effects)
+        )
+
+    groups = [planned(term) for term in group_terms]
+    grouping = [name for group in groups for name in group.term.columns]
     left, right, dotted = _parse(formula, text, columns, [])
     if len(left) != 1 or len(left[0].factors) != 1:
         raise ValueError(
@@ -71,7 +85,9 @@ def plan_formula(
     if not outputs:
         raise ValueError(f"The response of {formula!r} must use a column of the table.")
     if dotted:
-        rest = [aliases.get(name, name) for name in names if name not in (*outputs, column)]
+        rest = [
+            aliases.get(name, name) for name in names if name not in (*outputs, column, *grouping)
+        ]
         right = _parse(formula, text, columns, rest)[1]
     ordered = sorted((term for term in right if term != "1"), key=lambda term: term.degree)
     varying = {
@@ -81,11 +97,12 @@ def plan_formula(
     terms = [[part(factor) for factor in term.factors] for term in ordered if term not in varying]
     if [outcome] in terms:
         raise ValueError(f"The formula {formula!r} has its response on both sides. Remove one.")
-    inputs = _inputs([item for term in (*terms, *by) for item in term])
+    used = [*terms, *by, *(term for group in groups for term in group.terms), grouping]
+    inputs = _inputs([item for term in used for item in term])
     response = outcome if isinstance(outcome, str) else outcome.name
     reader = Reader(inputs, True, missing, outputs, column)
     intercept = intercept and len(ordered) < len(right)
-    return Plan(reader, response, intercept, terms, outcome, formula, by)
+    return Plan(reader, response, intercept, terms, outcome, formula, by, groups)
 
 
 def _by(code: str) -> tuple[str, str] | None:
@@ -126,8 +143,7 @@ def _parse(
         elif reason.startswith("Numeric literals"):
             reason = "It has a bare number. Put arithmetic inside I(), as in I(2 * x)."
         elif reason.startswith("Operator `|`"):
-            reason = "Group-level terms such as (1|g) are not supported. Use C(g), or extend "
-            reason += "the model that to_pymc() returns."
+            reason = "A group term stands in brackets of its own, as in y ~ x + (1|g)."
         raise ValueError(f"Cannot read the formula {formula!r}. {reason}") from error
     return list(sides.lhs), list(sides.rhs), dotted
 

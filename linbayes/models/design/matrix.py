@@ -17,7 +17,8 @@ from linbayes.models.data.rows import Batch
 from linbayes.models.data.tables import Level, Table, is_date, listed
 from linbayes.models.design import powers
 from linbayes.models.design.bases import Polynomial, check_size
-from linbayes.models.design.factors import Expanded, Factor, Scan, fit_factors
+from linbayes.models.design.factors import Column, Expanded, Factor, Scan, fit_factors
+from linbayes.models.design.groups import Grouping, find_levels
 from linbayes.runtime import Array, freeze
 
 type Product = tuple[tuple[int, bool], ...]
@@ -45,6 +46,23 @@ class Design:
     outcome: Factor | None = None
     formula: str | None = None
     sources: tuple[tuple[int, ...], ...] = ()
+    groupings: tuple[Grouping, ...] = ()
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """The numbers of levels and of terms of each grouping."""
+        return [grouping.shape for grouping in self.groupings]
+
+    @cached_property
+    def population(self) -> "Design":
+        """The design without its group terms, which reads none of the inputs that only they use."""
+        if not self.groupings:
+            return self
+        sources: Any = (self.factors[i].source for item in self.products or () for i, _ in item)
+        used = {name for x in sources for name in ([x.name] if isinstance(x, Column) else x.inputs)}
+        inputs = tuple(name for name in self.inputs if name in used)
+        kinds = {name: kind for name, kind in (self.reader.kinds or {}).items() if name in used}
+        return replace(self, reader=replace(self.reader, inputs=inputs, kinds=kinds), groupings=())
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -84,7 +102,7 @@ class Design:
         if self.products is None:
             return self.inputs
         check_size(1, self.width)
-        terms = [":".join(row) for item in self.products for row in crossed(self._labels(item))]
+        terms = self.names(self.products)
         if repeated := [term for term, times in Counter(terms).items() if times > 1]:
             raise ValueError(f"Several terms are named {listed(repeated)}. Rename their columns.")
         return tuple(terms)
@@ -173,12 +191,26 @@ class Design:
         step = max(256, _CELLS_PER_STEP // max(self.width, 1))
         for start in range(0, len(table), step):
             rows = slice(start, start + step)
-            self._fill(table.take(rows) if step < len(table) else table, phi[rows])
+            self._fill(table.take(rows) if step < len(table) else table, phi[rows], self.products)
         _refuse_non_finite(phi, self.terms, table.index)
         return phi
 
-    def _fill(self, table: Table, out: Array) -> None:
-        products = self.products or ()
+    def names(self, products: Sequence[Product]) -> list[str]:
+        """Return the names of some products' columns."""
+        return [":".join(row) for item in products for row in crossed(self._labels(item))]
+
+    def groups(self, table: Table) -> Array | None:
+        """Return `Batch.groups` for rows that have been read, or None without group terms."""
+        parts = []
+        for grouping in self.groupings:
+            parts.append(grouping.codes(table))
+            for item in grouping.products:
+                parts.append(np.ones((len(table), len(names := self.names([item])))))
+                self._fill(table, parts[-1], [item] if item else [])
+                _refuse_non_finite(parts[-1], names, table.index)
+        return np.column_stack(parts) if parts else None
+
+    def _fill(self, table: Table, out: Array, products: Sequence[Product]) -> None:
         used = dict.fromkeys(key for item in products for key in item)
         coded = {(i, reduced): self.factors[i].columns(table, reduced) for i, reduced in used}
         # Columns are built transposed, so that each is contiguous, and are transposed back once.
@@ -194,7 +226,7 @@ class Design:
             values = self.outcome.columns(table, reduced=False)
             _refuse_non_finite(values, [self.response], table.index)
             y = values[:, 0].copy()
-        return Batch(self.columns(table), y, records.weights)
+        return Batch(self.columns(table), y, records.weights, self.groups(table))
 
     def batches(self, records: Records) -> Iterator[Batch]:
         """Yield `batch(records)` in parts, so that a large chunk is never expanded all at once."""
@@ -203,7 +235,7 @@ class Design:
         return (self.batch(records.take(slice(i, i + step))) for i in range(0, rows, step))
 
     def refit(self, sample: Table, scan: Scan) -> "Design":
-        """Return the design with its transforms fitted to other rows. Levels and terms stay.
+        """Return the design with its transforms fitted to other rows. The terms stay.
 
         Held-out rows often fall outside the new ranges, so it does not warn of extrapolation.
         """
@@ -213,7 +245,8 @@ class Design:
             else item
             for item in self.factors
         ]
-        return replace(self, factors=fit_factors(factors, sample, scan))
+        groupings = [replace(g, levels=find_levels(g.columns, scan)) for g in self.groupings]
+        return replace(self, factors=fit_factors(factors, sample, scan), groupings=tuple(groupings))
 
 
 def crossed[T](parts: Sequence[Sequence[T]]) -> Iterator[tuple[T, ...]]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from linbayes.models.data.tables import Level, Table, as_sheet, is_date, is_name
 from linbayes.models.design.bases import Basis, Polynomial
 from linbayes.models.design.expressions import Expression, dependence_on_rows
 from linbayes.models.design.factors import Column, Expanded, Factor, Mapped, Scan, fit_factors
+from linbayes.models.design.groups import Grouping, GroupTerm, find_levels
 from linbayes.models.design.matrix import Design, Product
 from linbayes.models.design.surveys import Levels
 
@@ -26,6 +27,14 @@ type Part = str | Factor
 
 _INPUTS_PROBED = 8
 _MOST_CURVES = 60
+
+
+class PlannedGroup(NamedTuple):
+    """A group term, with the terms of its effects, and whether they have an intercept."""
+
+    term: GroupTerm
+    terms: Sequence[Sequence[Part]]
+    intercept: bool
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Plan:
     outcome: Part | None = None
     formula: str | None = None
     by: Sequence[tuple[Part, Part]] = ()
+    groups: Sequence[PlannedGroup] = ()
     basis: Basis | Mapped | None = None
     centre: bool = False
 
@@ -54,9 +64,14 @@ class Plan:
         terms = _with_levels_of_smooths(terms, self.by, first)
         outcome = [] if self.outcome is None else [self.outcome]
         # Each categorical input is fitted as a factor too, used or not, to collect its levels.
-        categorical = [name for name in reader.inputs if name in first.levels]
-        parts = [*dict.fromkeys(chain(*terms, categorical))]
-        unconverted = [name for name in _unconverted(terms, outcome) if name in first.levels]
+        labels = {name for group in self.groups for name in group.term.columns}
+        varying = [term for group in self.groups for term in group.terms]
+        used = _unconverted([*terms, *varying], outcome)
+        categorical = [
+            x for x in reader.inputs if x in first.levels and (x in used or x not in labels)
+        ]
+        parts = [*dict.fromkeys(chain(*terms, *varying, categorical))]
+        unconverted = [name for name in used if name in first.levels]
 
         fitted = _fit_parts(parts + outcome, first, scan, unconverted)
         factors, response = fitted[: len(parts)], fitted[-1] if outcome else None
@@ -73,7 +88,10 @@ class Plan:
         numbered = [[position[part] for part in term] for term in terms]
         products, sources = _full_rank(numbered, factors, self.intercept)
         known = reader, self.response, self.intercept, levels
-        return Design(*known, factors, products, response, self.formula, sources)
+        design = Design(*known, factors, products, response, self.formula, sources)
+        if not self.groups:
+            return design
+        return replace(design, groupings=_fit_groupings(self.groups, design, position, scan))
 
     def _terms_from_inputs(self, first: Table) -> list[list[Part]]:
         """Expand the numeric inputs by the basis, and take the others as they are."""
@@ -126,6 +144,34 @@ def _with_levels_of_smooths(
         found += [[labels]] * (by not in alone and labels not in alone)
         crossed.append([smooth, labels])
     return found + crossed
+
+
+def _fit_groupings(
+    groups: Sequence[PlannedGroup], design: Design, position: dict[Part, int], scan: Scan
+) -> tuple[Grouping, ...]:
+    """Join the group terms that have the same grouping, and find its levels."""
+    found: dict[frozenset[str], Grouping] = {}
+    for term, terms, intercept in groups:
+        numbered = [[position[part] for part in each] for each in terms]
+        products = ((),) * intercept + _full_rank(numbered, design.factors, intercept)[0]
+        names = tuple(name or "intercept" for name in design.names(products))
+        if (key := frozenset(term.columns)) not in found:
+            found[key] = Grouping(term.columns, find_levels(term.columns, scan), (), (), (), ())
+            for name in term.columns[: len(key) == 1]:
+                refuse_near_duplicates(name, found[key].levels, case=False)
+        old = found[key]
+        if repeated := [name for name in names if name in old.terms]:
+            raise ValueError(
+                f"The formula gives each {old.name!r} its own {repeated[0]!r} twice. For effects "
+                f"that are not correlated, write (1|{old.name}) + (0 + x|{old.name})."
+            )
+        own = range(len(old.terms), len(old.terms) + len(names))
+        sets = (tuple(own),) if term.correlated else tuple((j,) for j in own)
+        more = old.terms + names, old.products + products, old.sets + sets
+        found[key] = Grouping(
+            old.columns, old.levels, *more, old.keys + (term.effects,) * len(sets)
+        )
+    return tuple(found.values())
 
 
 def _check_curves(smooth: Factor, by: Factor) -> None:

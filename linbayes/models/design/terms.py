@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linbayes.models.design.groups import split_outside_brackets
 from linbayes.models.design.matrix import Design, crossed
 from linbayes.models.design.splines import bsplines
 from linbayes.runtime import Array
@@ -100,19 +101,6 @@ def _plain(name: str) -> str:
     return re.sub(r"[\s`]", "", name).replace('"', "'")
 
 
-def _split(text: str, sign: str) -> list[str]:
-    """Split at a sign, where it is outside all brackets and backticks."""
-    parts, depth, quoted = [""], 0, False
-    for letter in text:
-        quoted ^= letter == "`"
-        depth += 0 if quoted else (letter in "([{") - (letter in ")]}")
-        if letter == sign and not (depth or quoted):
-            parts.append("")
-        else:
-            parts[-1] += letter
-    return parts
-
-
 def term_columns(design: Design) -> dict[tuple[str, ...], Any]:
     """Return the columns of each term, by the names of its factors."""
     found: dict[tuple[str, ...], list[int]] = {}
@@ -128,7 +116,9 @@ def find_columns(design: Design, key: str) -> list[int]:
 
     def of_term(text: str) -> list[int]:
         code, by = split_by(text.strip())
-        spellings = [[code, by], [code, f"C({by})"]] if by else [[text], _split(text, ":")]
+        spellings = (
+            [[code, by], [code, f"C({by})"]] if by else [[text], split_outside_brackets(text, ":")]
+        )
         matches = (terms.get(frozenset(map(_plain, names))) for names in spellings)
         return next(filter(None, matches), [])
 
@@ -143,7 +133,7 @@ def find_columns(design: Design, key: str) -> list[int]:
             return [*smooth.linear, *smooth.rough]
     if design.formula is None and key in design.inputs:  # the columns of its basis
         return [j for j, name in enumerate(design.terms) if f"({key})[" in name]
-    factors = _split(key, "*")
+    factors = split_outside_brackets(key, "*")
     sizes = range(1, len(factors) + 1)
     each = [of_term(":".join(some)) for size in sizes for some in combinations(factors, size)]
     return [j for own in each for j in own] if all(each) else []

@@ -11,7 +11,9 @@ from linbayes.models.blocks import variable_name
 from linbayes.models.dataset import Dataset
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.families.hyperpriors import Normal
+from linbayes.models.groups.crossed import by_grouping
 from linbayes.models.problem import Problem
+from linbayes.models.pymc.effects import add_effects
 from linbayes.models.pymc.initial_points import start_at
 from linbayes.models.pymc.pilot import fit_pilot
 from linbayes.models.pymc.whitening import (
@@ -67,8 +69,8 @@ def build(data: Dataset, problem: Problem) -> Any:
             model.set_data("X", batch.phi, {"obs": labels.tolist()})
         observed = pm.Data("y_observed", batch.y, dims="obs")
         free = {name: prior.to_pymc(variable_name(name)) for name, prior in assumed.free.items()}
-        for name, variable in free.items():
-            start_at(variable, lambda *_, name=name: _constant(pilot.scales[name]))
+        for name in free.keys() & pilot.scales.keys():
+            start_at(free[name], lambda *_, name=name: _constant(pilot.scales[name]))
         sigma = free["sigma"] if "sigma" in free else _constant(assumed.sigma)
         taus = [free[b.name] if b.learned else _constant(b.tau or 1.0) for b in assumed.blocks]
         known = problem.count - problem.size >= max(_SPARE_ROWS, problem.size)
@@ -99,6 +101,12 @@ def build(data: Dataset, problem: Problem) -> Any:
 
         mu = pt.zeros(X.shape[:1]) if w is None else pt.dot(X, w)
         mu = mu if intercept is None else intercept + mu
+        groups = () if batch.groups is None else by_grouping(batch.groups, design.shapes)
+        for grouping, (codes, columns) in zip(design.groupings, groups, strict=True):
+            sds = [
+                free[x] if x in free else _constant(assumed.group_sds[x]) for x in grouping.sd_names
+            ]
+            mu = mu + add_effects(model, grouping, sds, codes, columns)
         # A pm.Deterministic would add N numbers to every stored draw.
         mu.name = "mu"
         model.add_named_variable(mu, dims=("obs",))

@@ -40,7 +40,7 @@ def test_metropolis_corrects_a_poor_proposal(name, monkeypatch):
 
     monkeypatch.setattr(draws, "scan", poor)
     assert errors(name).max() < 4
-    monkeypatch.setattr(draws, "_metropolis", lambda weights, _: np.arange(1, len(weights)))
+    monkeypatch.setattr(draws, "metropolis", lambda weights, _: np.arange(1, len(weights)))
     assert errors(name).max() > 10
 
 

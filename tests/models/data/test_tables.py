@@ -338,7 +338,7 @@ def test_the_model_holds_no_reference_to_the_callers_arrays():
     inputs[:] = y[:] = weights[:] = 1
     frame = model.data.inputs
     frame.iloc[0, 0] = 99
-    for held, original in zip(model.data.rows.batch, (X, Y, DATA.w), strict=True):
+    for held, original in zip(model.data.rows.batch[:3], (X, Y, DATA.w), strict=True):
         assert_array_equal(held, original)
         assert not held.flags.writeable
     assert_array_equal(model.data.inputs, X)

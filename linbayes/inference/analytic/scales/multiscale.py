@@ -23,6 +23,16 @@ _SHIFTS = np.arange(-16, 16.1, 0.5)
 """The changes in one log τ that are tried for a higher peak."""
 
 
+def evidence_constant(problem: Problem) -> float:
+    """Return the part of the log evidence that no scale changes."""
+    free_rows, first = problem.count - problem.flat + len(problem.prior_rows), problem.blocks[0][0]
+    constant = (problem.summary.log_weight - free_rows * log(2 * pi)) / 2
+    constant += sum(log(row[0]) for row in problem.prior_rows.rows)
+    return (
+        constant if first.prior.proper else constant - float(np.log(first.scaling.diagonal()).sum())
+    )
+
+
 class _Point(NamedTuple):
     """The negative log evidence less a constant, and its derivatives in log σ and each log τ.
 
@@ -123,13 +133,7 @@ class Multiscale:
 
     def log_evidence(self, sigma: float, taus: list[Any]) -> float:
         """Return log p(y | σ, τ). A flat density counts as 1 in the data's units."""
-        problem, (first, _) = self.problem, self.problem.blocks[0]
-        free_rows = problem.count - problem.flat + len(problem.prior_rows)
-        constant = (problem.summary.log_weight - free_rows * log(2 * pi)) / 2
-        constant += sum(log(row[0]) for row in problem.prior_rows.rows)
-        if not first.prior.proper:
-            constant -= np.log(first.scaling.diagonal()).sum()
-        return float(constant - self.at(np.log([sigma, *filter(None, taus)])).value)
+        return evidence_constant(self.problem) - self.at(np.log([sigma, *filter(None, taus)])).value
 
     def _starts(self) -> list[Array]:
         """Return a start at which the blocks explain y and, if it may matter, one where σ does."""

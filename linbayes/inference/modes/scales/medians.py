@@ -26,7 +26,7 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
     if assumed.likelihood.quadratic or not (follows and rows.in_memory) or assumed.center.any():
         return None
     batch, outliers = rows.whole("Sampling"), model.screening.outliers
-    phi, y, weights = batch if outliers is None else outliers.clip(batch)
+    phi, y, weights, _ = batch if outliers is None else outliers.clip(batch)
     y = y - model.problem.first * np.median(y)
     if not (unit := float(np.median(np.abs(y)))):
         return None

@@ -69,9 +69,10 @@ def _moved(target: Target, state: State, root: CovarianceRoot, start: Array, end
 
 
 @compilable
-def _redraw_latents(
+def redraw_latents(
     target: Target, state: State, noise: Energy, noise_mixer: Mixer, rng: np.random.Generator
 ) -> None:
+    """Draw the rows' and the weights' latent precisions."""
     precision = state.row_precision[target.first_latent : target.first_prior]
     residual = state.residual[state.residual.size - precision.size :]
     z = _combine(np.exp(-state.scales[SIGMA]), residual, 0.0, residual)
@@ -97,7 +98,7 @@ def _redraw_latents(
 
 
 @compilable
-def _slice_scale(
+def slice_scale(
     target: Target,
     state: State,
     which: int,
@@ -135,12 +136,13 @@ def _slice_scale(
 
 
 @compilable
-def _slice_taus(target: Target, state: State, rng: np.random.Generator) -> None:
+def slice_taus(target: Target, state: State, rng: np.random.Generator) -> None:
+    """Slice-sample each free τ given its weights."""
     for k in range(len(target.energies)):
         if target.free[TAU + k]:
             prior = energy_at(target.energies[k])
             weights = state.theta[target.bounds[k] : target.bounds[k + 1]]
-            _slice_scale(target, state, TAU + k, prior, weights, target.prior_shapes[k], rng)
+            slice_scale(target, state, TAU + k, prior, weights, target.prior_shapes[k], rng)
 
 
 @compilable
@@ -310,8 +312,8 @@ def run(
         mixture, by_block = mixture or target.mixture_prior[k], by_block or target.block_moves[k]
     for i in range(len(trace)):
         if target.reversible:  # τ moves both first and last, so that the order is symmetric
-            _slice_taus(target, state, rng)
-        _redraw_latents(target, state, noise, noise_mixer, rng)
+            slice_taus(target, state, rng)
+        redraw_latents(target, state, noise, noise_mixer, rng)
         if i == 0 or mixture or not target.wide:
             products = conditional.inner_products(target, state)
         if by_block:
@@ -327,7 +329,7 @@ def run(
             energy.find_residuals(target, state.theta, state.residual)
         if not target.all_exact:
             _transport_scales(target, state, noise, products, root, rate, rng)
-        _slice_taus(target, state, rng)
-        _slice_scale(target, state, SIGMA, noise, state.residual, state.noise_shape, rng)
+        slice_taus(target, state, rng)
+        slice_scale(target, state, SIGMA, noise, state.residual, state.noise_shape, rng)
         _assign(trace[i, :size], state.theta)
         _assign(trace[i, size:], state.scales)

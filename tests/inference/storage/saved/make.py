@@ -89,6 +89,8 @@ SINCE_FORMAT_2 = {
         lambda model: lb.find_map(model, penalty=1),
         True,
     ),
+    "groups": ({"formula": "y ~ x + (x|g)"}, lambda model: lb.sample(model, 20, 2, seed=0), True),
+    "reml": ({"formula": "y ~ x + (x||g)", "prior": lb.Flat()}, lb.gaussian_posterior, False),
     "components": ({}, lambda model: lb.principal_components(model, 1), False),
 }
 

@@ -1,0 +1,1 @@
+"""Gaussian noise with group effects: the closed form, and exact draws."""

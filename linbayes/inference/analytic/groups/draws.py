@@ -1,0 +1,83 @@
+"""Exact draws with group effects: the scales by independence Metropolis, and then all the rest."""
+
+from functools import partial
+
+import numpy as np
+
+from linbayes.inference.analytic.draws import PILOT, metropolis, steps_for
+from linbayes.inference.analytic.groups.elimination import draw_each, empty_factors
+from linbayes.inference.analytic.groups.marginal import GroupedMarginal
+from linbayes.inference.analytic.groups.normal import split_effects
+from linbayes.inference.analytic.proposal import Proposal
+from linbayes.models.regression import Regression
+from linbayes.runtime import Array, progress, thread_map
+
+_PARTS = 8
+_MANY_LINKS = 10_000
+_GIBBS_WORK = 500
+"""For each row, Gibbs sampling takes as long as this route does for so much of its dense size³."""
+
+
+def _axes(hessian: Array) -> Array:
+    """Return rows to propose along: the coordinates, unless the scales lie along a ridge."""
+    curvatures, axes = np.linalg.eigh(hessian)
+    inflation = hessian.diagonal() * (axes**2 @ (1 / np.maximum(curvatures, 1e-9)))
+    return np.asarray(axes.T if inflation.max(initial=0) > 2.5 else np.eye(len(axes)))
+
+
+def draw(
+    model: Regression,
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+    threads: int | None,
+    progressbar: bool,
+) -> tuple[Array, dict[str, Array], tuple[Array, ...]] | None:
+    """Return θ, the scales and the effects, chain × draw, or None if Gibbs must do it."""
+    assert model.data.crossed is not None
+    marginal = GroupedMarginal(model.problem, model.data.crossed)
+    dense = np.count_nonzero(~marginal.is_largest) + model.problem.size
+    if model.data.rows.in_memory and dense**3 > _GIBBS_WORK * max(model.problem.count, 4000):
+        return None
+    (chains, draws), system = shape, marginal.system
+    energies = partial(marginal.energies, threads=threads)
+    peak, hessian = marginal.peak(hyperpriors=True)
+    axes = _axes(hessian)
+    origin, free = np.zeros(len(peak)), np.ones(len(peak), bool)
+    proposal = Proposal.through(
+        lambda z: energies(peak + z @ axes), origin, free, axes @ hessian @ axes.T
+    )
+    if proposal is None:
+        return None
+
+    def propose(size: int) -> tuple[Array, Array]:
+        steps, densities = proposal.draw(size, rng)
+        points = peak + steps @ axes
+        return points, np.nan_to_num(-energies(points) - densities, nan=-np.inf)
+
+    pilot, pilot_weights = propose(PILOT)
+    shares = np.exp(pilot_weights - pilot_weights.max())
+    # With many levels each step is dear, so more repeated scales are put up with.
+    steps = steps_for(shares / shares.sum(), 0.3 if system.links.size > _MANY_LINKS else 0.05)
+    points = np.empty((chains, draws, len(peak)))
+    rest, largest = np.empty((*shape, len(system.gram))), np.empty((*shape, *system.own.shape[:2]))
+    with progress("Sampling", chains * draws * (steps + 1), " steps", progressbar) as bar:
+        for chain, start in enumerate(rng.choice(PILOT, chains, p=shares / shares.sum())):
+            pool, weights = propose(1 + draws * steps)
+            pool[0], weights[0] = pilot[start], pilot_weights[start]
+            states = metropolis(weights, rng.standard_exponential(draws * steps))
+            points[chain] = pool[states[steps - 1 :: steps]]
+            bar.update(draws * steps)
+        flat = points.reshape(chains * draws, -1)
+        sigmas, precisions, roots = marginal.arguments_at(flat)
+        outputs = rest.reshape(len(flat), -1), largest.reshape(len(flat), *largest.shape[2:])
+
+        def complete(part: tuple[int, np.random.Generator]) -> None:
+            some = slice(part[0] * len(flat) // _PARTS, (part[0] + 1) * len(flat) // _PARTS)
+            normals = [part[1].standard_normal(out=each[some]) for each in outputs]
+            scales = sigmas[some], precisions[some], roots[some]
+            draw_each(system, *scales, empty_factors(system), *normals)
+            bar.update(some.stop - some.start)
+
+        thread_map(complete, enumerate(rng.spawn(_PARTS)), threads)
+    theta, effects = split_effects(marginal, rest, largest)
+    return theta, {name: x.reshape(shape) for name, x in marginal.scales(flat).items()}, effects

@@ -1,0 +1,1 @@
+"""Gibbs sampling with group effects, for rows in memory."""

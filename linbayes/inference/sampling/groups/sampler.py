@@ -1,0 +1,159 @@
+"""The Gibbs sampler with group effects: its start, its warm-up, and its runs.
+
+A position has θ, the log scales, the point of the covariances, and then the effects.
+"""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numba.typed import List
+
+from linbayes.inference.analytic.groups.elimination import LEAST_NOISE, System, empty_factors
+from linbayes.inference.sampling.chains import Chains, refuse_collapse
+from linbayes.inference.sampling.groups import kernel
+from linbayes.inference.sampling.groups.kernel import Chain, Covariances, Move
+from linbayes.inference.sampling.groups.layout import covariances_of, moves_of
+from linbayes.inference.sampling.kernels.state import NU, SIGMA, Target
+from linbayes.inference.sampling.markov import Observations, drifts
+from linbayes.inference.sampling.tuning import Tuning
+from linbayes.jit.pointers import energy_pointer, mixer_pointer
+from linbayes.models.data.rows import Batch
+from linbayes.models.groups.covariances import correlations_of, covariance_root
+from linbayes.models.groups.crossed import split_by_grouping, weighted_indicators
+from linbayes.runtime import Array, thread_map
+
+_MOST_WINDOWS = 25
+_MOST_THINNING = 64
+_SEGMENT_SECONDS = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedSampler:
+    """Gibbs moves on the rows, whose effects have the sparse `columns`."""
+
+    chains: Chains
+    target: Target
+    tuning: Tuning
+    covariances: Covariances
+    moves: list[tuple[Move, System]]
+    columns: Any
+    directions: Array
+    name = "gibbs"
+
+    def _split(self, positions: Array) -> list[Array]:
+        """Return θ with the log scales, the point, and the effects."""
+        start = self.chains.problem.size + len(self.target.free)
+        return np.split(positions, [start, start + len(self.covariances.entries)], axis=-1)
+
+    def _arguments(self, position: Array) -> tuple[Any, ...]:
+        """Return a chain's own arguments of `kernel.run`, up to the generator."""
+        ordinary, point, effects = self._split(position.copy())
+        response = self.target.site_response.copy()
+        response[: self.columns.shape[0]] -= self.columns @ effects
+        target, steps = self.target._replace(site_response=response), List()
+        for move, system in self.moves:
+            own = {name: np.empty_like(getattr(system, name)) for name in ("own", "links", "gram")}
+            steps.append((move, system._replace(**own), empty_factors(system)))
+        state = self.chains.state(target, self.tuning, ordinary)
+        noise = self.chains.problem.assumptions.likelihood
+        pointers = energy_pointer(noise.energy), mixer_pointer(noise.mixer)
+        return (
+            target,
+            state,
+            self.covariances,
+            Chain(point, effects, self.directions),
+            steps,
+            *pointers,
+        )
+
+    def draw(self, positions: Array, draws: int, thin: int) -> tuple[Self, Array]:
+        """Return the sampler, and one iteration in every `thin`."""
+        chains, arguments = self.chains, [self._arguments(position) for position in positions]
+        trace, done = np.empty((len(positions), draws, positions.shape[1])), 0
+        length = int(1e6 // (thin * self.target.site_rows.size))  # later segments go by the clock
+        chains.bar.total = chains.bar.n + draws * thin
+        while done < draws:
+            segment, started = trace[:, done : done + max(length, 1)], time.perf_counter()
+
+            def advance(k: int, segment: Array = segment) -> None:
+                kernel.run(*arguments[k] + (chains.rngs[k], thin, segment[k]))
+
+            thread_map(advance, range(len(trace)), chains.threads)
+            refuse_collapse(self.target, segment[..., chains.problem.size + SIGMA])
+            done += (length := segment.shape[1])
+            chains.bar.update(length * thin)
+            length = int(length * _SEGMENT_SECONDS / (time.perf_counter() - started))
+        return self, trace
+
+    def can_thin(self, thin: int) -> bool:
+        """Return whether keeping one iteration in `thin` is within the bound."""
+        return thin <= _MOST_THINNING
+
+    def _scales(self, trace: Array) -> Array:
+        return trace[..., self.chains.problem.size :][..., : len(self.directions)]
+
+    def retune(self, trace: Array) -> tuple[Self, Array]:
+        """Fit the slices to the later half of a trace; return a new sampler and positions."""
+        late = trace[:, trace.shape[1] // 2 :]
+        tuning = self.tuning.fit_directions(self.target, self._split(late)[0])
+        tuning = replace(tuning, directions=tuning.directions / 2)
+        scales = self._scales(late).reshape(-1, len(self.directions))
+        # A chain that has hardly moved must keep a bracket to move in.
+        covariance = 64 * np.cov(scales.T) + self.directions.T @ self.directions / 900
+        directions = np.zeros_like(covariance)
+        for move, _ in self.moves:
+            own = np.ix_(move.sliced, move.sliced)
+            directions[own] = np.linalg.cholesky(covariance[own]).T
+        return replace(self, tuning=tuning, directions=directions), trace[:, -1]
+
+    def unpack(self, trace: Array) -> tuple[Array, dict[str, Array], list[Array]]:
+        """Return θ with the log scales, the groupings' scales by name, and their effects."""
+        ordinary, points, effects = self._split(trace)
+        design, entries = self.chains.problem.design, self.covariances.entries
+        scales: dict[str, Array] = {}
+        for g, grouping in enumerate(design.groupings):
+            own, terms = np.moveaxis(points[..., entries[:, 0] == g], -1, 0), len(grouping.terms)
+            sds, partials = list(np.exp(own[:terms])), list(np.tanh(own[terms:]))
+            scales |= dict(zip(grouping.sd_names, sds, strict=True))
+            scales |= correlations_of(grouping, covariance_root(grouping, sds, partials))
+        return ordinary, scales, split_by_grouping(effects, design.shapes)
+
+
+def warm_up(chains: Chains, batch: Batch) -> tuple[GroupedSampler, Array]:
+    """Return a tuned sampler, and a position in the posterior for each chain."""
+    problem, shapes = chains.problem, chains.problem.design.shapes
+    data = Observations(problem, *problem.standardize(batch), problem.count)
+    target, tuning, ordinary = data.start()
+    if target.free[SIGMA]:
+        target = target._replace(sigma_floor=LEAST_NOISE * np.exp(ordinary[problem.size + SIGMA]))
+    covariances, free = covariances_of(problem)
+    columns = weighted_indicators(batch, shapes)
+    # Each term starts with effects about half as large as the response's spread.
+    squares = split_by_grouping((columns**2).sum(axis=0), shapes)
+    sizes = np.concatenate([own.sum(axis=0) for own in squares])
+    point = np.zeros(len(free))
+    point[: len(sizes)] = ordinary[problem.size + SIGMA] - np.log(4 * sizes / problem.count) / 2
+    # Given latent precisions, σ can hardly move and ν is not in the marginal.
+    collapsed = np.append(target.free, free)
+    collapsed[SIGMA] &= problem.assumptions.likelihood.quadratic
+    collapsed[NU] = False
+    owners = np.append(np.full(len(target.free), -1), covariances.entries[:, 0])
+    moves = moves_of(problem, batch, collapsed, owners)
+    sampler = GroupedSampler(
+        chains, target, tuning, covariances, moves, columns, 3 * np.eye(len(owners))
+    )
+    positions = []
+    for rng in chains.rngs:
+        own = np.clip(point + rng.uniform(-0.5, 0.5, len(free)), *covariances[2:])
+        positions.append(np.concatenate([ordinary, own, np.zeros(columns.shape[1])]))
+    # Move θ under normal priors first: weights of zero would draw precisions that keep them there.
+    normal = target._replace(mixture_prior=np.zeros_like(target.mixture_prior))
+    trace = replace(sampler, target=normal).draw(np.array(positions), 1, 1)[1]
+    for window in range(_MOST_WINDOWS):
+        trace = sampler.draw(trace[:, -1], 80 if window else 30, 1)[1]
+        sampler = sampler.retune(trace)[0]
+        if window and not drifts(sampler._scales(trace)):
+            break
+    return sampler, trace[:, -1]

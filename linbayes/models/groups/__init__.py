@@ -1,0 +1,1 @@
+"""Group effects: their cross-products, and the priors on their covariances."""

@@ -1,0 +1,141 @@
+"""The priors on the covariances of group effects, and unconstrained coordinates for them.
+
+A grouping's effects are u = Λv with standard normal v, where Λ is diag(sds) times the Cholesky
+factor of the correlations. That factor is made from partial correlations, which under LKJ(1) are
+independent (Lewandowski, Kurowicka and Joe 2009).
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from linbayes.models.blocks import ByTerm
+from linbayes.models.dataset import Dataset
+from linbayes.models.design.groups import Grouping, read_group_terms
+from linbayes.models.families.gaussian import Ridge
+from linbayes.models.families.hyperpriors import HalfStudentT, Parameter
+from linbayes.runtime import Array
+
+
+def is_group_key(key: str) -> bool:
+    """Return whether a key of `prior` names a group term."""
+    return bool(_read_key(key))
+
+
+def _read_key(key: str) -> list[tuple[str, tuple[str, ...]]]:
+    text = "".join(key.replace("`", "").split())
+    text = text[1:-1] if text[:1] + text[-1:] == "()" else text
+    return [(term.effects, term.columns) for term in read_group_terms(text)]
+
+
+def _stated(by_term: ByTerm, groupings: tuple[Grouping, ...]) -> dict[Any, Any]:
+    """Return the scale that `prior` gives to each group term that it names."""
+    known = ["".join(f"{key}|{g.name}".split()) for g in groupings for key in g.keys]
+    found: dict[Any, Any] = {}
+    for keys, prior in by_term:
+        for key in filter(is_group_key, keys):
+            if len(keys) > 1 or prior != Ridge(scale=getattr(prior, "scale", None)):
+                raise ValueError(
+                    f"Group effects are normal about zero, so the key {key!r} stands alone and "
+                    f"takes lb.Ridge(scale=...); got {prior!r}."
+                )
+            for effects, columns in _read_key(key):
+                if (name := f"{effects}|{':'.join(columns)}") in found or name not in known:
+                    raise ValueError(
+                        f"prior has the key {key!r}, which is repeated or is not a group term of "
+                        f"the model. Those are {known}."
+                    )
+                found[name] = prior.scale
+    return found
+
+
+def _refuse_unidentified(grouping: Grouping, rows: int, sigma_is_free: bool) -> None:
+    if (levels := len(grouping.levels)) < 2:
+        raise ValueError(
+            f"The grouping {grouping.name!r} has only one level, so its effects cannot be told "
+            "from the ordinary terms. Remove the group term."
+        )
+    if levels == rows and sigma_is_free and "intercept" in grouping.terms:
+        raise ValueError(
+            f"The grouping {grouping.name!r} has a level for each of the {rows:,} rows, so its "
+            "effects cannot be told from the noise. Remove the group term, or fix the noise's "
+            "scale, as in lb.Gaussian(scale=1)."
+        )
+
+
+def sd_priors(
+    by_term: ByTerm, data: Dataset, spread: float, sigma_is_free: bool
+) -> dict[str, Parameter]:
+    """Return the prior or the fixed value of each standard deviation, by its name."""
+    stated, priors, start = _stated(by_term, data.design.groupings), dict[str, Parameter](), 0
+    for grouping in data.design.groupings:
+        assert data.crossed is not None
+        _refuse_unidentified(grouping, data.summary.count, sigma_is_free)
+        own = slice(start, start := start + grouping.shape[0] * grouping.shape[1])
+        sums = np.stack([data.crossed.sums[own, 0], data.crossed.gram.diagonal()[own]])
+        mean, square = sums.reshape(2, *grouping.shape).sum(axis=1) / data.summary.weighted.weight
+        if not square.all():
+            raise ValueError(
+                f"{grouping.sd_names[square.argmin()]} is of a column of zeros. Remove that term."
+            )
+        sds = np.sqrt(np.where(square - mean**2 > 1e-12 * square, square - mean**2, square))
+        for terms, key in zip(grouping.sets, grouping.keys, strict=True):
+            scale = stated.get("".join(f"{key}|{grouping.name}".split()))
+            priors |= {
+                grouping.sd_names[j]: scale or HalfStudentT(3, spread / sds[j]) for j in terms
+            }
+    return priors
+
+
+def lkj_powers(grouping: Grouping) -> list[float]:
+    """Return b for each partial correlation c: under LKJ(1), (1 + c)/2 is Beta(b, b)."""
+    later = {j: len(own) - 1 - place for own in grouping.sets for place, j in enumerate(own)}
+    return [(1 + later[j]) / 2 for _, j in grouping.correlations.values()]
+
+
+def correlation_root(grouping: Grouping, partials: list[Any], xp: Any = np) -> list[list[Any]]:
+    """Return the entries of the correlations' Cholesky factor. `xp` is NumPy or PyTensor's."""
+    size = len(grouping.terms)
+    root: list[list[Any]] = [[float(i == j) for j in range(size)] for i in range(size)]
+    for (i, j), partial in zip(grouping.correlations.values(), partials, strict=True):
+        root[i][j], root[i][i] = partial * root[i][i], root[i][i] * xp.sqrt(1 - partial**2)
+    return root
+
+
+def covariance_root(grouping: Grouping, sds: list[Any], partials: list[Any]) -> Array:
+    """Return Λ, along the last two axes if the sds and partial correlations are arrays."""
+    root = correlation_root(grouping, partials)
+    entries = np.broadcast_arrays(
+        *(sd * entry for sd, row in zip(sds, root, strict=True) for entry in row)
+    )
+    return np.stack(entries, axis=-1).reshape(*entries[0].shape, len(sds), len(sds))
+
+
+def whitening(groupings: tuple[Grouping, ...], roots: list[Array]) -> Any:
+    """Return the sparse matrix that maps standard normals to all the effects, given each Λ."""
+    pairs = zip(groupings, roots, strict=True)
+    blocks = [sparse.kron(sparse.eye_array(len(g.levels)), root) for g, root in pairs]
+    return sparse.block_diag(blocks, "csr")
+
+
+def correlations_of(grouping: Grouping, root: Array) -> dict[str, Any]:
+    """Return the correlations by name, given Λ."""
+    unit = root / np.linalg.norm(root, axis=-1, keepdims=True)
+    pairs = grouping.correlations.items()
+    return {name: np.vecdot(unit[..., i, :], unit[..., j, :]) for name, (i, j) in pairs}
+
+
+def root_at(grouping: Grouping, scales: Mapping[str, Any]) -> Array:
+    """Return Λ, given the sds and the correlations by name; these may be arrays of draws."""
+    sds = np.stack(np.broadcast_arrays(*(scales[name] for name in grouping.sd_names)), axis=-1)
+    shape = np.broadcast_shapes(
+        sds.shape[:-1], *(np.shape(scales[x]) for x in grouping.correlations)
+    )
+    matrix = np.broadcast_to(
+        np.eye(sds.shape[-1]) * (1 + 1e-13), (*shape, *sds.shape[-1:] * 2)
+    ).copy()
+    for name, (i, j) in grouping.correlations.items():
+        matrix[..., i, j] = matrix[..., j, i] = scales[name]
+    return np.asarray(sds[..., None] * np.linalg.cholesky(matrix))
