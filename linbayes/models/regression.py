@@ -20,6 +20,7 @@ from linbayes.models.design.terms import smooth_columns
 from linbayes.models.families.base import Likelihood
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.hyperpriors import Normal
+from linbayes.models.groups.covariances import warn_of_far_origins
 from linbayes.models.notation import describe
 from linbayes.models.problem import Problem
 from linbayes.models.screening import Screening
@@ -240,6 +241,7 @@ def _declare(
     if not (design.terms or design.intercept):
         raise ValueError("The model has no columns and no intercept. Give it at least one.")
     assumed, screening = resolve(likelihood, rest, by_term, intercept, standardize, data)
+    warn_of_far_origins(data)
     smooth = smooth_columns(design)
     if aliased := [design.terms[j] for j in assumed.aliased if not smooth[j]]:
         unshrunk = any(block.invariant for block in assumed.blocks)

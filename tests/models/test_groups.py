@@ -55,7 +55,7 @@ UNTIDY = {
     "no variance": TABLE.assign(g=np.arange(120) % 10),
     "a correlation of 1": TABLE.assign(y=(1 + TABLE.x0) * TABLE.g + TABLE.x1 / 10),
     "an input that is constant within levels": TABLE.assign(x0=TABLE.g % 5),
-    "an input far from zero": TABLE.assign(x0=TABLE.x0 + 2000),
+    "an input far from zero": TABLE.assign(x0=TABLE.x0 + 15),
     "tiny units": TABLE.assign(y=TABLE.y * 1e-9, x0=TABLE.x0 * 1e9),
 }
 
@@ -68,6 +68,30 @@ def test_untidy_groups_converge(kind, noise):
     exact = lb.gaussian_posterior(declare("x0 + (x0|g)", UNTIDY[kind]))
     gaps = post.estimate() - exact.estimate()
     assert post.diagnostics.r_hat.max() < 1.01 and gaps.std() < exact.sigma / 2
+
+
+@pytest.mark.parametrize("origin", [2000, 20_000])
+def test_an_uncentred_slope_warns_and_does_not_change_reml(origin):
+    with pytest.warns(lb.DataWarning, match="Centre it"):
+        model = declare("x0 + (x0|g)", TABLE.assign(x0=TABLE.x0 + origin), prior=lb.Flat())
+    far, near = map(lb.gaussian_posterior, (model, declare("x0 + (x0|g)", prior=lb.Flat())))
+    assert far.scales["sd(g: x0)"] == pytest.approx(near.scales["sd(g: x0)"], rel=1e-2)
+    assert far.sd["x0"] == pytest.approx(near.sd["x0"], rel=1e-2)
+
+
+@pytest.mark.parametrize(("rows", "followed"), [(60, True), (2, False)])
+def test_student_t_noise_weighs_a_far_level_against_outliers(rows, followed):
+    table = grouped(600, 20, crossed=0)
+    table.loc[: rows - 1, "g"] = 99
+    table["y"] += 1e4 * (table.g == 99)
+    post = lb.sample(declare("x0 + (1|g)", table, likelihood=lb.StudentT()), seed=0)
+    assert (post.estimate()[0] > 5000) == followed
+
+
+def test_a_known_label_of_another_type_is_not_taken_as_new():
+    table = TABLE.astype({"g": str}).astype({"g": "category"})
+    with pytest.raises(ValueError, match="type that it had"):
+        lb.gaussian_posterior(declare("(1|g)", table)).predict(TABLE)
 
 
 @pytest.mark.parametrize(

@@ -52,11 +52,12 @@ def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Arra
 
 
 def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> Posterior:
-    scales, effects = dict[str, Array](), list[Array]()
-    if isinstance(sampler, GroupedSampler):
-        trace, scales, effects = sampler.unpack(trace)
     theta, logs = np.split(trace, [model.problem.size], axis=-1)
-    scales |= dict(zip(scale_names(model.problem), np.exp(logs).transpose(2, 0, 1), strict=True))
+    if isinstance(sampler, GroupedSampler):
+        scales, effects = sampler.scales(trace), sampler.effects(trace)
+    else:
+        names, effects = scale_names(model.problem), []
+        scales = dict(zip(names, np.exp(logs).transpose(2, 0, 1), strict=True))
     return Posterior.from_theta(model, theta, scales, sampler.name, {"thinning": thin}, effects)
 
 

@@ -82,6 +82,10 @@ def labels_in(table: Table, columns: tuple[str, ...]) -> tuple[Any, list[Any]]:
     return codes, labels if len(columns) > 1 else [label for (label,) in labels]
 
 
+def _as_text(label: Any) -> str:
+    return ":".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
 def find_levels(columns: tuple[str, ...], scan: Any) -> tuple[Any, ...]:
     """Return the labels that occur in some columns, by one pass of a `Scan`."""
 
@@ -125,7 +129,7 @@ class Grouping:
     @cached_property
     def level_names(self) -> list[Any]:
         """The levels, with those of several columns joined by colons."""
-        return [":".join(map(str, x)) if isinstance(x, tuple) else x for x in self.levels]
+        return [_as_text(x) if isinstance(x, tuple) else x for x in self.levels]
 
     @cached_property
     def sd_names(self) -> list[str]:
@@ -142,4 +146,11 @@ class Grouping:
         """Return each row's position among the levels. Each new level has its own, below 0."""
         codes, labels = labels_in(table, self.columns)
         places = [self._positions.get(label, -1 - k) for k, label in enumerate(labels)]
+        new = {_as_text(x): x for x, place in zip(labels, places, strict=True) if place < 0}
+        for level in self.levels if new else ():
+            if (text := _as_text(level)) in new:
+                raise ValueError(
+                    f"{self.name!r} has the label {new[text]!r}, where the model knows {level!r}. "
+                    "Give the column the type that it had in training."
+                )
         return np.array(places, np.intp)[codes]

@@ -11,12 +11,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from linbayes.exceptions import DataWarning, warn
 from linbayes.models.blocks import ByTerm
 from linbayes.models.dataset import Dataset
 from linbayes.models.design.groups import Grouping, read_group_terms
+from linbayes.models.design.matrix import Design
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.families.hyperpriors import HalfStudentT, Parameter
+from linbayes.models.groups.crossed import Crossed, split_by_grouping
 from linbayes.runtime import Array
+
+_FAR = 20.0
+"""An input is far from 0 at this many of its sds."""
 
 
 def is_group_key(key: str) -> bool:
@@ -65,17 +71,38 @@ def _refuse_unidentified(grouping: Grouping, rows: int, sigma_is_free: bool) -> 
         )
 
 
+def column_moments(design: Design, crossed: Crossed, weight: float) -> list[Array]:
+    """Return the means and the mean squares of each grouping's terms, given the total weight."""
+    sums = np.stack([crossed.sums[:, 0], crossed.gram.diagonal()])
+    return [own.sum(axis=1) / weight for own in split_by_grouping(sums, design.shapes)]
+
+
+def warn_of_far_origins(data: Dataset) -> None:
+    """Warn of a varying slope whose input, such as a year, lies far from where the priors are."""
+    if data.crossed is None:
+        return
+    moments = column_moments(data.design, data.crossed, data.summary.weighted.weight)
+    for grouping, (mean, square) in zip(data.design.groupings, moments, strict=True):
+        for term, middle, variance in zip(grouping.terms, mean, square - mean**2, strict=True):
+            if term != "intercept" and middle**2 > _FAR**2 * variance:
+                warn(
+                    f"The slope of {term!r} varies by {grouping.name!r}, and its values lie about "
+                    f"{middle:.6g}. The priors take the levels' lines to be close at 0, which "
+                    f"would hide their differences. Centre it, as in (center({term})|...).",
+                    DataWarning,
+                )
+
+
 def sd_priors(
     by_term: ByTerm, data: Dataset, spread: float, sigma_is_free: bool
 ) -> dict[str, Parameter]:
     """Return the prior or the fixed value of each standard deviation, by its name."""
-    stated, priors, start = _stated(by_term, data.design.groupings), dict[str, Parameter](), 0
-    for grouping in data.design.groupings:
-        assert data.crossed is not None
+    stated, priors = _stated(by_term, data.design.groupings), dict[str, Parameter]()
+    if data.crossed is None:
+        return priors
+    moments = column_moments(data.design, data.crossed, data.summary.weighted.weight)
+    for grouping, (mean, square) in zip(data.design.groupings, moments, strict=True):
         _refuse_unidentified(grouping, data.summary.count, sigma_is_free)
-        own = slice(start, start := start + grouping.shape[0] * grouping.shape[1])
-        sums = np.stack([data.crossed.sums[own, 0], data.crossed.gram.diagonal()[own]])
-        mean, square = sums.reshape(2, *grouping.shape).sum(axis=1) / data.summary.weighted.weight
         if not square.all():
             raise ValueError(
                 f"{grouping.sd_names[square.argmin()]} is of a column of zeros. Remove that term."

@@ -13,7 +13,7 @@ from linbayes.jit import linalg
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, compilable, compiled
 
-LEAST_NOISE = 1e-6
+LEAST_NOISE = 1e-5
 """A σ below this share of the response's spread is lost in the rounding of the cross-products."""
 
 

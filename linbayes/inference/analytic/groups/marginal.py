@@ -3,7 +3,7 @@
 A *point* has the log of each free scale, and then the inverse tanh of each partial correlation.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -34,10 +34,14 @@ _WORK_FOR_THREADS = 200_000
 
 @dataclass(frozen=True, eq=False)
 class GroupedMarginal:
-    """A problem with group effects, and their cross-products."""
+    """A problem with group effects, and their cross-products.
+
+    With `origins`, a point has each grouping's covariance about those values of its terms.
+    """
 
     problem: Problem
     crossed: Crossed
+    origins: tuple[Array, ...] = ()
 
     @cached_property
     def order(self) -> list[int]:
@@ -116,6 +120,12 @@ class GroupedMarginal:
                     grouping, sds, [partials[x] for x in grouping.correlations]
                 )
             )
+        for k, g in enumerate(self.order if self.origins else ()):
+            if self.origins[g].any():
+                roots[k][:, 0] -= self.origins[g] @ roots[k]
+                roots[k] = np.linalg.qr(roots[k].mT, mode="r").mT
+                sizes = np.linalg.norm(roots[k], axis=2).T
+                scales |= dict(zip(self.groupings[k].sd_names, sizes, strict=True))
         return scales, roots
 
     def scales(self, points: Array) -> dict[str, Any]:
@@ -198,18 +208,33 @@ class GroupedMarginal:
         misfit = float(np.linalg.norm(target - fit)) or 1.0
         sizes = {"sigma": self.problem.count * 1.5}
         sizes |= {block.name: np.sum(rows[:, span] ** 2) / 9 for block, span in self.problem.blocks}
-        squares, start = self.crossed.gram.diagonal(), 0
-        for grouping in self.problem.design.groupings:
-            own = squares[start : (start := start + int(np.prod(grouping.shape)))].reshape(
-                grouping.shape
-            )
-            sizes |= dict(zip(grouping.sd_names, 6 * own.sum(axis=0), strict=True))
+        for g, grouping in enumerate(self.problem.design.groupings):
+            squares = self._moments[g][1] - (self.origins[g] ** 2 if self.origins else 0)
+            squares *= 6 * self.problem.summary.weighted.weight
+            sizes |= dict(zip(grouping.sd_names, squares, strict=True))
         logs = [np.log(misfit / np.sqrt(sizes[name] or 1)) for name in assumed.free]
         return np.append(logs, np.zeros(len(assumed.correlations)))
 
+    @property
+    def _moments(self) -> list[Array]:
+        weight = self.problem.summary.weighted.weight
+        return covariances.column_moments(self.problem.design, self.crossed, weight)
+
+    def _centres(self) -> tuple[Array, ...]:
+        """Return the means of the slopes that are far from 0 and correlate with an intercept."""
+        found, free = [], self.problem.assumptions.free
+        for g, (mean, square) in zip(self.problem.design.groupings, self._moments, strict=True):
+            movable = g.terms[0] == "intercept" and all(name in free for name in g.sd_names)
+            far = np.isin(np.arange(len(mean)), g.sets[0][1:]) & (mean**2 > 0.9 * square)
+            found.append(mean * far * movable)
+        return tuple(found)
+
     def learned(self, hyperpriors: bool) -> dict[str, float]:
         """Return the free scales and the correlations at the peak, by name."""
-        scales = self.scales(self.peak(hyperpriors)[0][None])
+        # The likelihood does not depend on the origins, but its peak is hard to find from afar.
+        origins = () if hyperpriors else self._centres()
+        search = replace(self, origins=origins) if any(x.any() for x in origins) else self
+        scales = search.scales(search.peak(hyperpriors)[0][None])
         return {name: float(value) for name, (value,) in scales.items()}
 
     def peak(self, hyperpriors: bool) -> tuple[Array, Array]:

@@ -11,8 +11,9 @@ import numpy as np
 from numba.typed import List
 
 from linbayes.inference.analytic.groups.elimination import LEAST_NOISE, System, empty_factors
-from linbayes.inference.sampling.chains import Chains, refuse_collapse
+from linbayes.inference.sampling.chains import Chains, refuse_collapse, scale_names
 from linbayes.inference.sampling.groups import kernel
+from linbayes.inference.sampling.groups.far_levels import far_effects, log_mass
 from linbayes.inference.sampling.groups.kernel import Chain, Covariances, Move
 from linbayes.inference.sampling.groups.layout import covariances_of, moves_of
 from linbayes.inference.sampling.kernels.state import NU, SIGMA, Target
@@ -27,6 +28,8 @@ from linbayes.runtime import Array, thread_map
 _MOST_WINDOWS = 25
 _MOST_THINNING = 64
 _SEGMENT_SECONDS = 0.25
+# A mode is dropped if its rough log mass is this far below the other's.
+_NEGLIGIBLE = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +94,7 @@ class GroupedSampler:
         """Return whether keeping one iteration in `thin` is within the bound."""
         return thin <= _MOST_THINNING
 
-    def _scales(self, trace: Array) -> Array:
+    def _logs(self, trace: Array) -> Array:
         return trace[..., self.chains.problem.size :][..., : len(self.directions)]
 
     def retune(self, trace: Array) -> tuple[Self, Array]:
@@ -99,7 +102,7 @@ class GroupedSampler:
         late = trace[:, trace.shape[1] // 2 :]
         tuning = self.tuning.fit_directions(self.target, self._split(late)[0])
         tuning = replace(tuning, directions=tuning.directions / 2)
-        scales = self._scales(late).reshape(-1, len(self.directions))
+        scales = self._logs(late).reshape(-1, len(self.directions))
         # A chain that has hardly moved must keep a bracket to move in.
         covariance = 64 * np.cov(scales.T) + self.directions.T @ self.directions / 900
         directions = np.zeros_like(covariance)
@@ -108,17 +111,22 @@ class GroupedSampler:
             directions[own] = np.linalg.cholesky(covariance[own]).T
         return replace(self, tuning=tuning, directions=directions), trace[:, -1]
 
-    def unpack(self, trace: Array) -> tuple[Array, dict[str, Array], list[Array]]:
-        """Return θ with the log scales, the groupings' scales by name, and their effects."""
-        ordinary, points, effects = self._split(trace)
-        design, entries = self.chains.problem.design, self.covariances.entries
-        scales: dict[str, Array] = {}
+    def scales(self, trace: Array) -> dict[str, Array]:
+        """Return every scale and correlation by name."""
+        problem, (ordinary, points, _) = self.chains.problem, self._split(trace)
+        design, entries = problem.design, self.covariances.entries
+        logs = np.moveaxis(ordinary[..., problem.size :], -1, 0)
+        scales = dict(zip(scale_names(problem), np.exp(logs), strict=True))
         for g, grouping in enumerate(design.groupings):
             own, terms = np.moveaxis(points[..., entries[:, 0] == g], -1, 0), len(grouping.terms)
             sds, partials = list(np.exp(own[:terms])), list(np.tanh(own[terms:]))
             scales |= dict(zip(grouping.sd_names, sds, strict=True))
             scales |= correlations_of(grouping, covariance_root(grouping, sds, partials))
-        return ordinary, scales, split_by_grouping(effects, design.shapes)
+        return scales
+
+    def effects(self, trace: Array) -> list[Array]:
+        """Return each grouping's effects."""
+        return split_by_grouping(self._split(trace)[2], self.chains.problem.design.shapes)
 
 
 def warm_up(chains: Chains, batch: Batch) -> tuple[GroupedSampler, Array]:
@@ -144,16 +152,35 @@ def warm_up(chains: Chains, batch: Batch) -> tuple[GroupedSampler, Array]:
     sampler = GroupedSampler(
         chains, target, tuning, covariances, moves, columns, 3 * np.eye(len(owners))
     )
-    positions = []
-    for rng in chains.rngs:
-        own = np.clip(point + rng.uniform(-0.5, 0.5, len(free)), *covariances[2:])
-        positions.append(np.concatenate([ordinary, own, np.zeros(columns.shape[1])]))
+    settled = [_settle(sampler, ordinary, point, np.zeros(columns.shape[1]))]
+    if not problem.assumptions.likelihood.convex:
+        far = far_effects(problem, batch, data.response - data.rows @ ordinary[: problem.size])
+        if any(own.any() for own in far):
+            sds = np.concatenate([own.std(axis=0) for own in far])
+            point[: len(sds)] = np.log(np.maximum(sds, np.exp(point[: len(sds)])))
+            settled.append(_settle(sampler, ordinary, point, np.concatenate(far, axis=None)))
+            masses = [log_mass(data, columns, x, each.scales(x[:, -1])) for each, x in settled]
+            if np.ptp(masses) > _NEGLIGIBLE:
+                del settled[int(np.argmin(masses))]
+    # If two modes are about as heavy, each keeps some chains, and R̂ shows it.
+    ends = [settled[k % len(settled)][1][k, -1] for k in range(len(chains.rngs))]
+    return settled[0][0], np.array(ends)
+
+
+def _settle(
+    sampler: GroupedSampler, ordinary: Array, point: Array, effects: Array
+) -> tuple[GroupedSampler, Array]:
+    """Run from a start until the scales stop drifting; return the tuned sampler and last draws."""
+    positions, target, bounds = [], sampler.target, sampler.covariances[2:]
+    for rng in sampler.chains.rngs:
+        own = np.clip(point + rng.uniform(-0.5, 0.5, len(point)), *bounds)
+        positions.append(np.concatenate([ordinary, own, effects]))
     # Move θ under normal priors first: weights of zero would draw precisions that keep them there.
     normal = target._replace(mixture_prior=np.zeros_like(target.mixture_prior))
     trace = replace(sampler, target=normal).draw(np.array(positions), 1, 1)[1]
     for window in range(_MOST_WINDOWS):
         trace = sampler.draw(trace[:, -1], 80 if window else 30, 1)[1]
         sampler = sampler.retune(trace)[0]
-        if window and not drifts(sampler._scales(trace)):
+        if window and not drifts(sampler._logs(trace)):
             break
-    return sampler, trace[:, -1]
+    return sampler, trace
