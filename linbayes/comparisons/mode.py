@@ -96,7 +96,7 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
 def _whitened_effects(model: Regression, estimate: Any) -> tuple[Array, Array]:
     """Return dense columns whose weights are standard normal, and those of the estimate."""
     design, batch = model.data.design, model.data.rows.whole("check_map")
-    size = sum(levels * terms for levels, terms in design.shapes)
+    size = sum(design.effect_counts)
     refuse_if_large(
         "check_map's columns of group effects", size * len(batch.y), 1, "Check fewer rows."
     )

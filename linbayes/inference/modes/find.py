@@ -92,10 +92,8 @@ def find_map(
     if solver == "auto" and (learning_rate or max_iter):
         raise ValueError('learning_rate and max_iter need solver="gd" or solver="sgd".')
     assumed = model.assumptions
-    for density in (
-        (model.likelihood, *(b.prior for b in assumed.blocks)) if solver != "auto" else ()
-    ):
-        if density.kink != (0, 0):
+    for density in (model.likelihood, *(block.prior for block in assumed.blocks)):
+        if solver != "auto" and density.kink != (0, 0):
             raise ValueError(
                 f'solver="{solver}" needs a smooth objective, and {density!r} has a kink at zero. '
                 "Leave out solver to find the exact mode."

@@ -37,7 +37,7 @@ def _normal_mode(marginal: GroupedMarginal, model: Regression) -> tuple[Scales, 
 def _solved_mode(model: Regression) -> tuple[Scales, Solution, Array]:
     problem, assumed, design = model.problem, model.assumptions, model.data.design
     batch = model.data.rows.whole("A mode with group effects, under this noise and prior,")
-    size = sum(levels * terms for levels, terms in design.shapes)
+    size = sum(design.effect_counts)
     if size > _MOST_EFFECTS or size * problem.count > _MOST_CELLS:
         raise ValueError(
             f"Except under Gaussian noise and normal priors, a mode takes at most "

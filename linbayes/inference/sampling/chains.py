@@ -23,7 +23,7 @@ from linbayes.models.problem import Problem
 from linbayes.runtime import Array, thread_map
 
 # A run is cut into segments, between which Python updates the progress bar and sees Ctrl-C.
-_SEGMENT_SECONDS = 0.25
+SEGMENT_SECONDS = 0.25
 _SEGMENT_CELLS = 2_000_000
 
 
@@ -39,6 +39,13 @@ def _tiled(rows: Array) -> Array:
 def scale_names(problem: Problem) -> list[str]:
     """Return the name of each scale in a position."""
     return ["sigma", "nu", *(block.name for block in problem.assumptions.blocks)]
+
+
+def named_scales(problem: Problem, trace: Array) -> dict[str, Array]:
+    """Return σ, ν and each block's τ by name, at positions along the last axis."""
+    names = scale_names(problem)
+    logs = trace[..., problem.size : problem.size + len(names)]
+    return dict(zip(names, np.moveaxis(np.exp(logs), -1, 0), strict=True))
 
 
 def _stacked(shapes: list[Array]) -> Array:
@@ -212,7 +219,7 @@ class Chains:
             trace[:, done // thin : done // thin + kept.shape[1]] = kept
             done += length
             self.bar.update(length)
-            length = int(length * _SEGMENT_SECONDS / (time.perf_counter() - started))
+            length = int(length * SEGMENT_SECONDS / (time.perf_counter() - started))
         if rate:
             tuning = replace(tuning, log_steps=np.mean([s.log_steps for s in states], axis=0))
         return Run(trace, tuning, np.sum([s.squared_steps for s in states], axis=0))

@@ -8,7 +8,7 @@ from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.results.posterior import Posterior
 from linbayes.inference.sampling import markov, resampling
-from linbayes.inference.sampling.chains import Chains, scale_names
+from linbayes.inference.sampling.chains import Chains, named_scales
 from linbayes.inference.sampling.groups import sampler as grouped
 from linbayes.inference.sampling.groups.sampler import GroupedSampler
 from linbayes.inference.sampling.markov import MarkovSampler, Observations
@@ -52,12 +52,11 @@ def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Arra
 
 
 def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> Posterior:
-    theta, logs = np.split(trace, [model.problem.size], axis=-1)
+    theta = trace[..., : model.problem.size]
     if isinstance(sampler, GroupedSampler):
         scales, effects = sampler.scales(trace), sampler.effects(trace)
     else:
-        names, effects = scale_names(model.problem), []
-        scales = dict(zip(names, np.exp(logs).transpose(2, 0, 1), strict=True))
+        scales, effects = named_scales(model.problem, trace), []
     return Posterior.from_theta(model, theta, scales, sampler.name, {"thinning": thin}, effects)
 
 

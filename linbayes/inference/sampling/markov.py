@@ -24,7 +24,7 @@ from linbayes.models.resistant import weighted_least_squares
 from linbayes.runtime import Array
 from linbayes.triangles import triangle
 
-_MOST_WINDOWS = 25
+MOST_WINDOWS = 25
 _MOST_THINNING = 128
 _BETWEEN_JUMPS = 4
 # A mode is dropped if its rough log mass is this far below the heaviest's.
@@ -183,7 +183,7 @@ def _burn_in(
     size = chains.problem.size
     tall = target.first_prior > 20 * size
     half = max(8 if tall else 20, 32 // len(chains.rngs))
-    for _ in range(_MOST_WINDOWS):
+    for _ in range(MOST_WINDOWS):
         trace, tuning, _ = chains.run(target, tuning, trace[:, -1], 2 * half, rate=0.3)
         if not drifts(trace[:, :, size:]):
             break
@@ -278,7 +278,7 @@ def warm_up(chains: Chains, data: Observations) -> tuple[MarkovSampler, Array]:
         jumps = ModeJumps(density, traces)
         high = np.ones_like(high)  # no one Gaussian suits several modes
     tuning = tuning.fit_directions(target, trace)
-    for window in range(_MOST_WINDOWS):
+    for window in range(MOST_WINDOWS):
         target = data.fit_target(trace, positions, high)
         tuning = tuning.fit_prior_sites(problem, target, trace)
         run = chains.run(target, tuning, positions, 40, rate=0.4 if window == 0 else 0.15)

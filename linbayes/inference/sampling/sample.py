@@ -88,7 +88,7 @@ def sample(
         refuse_groups(model, "cluster=", "Give the clusters a group term too, or remove the terms.")
     if robust and model.data.design.groupings:
         model.data.rows.whole("A robust interval with group effects")
-    size = model.problem.size + sum(levels * terms for levels, terms in model.data.design.shapes)
+    size = model.problem.size + sum(model.data.design.effect_counts)
     if draws * chains * size > _MOST_VALUES:
         raise ValueError(
             f"{chains} chains of {draws:,} draws of {size:,} coefficients pass the "

@@ -53,6 +53,11 @@ class Design:
         """The numbers of levels and of terms of each grouping."""
         return [grouping.shape for grouping in self.groupings]
 
+    @property
+    def effect_counts(self) -> list[int]:
+        """The number of effects of each grouping."""
+        return [levels * terms for levels, terms in self.shapes]
+
     @cached_property
     def population(self) -> "Design":
         """The design without its group terms, which reads none of the inputs that only they use."""

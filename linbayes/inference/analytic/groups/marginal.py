@@ -46,8 +46,9 @@ class GroupedMarginal:
     @cached_property
     def order(self) -> list[int]:
         """The positions of the groupings, the one with the most effects first."""
-        sizes = [-np.prod(grouping.shape) for grouping in self.problem.design.groupings]
-        return [int(np.argmin(sizes)), *np.delete(np.arange(len(sizes)), np.argmin(sizes)).tolist()]
+        sizes = self.problem.design.effect_counts
+        largest = sizes.index(max(sizes))
+        return [largest, *(g for g in range(len(sizes)) if g != largest)]
 
     @property
     def groupings(self) -> list[Grouping]:
@@ -57,7 +58,7 @@ class GroupedMarginal:
     @cached_property
     def is_largest(self) -> Any:
         """Flags for the largest grouping's effects, among all in the design's order."""
-        sizes = [int(np.prod(grouping.shape)) for grouping in self.problem.design.groupings]
+        sizes = self.problem.design.effect_counts
         return np.repeat(np.arange(len(sizes)) == self.order[0], sizes)
 
     def _sums(self) -> Array:

@@ -37,7 +37,7 @@ def _move(problem: Problem, batch: Batch, groupings: list[int], sliced: Any) -> 
     assert batch.groups is not None
     shapes, root = problem.design.shapes, np.sqrt(batch.precisions)[:, None]
     parts = list(by_grouping(batch.groups, shapes))
-    (main, *small), ends = groupings, np.cumsum([0, *np.prod(shapes, axis=1)])
+    (main, *small), ends = groupings, np.cumsum([0, *problem.design.effect_counts])
     (codes, columns), (levels, terms) = parts[main], shapes[main]
     spans = spans_of([shapes[g] for g in small])
     values, places = np.empty((len(codes), 0)), np.empty((len(codes), 0), np.intp)
@@ -71,7 +71,7 @@ def moves_of(problem: Problem, batch: Batch, free: Any, owners: Any) -> list[tup
     `free` flags the scales to move, and `owners` has the grouping of each, or −1. Those of small
     groupings and of none are moved last, where an evaluation costs least.
     """
-    sizes = np.prod(problem.design.shapes, axis=1)
+    sizes = np.array(problem.design.effect_counts)
     order = np.argsort(sizes, kind="stable")
     small = order[:-1][np.cumsum(sizes[order[:-1]]) <= _MOST_SMALL].tolist()
     large = order[len(small) :][::-1].tolist()

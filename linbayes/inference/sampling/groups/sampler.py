@@ -11,13 +11,18 @@ import numpy as np
 from numba.typed import List
 
 from linbayes.inference.analytic.groups.elimination import LEAST_NOISE, System, empty_factors
-from linbayes.inference.sampling.chains import Chains, refuse_collapse, scale_names
+from linbayes.inference.sampling.chains import (
+    SEGMENT_SECONDS,
+    Chains,
+    named_scales,
+    refuse_collapse,
+)
 from linbayes.inference.sampling.groups import kernel
 from linbayes.inference.sampling.groups.far_levels import far_effects, log_mass
 from linbayes.inference.sampling.groups.kernel import Chain, Covariances, Move
 from linbayes.inference.sampling.groups.layout import covariances_of, moves_of
 from linbayes.inference.sampling.kernels.state import NU, SIGMA, Target
-from linbayes.inference.sampling.markov import Observations, drifts
+from linbayes.inference.sampling.markov import MOST_WINDOWS, Observations, drifts
 from linbayes.inference.sampling.tuning import Tuning
 from linbayes.jit.pointers import energy_pointer, mixer_pointer
 from linbayes.models.data.rows import Batch
@@ -25,9 +30,7 @@ from linbayes.models.groups.covariances import correlations_of, covariance_root
 from linbayes.models.groups.crossed import split_by_grouping, weighted_indicators
 from linbayes.runtime import Array, thread_map
 
-_MOST_WINDOWS = 25
 _MOST_THINNING = 64
-_SEGMENT_SECONDS = 0.25
 # A mode is dropped if its rough log mass is this far below the other's.
 _NEGLIGIBLE = 6.0
 
@@ -87,7 +90,7 @@ class GroupedSampler:
             refuse_collapse(self.target, segment[..., chains.problem.size + SIGMA])
             done += (length := segment.shape[1])
             chains.bar.update(length * thin)
-            length = int(length * _SEGMENT_SECONDS / (time.perf_counter() - started))
+            length = int(length * SEGMENT_SECONDS / (time.perf_counter() - started))
         return self, trace
 
     def can_thin(self, thin: int) -> bool:
@@ -113,10 +116,9 @@ class GroupedSampler:
 
     def scales(self, trace: Array) -> dict[str, Array]:
         """Return every scale and correlation by name."""
-        problem, (ordinary, points, _) = self.chains.problem, self._split(trace)
+        problem, points = self.chains.problem, self._split(trace)[1]
         design, entries = problem.design, self.covariances.entries
-        logs = np.moveaxis(ordinary[..., problem.size :], -1, 0)
-        scales = dict(zip(scale_names(problem), np.exp(logs), strict=True))
+        scales = named_scales(problem, trace)
         for g, grouping in enumerate(design.groupings):
             own, terms = np.moveaxis(points[..., entries[:, 0] == g], -1, 0), len(grouping.terms)
             sds, partials = list(np.exp(own[:terms])), list(np.tanh(own[terms:]))
@@ -178,7 +180,7 @@ def _settle(
     # Move θ under normal priors first: weights of zero would draw precisions that keep them there.
     normal = target._replace(mixture_prior=np.zeros_like(target.mixture_prior))
     trace = replace(sampler, target=normal).draw(np.array(positions), 1, 1)[1]
-    for window in range(_MOST_WINDOWS):
+    for window in range(MOST_WINDOWS):
         trace = sampler.draw(trace[:, -1], 80 if window else 30, 1)[1]
         sampler = sampler.retune(trace)[0]
         if window and not drifts(sampler._logs(trace)):
