@@ -69,7 +69,7 @@ def hand_written(X, y, likelihood, prior):
     return model
 
 
-def nutpie_sampler(model, in_data_units=lambda draws: draws):
+def nutpie_sampler(model, in_data_units=lambda draws: draws, patience=PATIENCE):
     """Compile, and return a run of nutpie with BLAS on one thread."""
     compiled = nutpie.compile_pymc_model(model)
     options = {"draws": 1000, "chains": 4, "cores": 2, "progress_bar": False, "save_warmup": False}
@@ -77,12 +77,12 @@ def nutpie_sampler(model, in_data_units=lambda draws: draws):
     def run(seed, **more):
         with threadpool_limits(1):
             started = time.perf_counter()
-            sampler = nutpie.sample(compiled, seed=seed, blocking=False, **options, **more)
+            sampler = nutpie.sample(compiled, seed=seed, blocking=False, **options | more)
             try:
-                trace = sampler.wait(timeout=PATIENCE)
+                trace = sampler.wait(timeout=patience)
             except TimeoutError:
                 sampler.cancel()
-                return PATIENCE, 4000
+                return patience, 1000 * (options | more)["chains"]
             seconds = time.perf_counter() - started
         draws = {name: values.values for name, values in trace.posterior.data_vars.items()}
         return seconds, worst_ess(in_data_units(draws))

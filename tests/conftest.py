@@ -5,6 +5,12 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+# Two processes that add to PyTensor's cache at once can file one's code under the other's
+# signature, and every later use of it then fails. So each xdist worker has a cache of its own.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    cache = Path(__file__).parents[1] / ".pytensor_cache" / worker
+    os.environ["PYTENSOR_FLAGS"] = f"base_compiledir='{cache}'"
+
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")

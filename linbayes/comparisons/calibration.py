@@ -14,6 +14,7 @@ from linbayes.comparisons.posterior import quiet_sample
 from linbayes.comparisons.report import Report
 from linbayes.comparisons.restated import Restated
 from linbayes.inference.results.posterior import Posterior
+from linbayes.models.groups.covariances import about_zero
 from linbayes.models.groups.crossed import indicators
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, progress
@@ -62,7 +63,7 @@ def check_calibration(
     >>> lb.comparisons.check_calibration(model, 50, seed=1).passed
     True
     """
-    stated, rng = Restated.of(model, "check_calibration", True), generator(seed)
+    stated, rng = Restated.of(model, "check_calibration"), generator(seed)
     simulations = count("simulations", simulations, 20)
     if not callable(sampler):
         choice("sampler", sampler, "auto", "nuts")
@@ -108,12 +109,12 @@ def _simulate(
     z = noise.draw(rng, len(observed))
     change = stated.rows @ p + scales["sigma"] * z - stated.target
     y = observed + (change if weights is None else change / np.sqrt(weights))
-    correlations, effects = _simulate_groups(model, assumed.group_sds | free, rng)
+    reported, effects = _simulate_groups(model, assumed.group_sds | free, rng)
     if groups is not None:
         y += indicators(groups, model.data.design.shapes) @ effects
     log_likelihood = np.sum(noise.log_density(z) - np.log(scales["sigma"]))
     return (
-        np.hstack([stated.coefficients(p), [*free.values(), *correlations], effects]),
+        np.hstack([stated.coefficients(p), [reported[x] for x in assumed.variables], effects]),
         y,
         float(log_likelihood),
     )
@@ -121,19 +122,20 @@ def _simulate(
 
 def _simulate_groups(
     model: Regression, sds: Any, rng: np.random.Generator
-) -> tuple[list[float], Array]:
-    """Return the correlations and all the effects. LKJ(1) is a Wishart's, on size + 1 degrees."""
-    correlations, effects = list[float](), [np.empty(0)]
-    for grouping in model.data.design.groupings:
+) -> tuple[dict[str, Any], Array]:
+    """Return all the scales and all the effects. LKJ(1) is a Wishart's, on size + 1 degrees."""
+    scales, effects, groupings = dict(sds), [], model.data.design.groupings
+    for grouping in groupings:
         root = np.zeros((len(grouping.terms),) * 2)
         for own in grouping.sets:
             factor = rng.standard_normal((len(own), len(own) + 1))
             factor /= np.linalg.norm(factor, axis=1, keepdims=True)
             root[np.ix_(own, own)] = np.linalg.cholesky(factor @ factor.T)
-        correlations += [root[i] @ root[j] for i, j in grouping.correlations.values()]
+        scales |= {name: root[i] @ root[j] for name, (i, j) in grouping.correlations.items()}
         white = rng.standard_normal(grouping.shape)
-        effects.append((white @ root.T * [sds[name] for name in grouping.sd_names]).ravel())
-    return correlations, np.concatenate(effects)
+        effects.append(white @ root.T * [sds[name] for name in grouping.sd_names])
+    scales = about_zero(groupings, model.assumptions.group_origins, scales, effects)
+    return scales, np.concatenate([[], *effects], axis=None)
 
 
 def _rank(model: Regression, post: Posterior, truth: Array, rng: np.random.Generator) -> Array:

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.arguments import refuse_if_large
 from linbayes.comparisons.restated import Restated
+from linbayes.models.groups.covariances import root_at, whitening
+from linbayes.models.groups.crossed import weighted_indicators
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 
@@ -24,21 +27,24 @@ class ClosedForm:
 
     Along a singular direction with the value d and the projected target c, a coefficient has the
     precision d²/σ² + 1/τ², and the mean dc/σ² over that. A normal prior on the intercept is one
-    further observation. `fixed` gives scales by name; with several blocks, it must have them all.
+    further observation. `fixed` gives scales by name: all of them, with several blocks or groups.
     """
 
     def __init__(self, model: Regression, stated: Restated, fixed: dict[str, float]) -> None:
-        size, assumed = stated.rows.shape[1], model.assumptions
+        design, assumed = model.data.design, model.assumptions
+        size = stated.rows.shape[1] + sum(design.effect_counts)
         if size > _MOST_COEFFICIENTS:
             raise ValueError(
                 f"check_posterior takes at most {_MOST_COEFFICIENTS:,} coefficients, but the model "
                 f"has {size:,}. Check a model with fewer columns."
             )
-        block, *others = assumed.blocks
-        if others:
+        if design.groupings:
+            stated = stated.with_effects(_white_effects(model, assumed.group_sds | fixed))
+        block, others = assumed.blocks[0], len(assumed.blocks) > 1
+        if others := others or bool(design.groupings):
             block = replace(block, tau=None)
             stated = stated.with_priors_as_rows({"sigma": assumed.sigma} | fixed)
-        rows, target, first = stated.rows, stated.target, stated.first
+        rows, target, first = stated.rows, stated.target, stated.first * (not design.groupings)
         self.stated, self.count, self.prior_sd = stated, len(rows), block.prior.normal_sd or 1.0
         self.free = {name: prior for name, prior in assumed.free.items() if name not in fixed}
         self.name = block.name
@@ -171,6 +177,19 @@ class ClosedForm:
             step -= gain * (step @ self.prior_row + rng.standard_normal(len(logs)))[:, None]
             parts.append(np.hstack([(mean + step) @ self.loadings + self._origin, np.exp(logs)]))
         return np.vstack(parts)
+
+
+def _white_effects(model: Regression, scales: dict[str, Any]) -> Array:
+    """Return the columns whose weights are the group effects, made standard normal."""
+    design, batch = model.data.design, model.data.rows.whole("check_posterior")
+    refuse_if_large(
+        "The check's matrix",
+        4 * len(batch.y) * sum(design.effect_counts),
+        4,
+        "Check a model on fewer rows.",
+    )
+    root = whitening(design.groupings, [root_at(grouping, scales) for grouping in design.groupings])
+    return np.asarray((weighted_indicators(batch, design.shapes) @ root).toarray())
 
 
 def _resolved(nodes: Array, places: Any, mass: Array) -> bool:

@@ -52,7 +52,7 @@ def check_map(model: Regression, estimate: Any = None, *, tolerance: float = 1e-
     >>> lb.comparisons.check_map(model).passed
     True
     """
-    stated = Restated.of(model, "check_map", allow_groups=True)
+    stated = Restated.of(model, "check_map")
     tolerance = positive("tolerance", tolerance)
     if not model.assumptions.all_priors("has_mode"):
         raise ValueError(

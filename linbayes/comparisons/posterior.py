@@ -73,7 +73,7 @@ def check_posterior(
     """
     check_model(model)
     model.data.rows.whole("check_posterior")
-    rng, restate = generator(seed), partial(Restated.of, model, "check_posterior of a closed form")
+    rng, restate = generator(seed), partial(Restated.of, model, "check_posterior")
     if isinstance(posterior, lb.GaussianPosterior) and reference is None:
         return _check_exact(model, restate(), posterior, rng)
     for name, given in (("posterior", posterior), ("reference", reference)):
@@ -203,7 +203,7 @@ def _check_exact(
     if not model.assumptions.closed_form:
         raise ValueError("model has no closed form, so posterior is not a fit of it.")
     _same_variables("posterior", exact, model)
-    fixed = {name: float(exact.scales[name]) for name in model.assumptions.free}
+    fixed = {name: float(exact.scales[name]) for name in model.assumptions.variables}
     if not all(fixed.values()):
         raise ValueError("posterior holds a scale at 0, so it has no spread to check.")
     form, labels = ClosedForm(model, stated, fixed), list(exact.mean.index[stated.varying])

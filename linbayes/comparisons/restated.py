@@ -11,7 +11,7 @@ from linbayes.models.design.matrix import Design
 from linbayes.models.design.terms import smooth_columns
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.families.hyperpriors import Normal
-from linbayes.models.regression import Regression, check_model, refuse_groups
+from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
 
 
@@ -36,11 +36,9 @@ class Restated:
     blocks: list[tuple[Block, Any]]
 
     @classmethod
-    def of(cls, model: Regression, purpose: str, allow_groups: bool = False) -> Self:
+    def of(cls, model: Regression, purpose: str) -> Self:
         """Restate a model's ordinary terms, from its rows and its public parameters."""
         check_model(model)
-        if not allow_groups:
-            refuse_groups(model, purpose, "Check the draws of lb.sample by check_posterior.")
         design, assumed = model.data.design, model.assumptions
         phi, y, weights, _ = model.data.rows.whole(purpose)
         shares = np.ones(len(y)) if weights is None else weights
@@ -66,7 +64,7 @@ class Restated:
     def with_effects(self, columns: Array) -> Self:
         """Return the model with further columns, whose weights follow in p as standard normals."""
         own = self.rows.shape[1] + np.arange(columns.shape[1])
-        block = Block(Ridge(scale=1.0), own, standardized=False, penalised=False, tau=1.0)
+        block = Block(Ridge(scale=1.0), own, standardized=False, name="", penalised=False, tau=1.0)
         rows = np.hstack([self.rows, columns])
         return replace(self, rows=rows, blocks=[*self.blocks, (block, own)])
 

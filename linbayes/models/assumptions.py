@@ -22,6 +22,8 @@ class Assumptions:
     Those at the positions `aliased` have the weight 0. For each (columns, matrix) of `rotations`,
     the blocks' priors are on v, where those columns have the weights center + matrix·v.
     `group_sds` has the sd of each group effect by name, and `correlations` are under LKJ(1).
+    Those priors are on the levels' lines at 0 or, if there are any, at each grouping's
+    `group_origins`. Results are at 0 either way.
 
     `typical_weight` is that of a new row which gives none, and is None for a model without weights.
     `rows_scaled` counts the rows that scaled the blocks, if that is known. `reasons` says, for the
@@ -43,6 +45,7 @@ class Assumptions:
     rotations: tuple[tuple[Any, Array], ...] = ()
     group_sds: dict[str, Parameter] = field(default_factory=dict)
     correlations: tuple[str, ...] = ()
+    group_origins: tuple[Array, ...] = ()
 
     @cached_property
     def kept(self) -> Any:

@@ -25,7 +25,7 @@ from linbayes.models.families.hyperpriors import (
     Parameter,
     Uniform,
 )
-from linbayes.models.groups.covariances import is_group_key, sd_priors
+from linbayes.models.groups.covariances import far_origins, is_group_key, sd_priors
 from linbayes.models.scaling import kept_weak, scaled, spreads, terms_of, whitened_columns
 from linbayes.models.screening import Outliers, Screening, screen
 from linbayes.runtime import Array, single_threaded_blas
@@ -253,6 +253,7 @@ def resolve(
         tuple(rotations),
         sd_priors(by_term, data, spread, isinstance(sigma, Hyperprior)) if design.groupings else {},
         tuple(name for grouping in design.groupings for name in grouping.correlations),
+        far_origins(by_term, data),
     )
     return assumptions, screening
 

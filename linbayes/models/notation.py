@@ -72,11 +72,16 @@ def describe(problem: Problem) -> str:
         lines.append(("intercept", f"~ {law}"))
     for block in assumed.blocks if design.terms else ():
         lines += _block(problem, block)
-    for grouping in design.groupings:
+    for g, grouping in enumerate(design.groupings):
         each = f"{', '.join(grouping.terms)} for each of {len(grouping.levels):,} levels"
         lines.append((f"effects({grouping.name})", f"~ Normal(0, covariance): {each}"))
         lines += [(name, _scale(assumed.group_sds[name])) for name in grouping.sd_names]
         lines += [(name, "~ LKJ(1)") for name in grouping.correlations]
+        pairs = zip(
+            grouping.terms, assumed.group_origins[g] if assumed.group_origins else (), strict=False
+        )
+        if at := ", ".join(f"{term} = {x:.6g}" for term, x in pairs if x):
+            lines.append(("", f"(these priors are on the lines at {at}; results are at 0)"))
     lines.append(("sigma", _scale(assumed.sigma)))
     if assumed.likelihood.nu_prior:
         lines.append(("nu", _scale(assumed.likelihood.nu_prior)))

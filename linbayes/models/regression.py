@@ -241,7 +241,7 @@ def _declare(
     if not (design.terms or design.intercept):
         raise ValueError("The model has no columns and no intercept. Give it at least one.")
     assumed, screening = resolve(likelihood, rest, by_term, intercept, standardize, data)
-    warn_of_far_origins(data)
+    warn_of_far_origins(data, assumed.group_origins)
     smooth = smooth_columns(design)
     if aliased := [design.terms[j] for j in assumed.aliased if not smooth[j]]:
         unshrunk = any(block.invariant for block in assumed.blocks)

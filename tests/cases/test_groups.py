@@ -54,6 +54,7 @@ def test_a_variance_at_zero_is_least_squares():
         ("lme4", "sleepstudy", SLEEP, lb.Gaussian(), None),
         ("lme4", "sleepstudy", SLEEP, lb.Quantile(0.75), lb.Lasso()),
         ("lme4", "InstEval", RATINGS, lb.StudentT(), None),
+        ("plm", "Grunfeld", "np.log(inv) ~ year + (year|firm)", lb.Gaussian(), None),
         ("datasets", "ChickWeight", "weight ~ s(Time, k=6) + (1|Chick)", lb.Laplace(), None),
     ],
     ids=str,

@@ -71,12 +71,42 @@ def test_untidy_groups_converge(kind, noise):
 
 
 @pytest.mark.parametrize("origin", [2000, 20_000])
-def test_an_uncentred_slope_warns_and_does_not_change_reml(origin):
-    with pytest.warns(lb.DataWarning, match="Centre it"):
-        model = declare("x0 + (x0|g)", TABLE.assign(x0=TABLE.x0 + origin), prior=lb.Flat())
+def test_an_uncentred_slope_does_not_change_reml(origin):
+    model = declare("x0 + (x0|g)", TABLE.assign(x0=TABLE.x0 + origin), prior=lb.Flat())
     far, near = map(lb.gaussian_posterior, (model, declare("x0 + (x0|g)", prior=lb.Flat())))
     assert far.scales["sd(g: x0)"] == pytest.approx(near.scales["sd(g: x0)"], rel=1e-2)
     assert far.sd["x0"] == pytest.approx(near.sd["x0"], rel=1e-2)
+
+
+@pytest.mark.parametrize("noise", [lb.Gaussian(), lb.StudentT()], ids=repr)
+def test_an_uncentred_slope_has_the_posterior_of_a_centred_one(noise):
+    x = TABLE.x0 - TABLE.x0.mean()
+    models = (declare("x0 + (x0|g)", TABLE.assign(x0=x + k), likelihood=noise) for k in (2000, 0))
+    far, near = (lb.sample(model, seed=0) for model in models)
+    one, other = (fit.summary().loc[["x0", "sd(g: x0)", "sigma"]] for fit in (far, near))
+    assert (abs(one["mean"] - other["mean"]) < 4 * other.sd * np.sqrt(2 / other.ess_bulk)).all()
+    bands = far.predict({"x0": 2001.0, "g": [1, 99]}), near.predict({"x0": 1.0, "g": [1, 99]})
+    np.testing.assert_allclose(*bands, atol=0.1 * np.ptp(bands[1].iloc[1, 1:3]))
+    assert "lines at x0 = 2000" in repr(far.model)
+
+
+def test_an_uncentred_slope_without_a_correlated_intercept_warns():
+    with pytest.warns(lb.DataWarning, match="Centre it"):
+        declare("x0 + (x0||g)", TABLE.assign(x0=TABLE.x0 + 2000))
+
+
+def test_long_integers_are_labels_and_a_new_level_may_have_any_type():
+    long = lb.gaussian_posterior(declare("(1|g)", TABLE.assign(g=TABLE.g + 2**60)))
+    short = lb.gaussian_posterior(declare("(1|g)"))
+    np.testing.assert_allclose(long.predict({"g": [2**60 + 1, 7]}), short.predict({"g": [1, -1]}))
+    np.testing.assert_allclose(short.predict({"g": ["new"]}), short.predict({"g": [-1]}))
+
+
+def test_the_closed_form_is_checked_at_its_scales():
+    model = declare("x0 + x1 + (x0|g) + (1|h)", prior=lb.Ridge(), intercept=lb.Normal(1, 2))
+    assert lb.comparisons.check_posterior(model, lb.gaussian_posterior(model)).passed
+    other = declare("x0 + x1 + (x0|g) + (1|h)", prior=lb.Ridge(), intercept=lb.Normal(1, 0.2))
+    assert not lb.comparisons.check_posterior(model, lb.gaussian_posterior(other)).passed
 
 
 @pytest.mark.parametrize(("rows", "followed"), [(60, True), (2, False)])
@@ -99,7 +129,7 @@ def test_a_known_label_of_another_type_is_not_taken_as_new():
     [
         ("(1|g)", TABLE.assign(g=1), {}, "only one level"),
         ("(1|g)", TABLE.assign(g=range(120)), {}, "a level for each"),
-        ("(1|g)", TABLE.assign(g=TABLE.g * 100 + 2**60), {}, "too long"),
+        ("(1|g)", TABLE.assign(g=TABLE.g * 100.0 + 2**60), {}, "too long"),
         ("(1|log(g))", TABLE, {}, "name columns"),
         ("(1|k)", TABLE, {}, "'k'"),
         ("(1|g)", TABLE.assign(g=TABLE.g.where(TABLE.g > 0)), {}, "missing"),

@@ -113,8 +113,8 @@ def _proposals(
 
 def steps_for(shares: Array, repeats: float = 0.05) -> int:
     """Return how many Metropolis steps per draw keep the ESS above 1/(1 + 2·repeats) of them."""
-    shares = np.sort(shares[shares > 0])
-    moves = (np.cumsum(shares) / shares + np.arange(len(shares))[::-1]) / PILOT
+    count, shares = len(shares), np.sort(shares[shares > 0])
+    moves = (np.cumsum(shares) / shares + np.arange(len(shares))[::-1]) / count
     for steps in range(1, _MOST_STEPS):
         stays = (1 - moves) ** steps
         if shares @ (stays / (1 - stays)) < repeats:

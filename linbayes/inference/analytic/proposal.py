@@ -1,6 +1,7 @@
-"""An independence proposal: one density for each coordinate, traced through the target's peak."""
+"""Independence proposals: a density for each coordinate, traced through a peak; and a t."""
 
 from collections.abc import Callable
+from math import lgamma
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ _REACH = 40.0
 """Each coordinate is followed this far from the peak, on either side."""
 _WIDE_SHARE, _WIDE_POWER = 0.04, 0.3
 """A few proposals come from a flatter density, which reaches what the traces miss."""
+_LOG_SHARES = np.log([[1 - _WIDE_SHARE], [_WIDE_SHARE]])
+_T_SHARE, _NU = 0.7, 3
 
 
 class Proposal:
@@ -39,7 +42,14 @@ class Proposal:
             share = np.log1p(rng.random(size) * np.expm1(rise)) / rise
             points[:, column] = nodes[cell] + share * (nodes[cell + 1] - nodes[cell])
             parts += self.heights[:, k, cell] + share * self.rise[:, k, cell]
-        return points, np.logaddexp(*(parts + np.log([[1 - _WIDE_SHARE], [_WIDE_SHARE]])))
+        return points, np.logaddexp(*(parts + _LOG_SHARES))
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log of the proposal's density at other points."""
+        parts = np.zeros((2, len(points)))
+        for k, (x, nodes) in enumerate(zip(points.T[self.free], self.nodes, strict=True)):
+            parts += [np.interp(x, nodes, each[k], -np.inf, -np.inf) for each in self.heights]
+        return np.asarray(np.logaddexp(*(parts + _LOG_SHARES)))
 
     @classmethod
     def through(
@@ -63,3 +73,29 @@ class Proposal:
         ):
             return None
         return cls(peak, free, peak[free, None] + offsets, np.nan_to_num(heights, nan=-np.inf))
+
+
+class Blend:
+    """A `Proposal` of free coordinates, mixed with a multivariate t fitted to weighted points.
+
+    The t covers dependence between the coordinates, and the product covers long, skewed tails.
+    """
+
+    def __init__(self, product: Proposal, points: Array, shares: Array) -> None:
+        shares = np.minimum(shares, 0.5 / np.sqrt(len(shares)))
+        self.product, self.mean, size = product, shares @ points / shares.sum(), points.shape[1]
+        scaled = (points - self.mean) * np.sqrt(0.8 * shares / shares.sum())[:, None]
+        self.root = np.linalg.cholesky(scaled.T @ scaled + np.diag(1e-6 * points.var(axis=0)))
+        self.log_normaliser = lgamma(_NU / 2) - lgamma((_NU + size) / 2)
+        self.log_normaliser += np.log(np.sqrt(_NU * np.pi) * self.root.diagonal()).sum()
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return points, and the log of the mixture's density at each."""
+        points = rng.standard_normal((size, len(self.mean))) @ self.root.T
+        points = self.mean + points * np.sqrt(_NU / rng.chisquare(_NU, (size, 1)))
+        others = np.flatnonzero(rng.random(size) > _T_SHARE)
+        points[others] = self.product.draw(len(others), rng)[0]
+        white = np.linalg.inv(self.root) @ (points - self.mean).T
+        t = -(_NU + len(white)) / 2 * np.log1p(np.square(white).sum(axis=0) / _NU)
+        product = np.log1p(-_T_SHARE) + self.product.log_density(points)
+        return points, np.logaddexp(np.log(_T_SHARE) + t - self.log_normaliser, product)

@@ -54,7 +54,7 @@ def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Arra
 def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> Posterior:
     theta = trace[..., : model.problem.size]
     if isinstance(sampler, GroupedSampler):
-        scales, effects = sampler.scales(trace), sampler.effects(trace)
+        scales, effects = sampler.reported(trace)
     else:
         scales, effects = named_scales(model.problem, trace), []
     return Posterior.from_theta(model, theta, scales, sampler.name, {"thinning": thin}, effects)

@@ -42,7 +42,7 @@ def _keys(same: str = "", /, **others: Layout) -> dict[str, Layout]:
 _BLOCK = "prior columns standardized scaling tau name label smooth penalised"
 _ASSUMPTIONS = _keys(
     "likelihood prior by_term intercept standardize sigma blocks center rotations aliased "
-    "rows_scaled typical_weight reasons group_sds correlations"
+    "rows_scaled typical_weight reasons group_sds correlations group_origins"
 )
 _OUTLIERS = "count bulk centre limit clipped_loss bulk_sigma total_loss remote remote_residuals"
 
@@ -66,7 +66,7 @@ RECORDS: dict[str, tuple[type, Layout]] = {
     ),
     "grouping": (Grouping, _keys("columns levels terms products sets keys")),
     "crossed": (Crossed, _keys("values places starts sums")),
-    "reader": (Reader, _keys("inputs outputs weights kinds named missing")),
+    "reader": (Reader, _keys("inputs outputs weights kinds named missing labels")),
     "factor": (
         Factor,
         _keys("name source state labels groups levels reduced contrasts warns kind"),

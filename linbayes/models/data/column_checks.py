@@ -89,8 +89,9 @@ def refuse_integer_dates(sheet: Sheet, names: Sequence[str], dates: Sequence[str
             )
 
 
-def conform(table: Table, kinds: Mapping[str, str]) -> Table:
+def conform(table: Table, kinds: Mapping[str, str], any_kind: Sequence[str] = ()) -> Table:
     """Convert new rows to the training `kinds` of their columns, or refuse them."""
+    kinds = {**kinds} | {name: table.kinds.get(name, "number") for name in any_kind}
     for name in (name for name in kinds if kinds[name] == "text" and name not in table.levels):
         if name in table.names and (found := pd.Index(table.column(name)).dropna().unique()).size:
             raise ValueError(

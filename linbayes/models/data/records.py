@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.models.data.column_checks import conform, list_texts, refuse_integer_dates
@@ -61,6 +62,7 @@ class Reader:
 
     `outputs` are the columns of a formula's response and `weights` is the column of weights.
     `named` says whether the user named the inputs. `kinds` is None until rows have been seen.
+    `labels` are the inputs that only name the levels of groupings.
     """
 
     inputs: tuple[str, ...]
@@ -69,10 +71,11 @@ class Reader:
     outputs: tuple[str, ...] = ()
     weights: str | None = None
     kinds: dict[str, str] | None = None
+    labels: tuple[str, ...] = ()
 
     def new_rows(self, new: Any) -> Table:
         """Read the inputs of rows to predict, which must be complete."""
-        table = self._table(self._sheet(new, "The new data"), self.inputs, copy=False)
+        table = self._table(self._sheet(new, "The new data"), self.inputs, False, self.labels)
         _incomplete(table, {}, "Fill them in, or leave those rows out.")
         return table
 
@@ -122,8 +125,11 @@ class Reader:
             return sheet.T
         return sheet
 
-    def _table(self, sheet: Sheet, wanted: tuple[str, ...], copy: bool) -> Table:
+    def _table(
+        self, sheet: Sheet, wanted: tuple[str, ...], copy: bool, any_kind: tuple[str, ...] = ()
+    ) -> Table:
         """Match columns by name where both sides have names, and by position otherwise."""
+        sheet = _long_integers_as_categories(sheet, self.labels)
         by_name = is_named(sheet) and (self.named or set(wanted) <= set(names_of(sheet)))
         by_name = by_name or bool(self.outputs and len(wanted) != 1) or not wanted
         if by_name:
@@ -139,7 +145,16 @@ class Reader:
             )
         if self.kinds and (dates := [name for name in wanted if is_date(self.kinds.get(name))]):
             refuse_integer_dates(sheet, names_of(sheet) if by_name else wanted, dates)
-        return table if self.kinds is None else conform(table, self.kinds)
+        return table if self.kinds is None else conform(table, self.kinds, any_kind)
+
+
+def _long_integers_as_categories(sheet: Sheet, names: tuple[str, ...]) -> Sheet:
+    """Keep labels apart that floats would round together."""
+    if names and isinstance(sheet, pd.DataFrame):
+        for name, (label, column) in zip(names_of(sheet), sheet.items(), strict=True):
+            if name in names and infer_dtype(column) == "integer" and column.abs().ge(2**53).any():
+                sheet = sheet.astype({label: "category"})
+    return sheet
 
 
 def aligned_positions(labels: pd.Index, index: pd.Index) -> Any:

@@ -2,6 +2,7 @@
 
 import keyword
 import re
+from itertools import chain
 from typing import Any
 
 from linbayes.models.data.records import Reader
@@ -97,10 +98,11 @@ def plan_formula(
     terms = [[part(factor) for factor in term.factors] for term in ordered if term not in varying]
     if [outcome] in terms:
         raise ValueError(f"The formula {formula!r} has its response on both sides. Remove one.")
-    used = [*terms, *by, *(term for group in groups for term in group.terms), grouping]
-    inputs = _inputs([item for term in used for item in term])
+    used = [*chain(*terms, *by, *(term for group in groups for term in group.terms))]
+    inputs = _inputs([*used, *grouping])
+    only_labels = tuple(name for name in inputs if name not in _inputs([*used, outcome]))
     response = outcome if isinstance(outcome, str) else outcome.name
-    reader = Reader(inputs, True, missing, outputs, column)
+    reader = Reader(inputs, True, missing, outputs, column, labels=only_labels)
     intercept = intercept and len(ordered) < len(right)
     return Plan(reader, response, intercept, terms, outcome, formula, by, groups)
 

@@ -72,7 +72,7 @@ def labels_in(table: Table, columns: tuple[str, ...]) -> tuple[Any, list[Any]]:
         if np.abs(values).max(initial=0) >= 2**53:
             raise ValueError(
                 f"The grouping column {name!r} has numbers too long to be told apart as floats. "
-                "Make them text, as by .astype(str)."
+                "Read them as text, as by dtype=str."
             )
         found = [known[int(x)] if known else as_level(x) for x in values.tolist()]
         codes, pairs = pd.factorize(codes * len(found) + own, sort=True)

@@ -67,7 +67,8 @@ class Design:
         used = {name for x in sources for name in ([x.name] if isinstance(x, Column) else x.inputs)}
         inputs = tuple(name for name in self.inputs if name in used)
         kinds = {name: kind for name, kind in (self.reader.kinds or {}).items() if name in used}
-        return replace(self, reader=replace(self.reader, inputs=inputs, kinds=kinds), groupings=())
+        reader = replace(self.reader, inputs=inputs, kinds=kinds, labels=())
+        return replace(self, reader=reader, groupings=())
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from linbayes.models.families.hyperpriors import HalfStudentT, Parameter
 from linbayes.models.groups.crossed import Crossed, split_by_grouping
 from linbayes.runtime import Array
 
-_FAR = 20.0
+_FAR = 10.0
 """An input is far from 0 at this many of its sds."""
 
 
@@ -77,14 +77,55 @@ def column_moments(design: Design, crossed: Crossed, weight: float) -> list[Arra
     return [own.sum(axis=1) / weight for own in split_by_grouping(sums, design.shapes)]
 
 
-def warn_of_far_origins(data: Dataset) -> None:
-    """Warn of a varying slope whose input, such as a year, lies far from where the priors are."""
+def _far_means(data: Dataset) -> list[Array]:
+    """Return the mean of each varying slope's input if it is far from 0, as a year is; else 0."""
     if data.crossed is None:
-        return
+        return []
     moments = column_moments(data.design, data.crossed, data.summary.weighted.weight)
-    for grouping, (mean, square) in zip(data.design.groupings, moments, strict=True):
-        for term, middle, variance in zip(grouping.terms, mean, square - mean**2, strict=True):
-            if term != "intercept" and middle**2 > _FAR**2 * variance:
+    return [
+        mean * (mean**2 > _FAR**2 * (square - mean**2)) * (np.array(g.terms) != "intercept")
+        for g, (mean, square) in zip(data.design.groupings, moments, strict=True)
+    ]
+
+
+def far_origins(by_term: ByTerm, data: Dataset) -> tuple[Array, ...]:
+    """Return `Assumptions.group_origins`: the far means that a correlated intercept can absorb.
+
+    Default priors about 0 would hold the levels' lines close there, and so hide their slopes.
+    """
+    stated, origins = _stated(by_term, data.design.groupings), _far_means(data)
+    for grouping, origin in zip(data.design.groupings, origins, strict=True):
+        default = not stated.get("".join(f"{grouping.keys[0]}|{grouping.name}".split()))
+        origin *= np.isin(range(len(origin)), grouping.sets[0])
+        origin *= default and grouping.terms[0] == "intercept"
+    return tuple(origins) if any(origin.any() for origin in origins) else ()
+
+
+def root_about_zero(root: Array, origin: Array) -> Array:
+    """Return a lower triangular Λ for the lines at 0, given one for the lines at `origin`."""
+    moved = root.copy()
+    moved[..., 0, :] -= origin @ root
+    return np.asarray(np.linalg.qr(moved.mT, mode="r").mT)
+
+
+def about_zero(
+    groupings: tuple[Grouping, ...], origins: tuple[Array, ...], scales: Any, effects: list[Array]
+) -> dict[str, Any]:
+    """Move draws of the effects from the origins to 0, in place, and return the scales there."""
+    scales = dict(scales)
+    for grouping, origin, own in zip(groupings, origins, effects, strict=False):
+        own[..., 0] -= own @ origin
+        scales |= scales_of(grouping, root_about_zero(root_at(grouping, scales), origin))
+    return dict(scales)
+
+
+def warn_of_far_origins(data: Dataset, origins: tuple[Array, ...]) -> None:
+    """Warn of a varying slope whose input lies far from where the priors are."""
+    for g, (grouping, means) in enumerate(
+        zip(data.design.groupings, _far_means(data), strict=True)
+    ):
+        for j, (term, middle) in enumerate(zip(grouping.terms, means, strict=True)):
+            if middle and not (origins and origins[g][j]):
                 warn(
                     f"The slope of {term!r} varies by {grouping.name!r}, and its values lie about "
                     f"{middle:.6g}. The priors take the levels' lines to be close at 0, which "
@@ -147,11 +188,17 @@ def whitening(groupings: tuple[Grouping, ...], roots: list[Array]) -> Any:
     return sparse.block_diag(blocks, "csr")
 
 
-def correlations_of(grouping: Grouping, root: Array) -> dict[str, Any]:
-    """Return the correlations by name, given Λ."""
-    unit = root / np.linalg.norm(root, axis=-1, keepdims=True)
+def scales_of(grouping: Grouping, root: Array) -> dict[str, Any]:
+    """Return the sds and the correlations by name, given Λ."""
+    sds = np.linalg.norm(root, axis=-1)
+    unit, named = (
+        root / sds[..., None],
+        zip(grouping.sd_names, np.moveaxis(sds, -1, 0), strict=True),
+    )
     pairs = grouping.correlations.items()
-    return {name: np.vecdot(unit[..., i, :], unit[..., j, :]) for name, (i, j) in pairs}
+    return dict(named) | {
+        name: np.vecdot(unit[..., i, :], unit[..., j, :]) for name, (i, j) in pairs
+    }
 
 
 def root_at(grouping: Grouping, scales: Mapping[str, Any]) -> Array:

@@ -68,7 +68,12 @@ def build(data: Dataset, problem: Problem) -> Any:
         if not np.array_equal(labels := data.observations, np.arange(len(batch.y))):
             model.set_data("X", batch.phi, {"obs": labels.tolist()})
         observed = pm.Data("y_observed", batch.y, dims="obs")
-        free = {name: prior.to_pymc(variable_name(name)) for name, prior in assumed.free.items()}
+        origins = dict(zip(design.groupings, assumed.group_origins, strict=False))
+        moved = {g.sd_names[0]: "_centered" for g, origin in origins.items() if origin.any()}
+        free = {
+            name: prior.to_pymc(variable_name(name) + moved.get(name, ""))
+            for name, prior in assumed.free.items()
+        }
         for name in free.keys() & pilot.scales.keys():
             start_at(free[name], lambda *_, name=name: _constant(pilot.scales[name]))
         sigma = free["sigma"] if "sigma" in free else _constant(assumed.sigma)
@@ -106,7 +111,7 @@ def build(data: Dataset, problem: Problem) -> Any:
             sds = [
                 free[x] if x in free else _constant(assumed.group_sds[x]) for x in grouping.sd_names
             ]
-            mu = mu + add_effects(model, grouping, sds, codes, columns)
+            mu = mu + add_effects(model, grouping, sds, origins.get(grouping), codes, columns)
         # A pm.Deterministic would add N numbers to every stored draw.
         mu.name = "mu"
         model.add_named_variable(mu, dims=("obs",))

@@ -87,3 +87,13 @@ def test_each_route_is_calibrated_unless_the_correlation_has_the_wrong_prior(
     model = declare("y ~ x0 + x1 + (x0|g) + (1|h)", 40, 6, likelihood=noise, prior=prior)
     report = lb.comparisons.check_calibration(model, 100 if bug else 200, seed=0, progressbar=False)
     assert report.passed != bug, report
+
+
+@pytest.mark.slow
+def test_huber_noise_with_a_far_threshold_is_gaussian():
+    huber = lb.sample(
+        declare("y ~ x0 + (x0|g)", likelihood=lb.Huber(50)), seed=0, progressbar=False
+    )
+    normal = lb.sample(declare("y ~ x0 + (x0|g)"), seed=0)
+    report = lb.comparisons.check_posterior(huber.model, huber, reference=normal)
+    assert huber.sampler == "nuts" and report.passed, report

@@ -3,12 +3,14 @@
 from functools import partial
 
 import numpy as np
+from scipy.special import softmax
 
 from linbayes.inference.analytic.draws import PILOT, metropolis, steps_for
 from linbayes.inference.analytic.groups.elimination import draw_each, empty_factors
 from linbayes.inference.analytic.groups.marginal import GroupedMarginal
 from linbayes.inference.analytic.groups.normal import split_effects
-from linbayes.inference.analytic.proposal import Proposal
+from linbayes.inference.analytic.proposal import Blend, Proposal
+from linbayes.inference.diagnostics.convergence import diagnose
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, progress, thread_map
 
@@ -19,10 +21,14 @@ _GIBBS_WORK = 500
 
 
 def _axes(hessian: Array) -> Array:
-    """Return rows to propose along: the coordinates, unless the scales lie along a ridge."""
+    """Return rows to propose along: the Hessian's axes if the peak is narrow or a ridge.
+
+    Otherwise they are the coordinates, along which the long tails run.
+    """
     curvatures, axes = np.linalg.eigh(hessian)
     inflation = hessian.diagonal() * (axes**2 @ (1 / np.maximum(curvatures, 1e-9)))
-    return np.asarray(axes.T if inflation.max(initial=0) > 2.5 else np.eye(len(axes)))
+    turned = inflation.max(initial=0) > 2.5 or curvatures.min(initial=np.inf) > 25
+    return np.asarray(axes.T if turned else np.eye(len(axes)))
 
 
 def draw(
@@ -49,33 +55,48 @@ def draw(
     if proposal is None:
         return None
 
-    def propose(size: int) -> tuple[Array, Array]:
-        steps, densities = proposal.draw(size, rng)
-        points = peak + steps @ axes
-        return points, np.nan_to_num(-energies(points) - densities, nan=-np.inf)
+    def propose(source: Proposal | Blend, size: int) -> tuple[Array, Array]:
+        steps, densities = source.draw(size, rng)
+        return steps, np.nan_to_num(-energies(peak + steps @ axes) - densities, nan=-np.inf)
 
-    pilot, pilot_weights = propose(PILOT)
-    shares = np.exp(pilot_weights - pilot_weights.max())
+    pilot, pilot_weights = propose(proposal, PILOT)
     # With many levels each step is dear, so more repeated scales are put up with.
-    steps = steps_for(shares / shares.sum(), 0.3 if system.links.size > _MANY_LINKS else 0.05)
-    points = np.empty((chains, draws, len(peak)))
-    rest, largest = np.empty((*shape, len(system.gram))), np.empty((*shape, *system.own.shape[:2]))
+    repeats = 0.3 if system.dense.size + system.links.size > _MANY_LINKS else 0.15
+    source: Proposal | Blend = proposal
+    if steps_for(softmax(pilot_weights), repeats) > 1:
+        source = Blend(proposal, pilot, softmax(pilot_weights))
+        pilot, pilot_weights = propose(source, 3 * PILOT)
+    steps = steps_for(shares := softmax(pilot_weights), repeats)
+
+    def walk(start: int, steps: int) -> Array:
+        pool, weights = propose(source, 1 + draws * steps)
+        pool[0], weights[0] = pilot[start], pilot_weights[start]
+        states = metropolis(weights, rng.standard_exponential(draws * steps))
+        bar.update(draws * steps)
+        return np.asarray(peak + pool[states[steps - 1 :: steps]] @ axes)
+
+    rest = np.empty((*shape, len(system.gram)))
+    largest = np.empty(shape + marginal.groupings[0].shape)
     with progress("Sampling", chains * draws * (steps + 1), " steps", progressbar) as bar:
-        for chain, start in enumerate(rng.choice(PILOT, chains, p=shares / shares.sum())):
-            pool, weights = propose(1 + draws * steps)
-            pool[0], weights[0] = pilot[start], pilot_weights[start]
-            states = metropolis(weights, rng.standard_exponential(draws * steps))
-            points[chain] = pool[states[steps - 1 :: steps]]
-            bar.update(draws * steps)
+        # The pilot can miss a tail in which the chains stick.
+        for more in 3 * steps, 9 * steps, 0:
+            points = np.array([walk(k, steps) for k in rng.choice(len(pilot), chains, p=shares)])
+            if (
+                not more
+                or draws < 100
+                or not (diagnose(points).ess_tail < chains * draws / 4).any()
+            ):
+                break
+            steps = more
+            bar.total += chains * draws * steps
         flat = points.reshape(chains * draws, -1)
         sigmas, precisions, roots = marginal.arguments_at(flat)
         outputs = rest.reshape(len(flat), -1), largest.reshape(len(flat), *largest.shape[2:])
 
         def complete(part: tuple[int, np.random.Generator]) -> None:
             some = slice(part[0] * len(flat) // _PARTS, (part[0] + 1) * len(flat) // _PARTS)
-            normals = [part[1].standard_normal(out=each[some]) for each in outputs]
             scales = sigmas[some], precisions[some], roots[some]
-            draw_each(system, *scales, empty_factors(system), *normals)
+            draw_each(system, *scales, empty_factors(system), part[1], *(x[some] for x in outputs))
             bar.update(some.stop - some.start)
 
         thread_map(complete, enumerate(rng.spawn(_PARTS)), threads)

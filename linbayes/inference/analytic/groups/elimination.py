@@ -10,23 +10,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linbayes.jit import linalg
+from linbayes.jit.borrowing import borrow
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, compilable, compiled
 
 LEAST_NOISE = 1e-5
 """A σ below this share of the response's spread is lost in the rounding of the cross-products."""
+_FEW_COLUMNS = 6
+"""For so few, a call of BLAS costs more than their products do."""
 
 
 class System(NamedTuple):
     """The cross-products, which do not depend on the scales.
 
-    `own` has those of each level of the largest grouping. Level l meets the rest's columns
-    `places[starts[l]:starts[l + 1]]`, and `links` has its terms' products with each. `gram` is of
-    the rest, and `prior_gram` is what a normal intercept adds to the precision of θ and the
-    response. `spans` has the first column, the levels and the terms of each other grouping.
+    The largest grouping's terms have the products `own` with each other, and `dense` with θ's
+    columns and the response. The level is the last axis of both, so that loops over it vectorise.
+    Level l also meets the other groupings' columns `places[starts[l]:starts[l + 1]]`, and `links`
+    has its terms' products with each. `gram` is of the rest, and `prior_gram` is what a normal
+    intercept adds to the precision of θ and the response. `spans` has the first column, the levels
+    and the terms of each other grouping.
     """
 
     own: Array
+    """term × term × level"""
+    dense: Array
+    """column × term × level"""
     starts: Any
     places: Any
     links: Array
@@ -36,13 +44,15 @@ class System(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """Given the rest r, level l's effects are `levels[l]`·(f·(−r, 1) + a standard normal).
+    """Given the rest r, level l's effects are `levels[..., l]`·(f·(−r, 1) + a standard normal).
 
-    f is its part of `whitened`, transposed. `root` is the upper Cholesky factor of the rest.
+    f is made of its whitened `links` and `dense` products. `root` is the rest's upper Cholesky
+    factor.
     """
 
     levels: Array
-    whitened: Array
+    dense: Array
+    links: Array
     root: Array
 
 
@@ -61,79 +71,86 @@ def prior_gram(problem: Problem) -> Array:
 
 def empty_factors(system: System) -> Factors:
     """Return arrays for `factorise` to fill."""
-    return Factors(
-        np.empty_like(system.own), np.empty_like(system.links), np.empty_like(system.gram)
-    )
+    return Factors(*map(np.empty_like, (system.own, system.dense, system.links, system.gram)))
 
 
 @compilable
-def _whiten_level(own: Array, root: Array, noise: float, work: Array, out: Array) -> float:
-    """Write ΛL⁻ᵀ to `out`, where LLᵀ = I + noise·ΛᵀAΛ, and return |L|."""
-    size, determinant = len(own), 1.0
-    for i in range(size):
-        for j in range(size):
-            total = 0.0
-            for k in range(j, size):
-                total += own[i, k] * root[k, j]
-            out[i, j] = total
+def _whiten_levels(own: Array, root: Array, noise: float, out: Array) -> float:
+    """Write each level's ΛL⁻ᵀ to `out`, where LLᵀ = I + noise·ΛᵀAΛ, and return Σ log |L|."""
+    size, levels, total, product = len(own), own.shape[2], 0.0, 1.0
+    lower = np.zeros(own.shape)  # L, with the reciprocals of its diagonal
     for i in range(size):
         for j in range(i + 1):
-            total = 1.0 * (i == j)
-            for k in range(i, size):
-                total += noise * root[k, i] * out[k, j]
+            for a in range(i, size):
+                for b in range(j, size):
+                    weight = noise * root[a, i] * root[b, j]
+                    for n in range(levels):
+                        lower[i, j, n] += weight * own[a, b, n]
             for k in range(j):
-                total -= work[i, k] * work[j, k]
-            work[i, j] = np.sqrt(total) if i == j else total / work[j, j]
-        determinant *= work[i, i]
+                for n in range(levels):
+                    lower[i, j, n] -= lower[i, k, n] * lower[j, k, n]
+            for n in range(levels if j < i else 0):
+                lower[i, j, n] *= lower[j, j, n]
+        for n in range(levels):
+            lower[i, i, n] = 1 / np.sqrt(1 + lower[i, i, n])
+        for n in range(levels):
+            product *= lower[i, i, n]
+            if product < 1e-100:  # one logarithm serves many levels
+                total, product = total + np.log(product), 1.0
     for i in range(size):
         for j in range(size):
-            total = root[i, j]
+            for n in range(levels):
+                out[i, j, n] = root[i, j]
             for k in range(j):
-                total -= out[i, k] * work[j, k]
-            out[i, j] = total / work[j, j]
-    return determinant
+                for n in range(levels):
+                    out[i, j, n] -= out[i, k, n] * lower[j, k, n]
+            for n in range(levels):
+                out[i, j, n] *= lower[j, j, n]
+    return -float(total + np.log(product))
 
 
 @compilable
-def _whiten_levels(system: System, root: Array, noise: float, out: Factors) -> float:
-    """Fill the factors of the largest grouping's levels and links; return half their log det."""
-    size, total, product = system.own.shape[1], 0.0, 1.0
-    work, links, whitened = np.empty((size, size)), system.links, out.whitened
-    for level in range(len(system.own)):
-        product *= _whiten_level(system.own[level], root, noise, work, out.levels[level])
-        if product > 1e100:  # one logarithm serves many levels
-            total, product = total + np.log(product), 1.0
-    whitened.fill(0.0)
-    for j in range(size):
-        for k in range(size):
-            for level in range(len(system.own)):
-                weight = noise * out.levels[level, k, j]
-                for n in range(
-                    np.uint64(system.starts[level]), np.uint64(system.starts[level + 1])
-                ):
-                    whitened[j, n] += weight * links[k, n]
-    return float(total + np.log(product))
-
-
-@compilable
-def _eliminate(system: System, whitened: Array, matrix: Array) -> None:
-    """Take the largest grouping out of the rest's upper triangle."""
-    width = len(matrix)
-    if whitened.shape[1] == len(system.own) * width:  # each level meets every column
-        taken = np.zeros((width, width))
-        linalg.add_gram(taken, whitened.reshape(whitened.size // width, width), False)
-        for i in range(width):
-            for j in range(i, width):
-                matrix[i, j] -= taken[i, j]
+def _eliminate_dense(dense: Array, factors: Array, noise: float, out: Array, matrix: Array) -> None:
+    """Whiten the dense products, and take their part out of the rest's upper triangle."""
+    width, size, levels = dense.shape
+    for c in range(width):
+        for j in range(size):
+            for n in range(levels):
+                out[c, j, n] = noise * factors[0, j, n] * dense[c, 0, n]
+            for k in range(1, size):
+                for n in range(levels):
+                    out[c, j, n] += noise * factors[k, j, n] * dense[c, k, n]
+    first, rows = len(matrix) - width, out.reshape(width, size * levels)
+    if width <= _FEW_COLUMNS:
+        for c in range(width):
+            linalg.add_product(matrix[first + c, first + c :], -1.0, rows[c:], rows[c])
         return
-    for links in whitened:
-        for level in range(len(system.own)):
-            start, stop = system.starts[level], system.starts[level + 1]
-            own, met = links[start:stop], system.places[start:stop]
-            for n in range(own.size):
-                row, value = matrix[met[n]], own[n]
-                for m in range(np.uint64(n), np.uint64(own.size)):
-                    row[met[m]] -= value * own[m]
+    taken = np.empty((width, width))
+    linalg.multiply(taken, rows, rows)
+    for i in range(width):
+        for j in range(i, width):
+            matrix[first + i, first + j] -= taken[i, j]
+
+
+@compilable
+def _eliminate_links(system: System, noise: float, out: Factors) -> None:
+    """Whiten the links, and take their part out of the rest's upper triangle."""
+    starts, places, links = system.starts, system.places, system.links
+    factors, dense, whitened, matrix = out.levels, out.dense, out.links, out.root
+    width, size, levels = dense.shape
+    first = np.uint64(len(matrix) - width)  # unsigned: no test for negative indices
+    for j in range(size if places.size else 0):
+        for level in range(levels):
+            start, stop = np.uint64(starts[level]), np.uint64(starts[level + 1])
+            for n in range(start, stop):
+                value, place = 0.0, places[n]
+                for k in range(size):
+                    value += noise * factors[k, j, level] * links[k, n]
+                whitened[j, n] = value
+                for c in range(np.uint64(width)):
+                    matrix[place, first + c] -= value * dense[c, j, level]
+                for m in range(start, n + np.uint64(1)):
+                    matrix[places[m], place] -= value * whitened[j, m]
 
 
 @compilable
@@ -162,8 +179,10 @@ def factorise(
     for i in range(size):
         for j in range(size):
             matrix[i, j] = noise * system.gram[i, j]
-    half_log_det, effects = _whiten_levels(system, roots[0], noise, out), size - 1 - precisions.size
-    _eliminate(system, out.whitened, matrix)
+    half_log_det = _whiten_levels(system.own, roots[0], noise, out.levels)
+    _eliminate_dense(system.dense, out.levels, noise, out.dense, matrix)
+    _eliminate_links(system, noise, out)
+    effects = size - len(system.dense)
     for turn in range(2 if effects else 0):
         for i in range(size):
             for j in range(i):
@@ -187,7 +206,7 @@ def energies(
     system: System, sigmas: Array, precisions: Array, roots: Array, work: Factors
 ) -> Array:
     """Return half the log determinant plus half the misfit, for each of several sets of scales."""
-    found = np.empty(sigmas.size)
+    system, work, found = borrow(system), borrow(work), np.empty(sigmas.size)
     for i in range(sigmas.size):
         half_log_det, misfit = factorise(system, sigmas[i], precisions[i], roots[i], work)
         found[i] = half_log_det + misfit / 2
@@ -200,7 +219,7 @@ def solve(system: System, factors: Factors, roots: Array, rest: Array, effects: 
 
     `rest` has a spare last entry, and gets the other groupings' effects u in the place of v.
     """
-    root, last, size = factors.root, rest.size - 1, system.own.shape[1]
+    root, last, size = factors.root, rest.size - 1, len(system.own)
     rest[last] = -1.0
     for i in range(last - 1, -1, -1):
         row, later, total = root[i, i + 1 :], rest[i + 1 :], rest[i]
@@ -215,18 +234,38 @@ def solve(system: System, factors: Factors, roots: Array, rest: Array, effects: 
                 for k in range(j + 1):
                     total += roots[g + 1, j, k] * rest[start + k]
                 rest[start + j] = total
-    white = np.empty(size)
-    for level in range(len(system.own)):
-        for j in range(size):
+    width, levels = len(system.dense), len(effects)
+    starts, places, links, own = system.starts, system.places, factors.links, factors.levels
+    white = np.empty((size, levels))
+    for j in range(size):
+        for level in range(levels):
             total = effects[level, j]
-            for n in range(np.uint64(system.starts[level]), np.uint64(system.starts[level + 1])):
-                total -= factors.whitened[j, n] * rest[system.places[n]]
-            white[j] = total
-        for j in range(size):
-            total = 0.0
-            for k in range(size):
-                total += factors.levels[level, j, k] * white[k]
-            effects[level, j] = total
+            for n in range(np.uint64(starts[level]), np.uint64(starts[level + 1])):
+                total -= links[j, n] * rest[places[n]]
+            white[j, level] = total
+    dense = factors.dense.reshape(width, white.size)
+    linalg.add_transposed(white.reshape(white.size), -1.0, dense, rest[rest.size - width :])
+    effects.fill(0.0)
+    for j in range(size):
+        for k in range(size):
+            for level in range(levels):
+                effects[level, j] += own[j, k, level] * white[k, level]
+
+
+@compilable
+def draw_one(
+    system: System,
+    factors: Factors,
+    roots: Array,
+    rng: np.random.Generator,
+    rest: Array,
+    effects: Array,
+) -> None:
+    """Write a draw, as `solve` lays it out."""
+    for normals in (rest, effects.reshape(effects.size)):
+        for i in range(normals.size):
+            normals[i] = rng.standard_normal()
+    solve(system, factors, roots, rest, effects)
 
 
 @compiled
@@ -236,10 +275,12 @@ def draw_each(
     precisions: Array,
     roots: Array,
     work: Factors,
+    rng: np.random.Generator,
     rest: Array,
     effects: Array,
 ) -> None:
-    """Turn a row of standard normals into a draw, for each of several sets of scales."""
+    """Draw the rest and the `effects`, for each of several sets of scales."""
+    system, work = borrow(system), borrow(work)
     for i in range(sigmas.size):
         factorise(system, sigmas[i], precisions[i], roots[i], work)
-        solve(system, work, roots[i], rest[i], effects[i])
+        draw_one(system, work, roots[i], rng, rest[i], effects[i])

@@ -9,7 +9,6 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from linbayes.exceptions import ImproperPosteriorError
 from linbayes.inference.analytic.groups.elimination import (
@@ -29,19 +28,23 @@ from linbayes.runtime import Array, thread_map
 
 _MOST_DENSE = 12_000
 _STEP = 1e-3
-_WORK_FOR_THREADS = 200_000
+_WORK_FOR_THREADS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class GroupedMarginal:
     """A problem with group effects, and their cross-products.
 
-    With `origins`, a point has each grouping's covariance about those values of its terms.
+    A point has each grouping's covariance about the `origins`, which by default are the priors'.
     """
 
     problem: Problem
     crossed: Crossed
     origins: tuple[Array, ...] = ()
+
+    @property
+    def _origins(self) -> tuple[Array, ...]:
+        return self.origins or self.problem.assumptions.group_origins
 
     @cached_property
     def order(self) -> list[int]:
@@ -88,12 +91,10 @@ class GroupedMarginal:
                 f"coefficients, past the limit of {_MOST_DENSE:,}. Use fewer groupings or terms, "
                 "or call lb.sample on rows in memory."
             )
-        rows, own = gram[np.flatnonzero(largest)], np.zeros((levels, terms, terms))
+        rows, own = gram[np.flatnonzero(largest)], np.zeros((terms, terms, levels))
         within = rows[:, np.flatnonzero(largest)].tocoo()
-        own[within.row // terms, within.row % terms, within.col % terms] = within.data
-        links = sparse.hstack([rows[:, others], sparse.csr_array(sums[largest])], "csr").tobsr(
-            (terms, 1)
-        )
+        own[within.row % terms, within.col % terms, within.row // terms] = within.data
+        links = rows[:, others].tobsr((terms, 1))
         links.sort_indices()
         reduced = np.column_stack(problem.reduced)
         rest = np.block(
@@ -104,7 +105,10 @@ class GroupedMarginal:
         )
         spans = spans_of([grouping.shape for grouping in self.groupings[1:]])
         indices = links.indptr.astype(np.int64), links.indices.astype(np.uint32)
-        return System(own, *indices, links.data[..., 0].T.copy(), rest, prior_gram(problem), spans)
+        products = own, sums[largest].reshape(levels, terms, -1).T.copy()
+        return System(
+            *products, *indices, links.data[..., 0].T.copy(), rest, prior_gram(problem), spans
+        )
 
     def _unpack(self, points: Array) -> tuple[dict[str, Any], list[Array]]:
         """Return the scales by name, and each grouping's Λ, at each of some points."""
@@ -121,19 +125,15 @@ class GroupedMarginal:
                     grouping, sds, [partials[x] for x in grouping.correlations]
                 )
             )
-        for k, g in enumerate(self.order if self.origins else ()):
-            if self.origins[g].any():
-                roots[k][:, 0] -= self.origins[g] @ roots[k]
-                roots[k] = np.linalg.qr(roots[k].mT, mode="r").mT
-                sizes = np.linalg.norm(roots[k], axis=2).T
-                scales |= dict(zip(self.groupings[k].sd_names, sizes, strict=True))
+        for k, g in enumerate(self.order if self._origins else ()):
+            roots[k] = covariances.root_about_zero(roots[k], self._origins[g])
         return scales, roots
 
     def scales(self, points: Array) -> dict[str, Any]:
         """Return the free scales and the correlations by name, at each of some points."""
         scales, roots = self._unpack(points)
         for grouping, root in zip(self.groupings, roots, strict=True):
-            scales |= covariances.correlations_of(grouping, root)
+            scales |= covariances.scales_of(grouping, root)
         return {name: scales[name] for name in self.problem.assumptions.variables}
 
     def arguments(self, scales: dict[str, Any], roots: list[Array]) -> tuple[Array, Array, Array]:
@@ -173,7 +173,7 @@ class GroupedMarginal:
                 system, sigmas[some], precisions[some], roots[some], empty_factors(system)
             )
 
-        work = len(points) * (system.links.size + system.gram.size)
+        work = len(points) * (system.dense.size + system.links.size + system.gram.size)
         parts = np.array_split(
             np.arange(len(points)), 1 if work < _WORK_FOR_THREADS else min(len(points), 8)
         )
@@ -210,7 +210,7 @@ class GroupedMarginal:
         sizes = {"sigma": self.problem.count * 1.5}
         sizes |= {block.name: np.sum(rows[:, span] ** 2) / 9 for block, span in self.problem.blocks}
         for g, grouping in enumerate(self.problem.design.groupings):
-            squares = self._moments[g][1] - (self.origins[g] ** 2 if self.origins else 0)
+            squares = self._moments[g][1] - (self._origins[g] ** 2 if self._origins else 0)
             squares *= 6 * self.problem.summary.weighted.weight
             sizes |= dict(zip(grouping.sd_names, squares, strict=True))
         logs = [np.log(misfit / np.sqrt(sizes[name] or 1)) for name in assumed.free]

@@ -79,7 +79,7 @@ class GroupedNormal:
 
     def _solve(self, fill: Any) -> tuple[Array, tuple[Array, ...]]:
         system = self.marginal.system
-        rest, largest = fill(len(system.gram)), fill(system.own.shape[:2])
+        rest, largest = fill(len(system.gram)), fill(self.marginal.groupings[0].shape)
         solve(system, self._factors[0], self._arguments[2][0], rest, largest)
         return split_effects(self.marginal, rest, largest)
 
@@ -131,11 +131,12 @@ class GroupedNormal:
     def _largest(self) -> tuple[Any, Any]:
         """The `Factors` of the largest grouping's levels and of their links, as sparse matrices."""
         system, factors = self.marginal.system, self._factors[0]
-        levels, terms = system.own.shape[:2]
-        own = sparse.bsr_array((factors.levels, np.arange(levels), np.arange(levels + 1)))
-        parts = factors.whitened.T[..., None], system.places.astype(np.int64), system.starts
-        links = sparse.bsr_array(parts, (levels * terms, len(system.gram))).tocsr()
-        return own.tocsr(), links[:, :-1]
+        (width, terms, levels), blocks = system.dense.shape, np.moveaxis(factors.levels, 2, 0)
+        own = sparse.bsr_array((blocks, np.arange(levels), np.arange(levels + 1)))
+        parts = factors.links.T[..., None], system.places.astype(np.int64), system.starts
+        links = sparse.bsr_array(parts, (levels * terms, len(system.gram) - width))
+        dense = sparse.csr_array(factors.dense.T.reshape(-1, width)[:, :-1])
+        return own.tocsr(), sparse.hstack([links, dense], "csr")
 
     def _joint_variance(self, rows: Array, columns: Any) -> Array:
         """Return the variance of rows·θ + columns·effects, for sparse `columns`."""

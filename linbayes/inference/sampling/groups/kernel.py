@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linbayes.inference.analytic.groups.elimination import Factors, System, factorise, solve
+from linbayes.inference.analytic.groups.elimination import Factors, System, draw_one, factorise
 from linbayes.inference.sampling.kernels import conditional, energy, moves
 from linbayes.inference.sampling.kernels.state import SIGMA, TAU, State, Target
+from linbayes.jit import linalg
 from linbayes.jit.borrowing import borrow
 from linbayes.models.families.base import Energy, Mixer
 from linbayes.models.families.hyperpriors import log_scale_kernel
@@ -35,8 +36,8 @@ class Covariances(NamedTuple):
 class Move(NamedTuple):
     """The rows as one grouping, which is eliminated, and a few small ones see them.
 
-    Row i is of level `codes[i]`, and has the `columns[i]`. The small groupings' columns are
-    `values[i]`, at `places[i]` of the rest and at `slots[i]` of the `System`'s links.
+    Row i is of level `codes[i]`, and has the `columns[:, i]`. The small groupings' columns are
+    `values[:, i]`, at `places[:, i]` of the rest and at `slots[:, i]` of the `System`'s links.
     `groupings` lists them all, and `positions` finds their effects among all the model's.
     `sliced` has the scales to move: the `State`'s by position, and after those the point's.
     """
@@ -63,58 +64,96 @@ class Chain(NamedTuple):
 
 
 @compilable
-def _add_effects(move: Move, effects: Array, sign: float, response: Array) -> None:
-    """Add or subtract the move's effects."""
-    own, size = np.empty(move.positions.size), move.columns.shape[1]
-    for k in range(own.size):
-        own[k] = sign * effects[move.positions[k]]
-    small = move.positions.size - size * (move.codes.max() + 1)
-    for i in range(len(move.codes)):
-        total = response[i]
-        for j in range(size):
-            total += move.columns[i, j] * own[small + move.codes[i] * size + j]
-        for k in range(move.values.shape[1]):
-            total += move.values[i, k] * own[move.places[i, k]]
-        response[i] = total
+def _gather(out: Array, places: Any, column: Array, effects: Array) -> None:
+    """Add a column, each row's times the effect at its place."""
+    for i in range(places.size):
+        out[i] += column[i] * effects[places[i]]
 
 
 @compilable
-def _fill(target: Target, state: State, move: Move, products: Array, system: System) -> None:
-    """Write the cross-products under the latent precisions. A tilt shifts the response."""
-    own, links, gram, rows = system.own, system.links, system.gram, target.site_rows
-    size, terms, few = rows.shape[1], own.shape[1], move.values.shape[1]
-    first, sigma = len(gram) - size - 1, np.exp(state.scales[SIGMA])
+def _add_effects(move: Move, system: System, effects: Array, sign: float, response: Array) -> None:
+    """Add or subtract the move's effects."""
+    (size, levels), positions = system.own.shape[1:], move.positions
+    small, own = positions.size - size * levels, np.empty(positions.size)
+    for j in range(size):
+        for level in range(levels):
+            own[level] = sign * effects[positions[small + level * size + j]]
+        _gather(response, move.codes, move.columns[j], own)
+    for k in range(small):
+        own[k] = sign * effects[positions[k]]
+    for k in range(len(move.values)):
+        _gather(response, move.places[k], move.values[k], own)
+
+
+@compilable
+def _scatter(out: Array, places: Any, first: Array, second: Array) -> None:
+    """Add the product of two columns, each row's at its place."""
+    for i in range(places.size):
+        out[places[i]] += first[i] * second[i]
+
+
+@compilable
+def _fill_columns(target: Target, state: State, move: Move, system: System) -> None:
+    """Write the cross-products of the effects' columns, under the latent precisions."""
+    rows, gram, weighted = target.site_rows, system.gram, np.empty(move.codes.size)
+    (terms, levels), size, few = system.own.shape[1:], rows.shape[1], len(move.values)
+    small, weights, dense = len(gram) - size - 1, state.row_precision, system.dense
+    own = system.own
     own.fill(0.0)
-    links.fill(0.0)
+    system.links.fill(0.0)
     gram.fill(0.0)
-    last = np.zeros(size + 1)
-    for i in range(len(move.codes)):
-        level, weight = move.codes[i], state.row_precision[i]
-        y = target.site_response[i] - sigma * target.site_shift[i] / weight
-        start = np.uint64(system.starts[level + 1] - size - 1)
-        for c in range(size):
-            last[c] += weight * y * rows[i, c]
-        last[size] += weight * y * y
-        for j in range(terms):
-            x = weight * move.columns[i, j]
-            for k in range(terms):
-                own[level, j, k] += x * move.columns[i, k]
-            for k in range(few):
-                links[j, move.slots[i, k]] += x * move.values[i, k]
-            for c in range(np.uint64(size)):
-                links[j, start + c] += x * rows[i, c]
-            links[j, start + np.uint64(size)] += x * y
-        for j in range(few):
-            x, place = weight * move.values[i, j], move.places[i, j]
-            for k in range(j, few):
-                gram[place, move.places[i, k]] += x * move.values[i, k]
+    for j in range(terms + few):
+        column = move.columns[j] if j < terms else move.values[j - terms]
+        places = move.codes if j < terms else move.places[j - terms]
+        sums = np.zeros((levels if j < terms else small, size))
+        for i in range(weighted.size):
+            weighted[i] = x = weights[i] * column[i]
             for c in range(size):
-                gram[place, first + c] += x * rows[i, c]
-            gram[place, first + size] += x * y
-    for j in range(size + 1):
-        gram[first + j, first + size] = last[j]
+                sums[places[i], c] += x * rows[i, c]
+        if j < terms:
+            for k in range(j, terms):
+                _scatter(own[j, k], places, weighted, move.columns[k])
+                for level in range(levels):
+                    own[k, j, level] = own[j, k, level]
+            for k in range(few):
+                _scatter(system.links[j], move.slots[k], weighted, move.values[k])
+            for c in range(size):
+                for level in range(levels):
+                    dense[c, j, level] = sums[level, c]
+            continue
+        for k in range(j - terms, few):
+            others, values = move.places[k], move.values[k]
+            for i in range(weighted.size):
+                gram[places[i], others[i]] += weighted[i] * values[i]
+        for place in range(small):
+            for c in range(size):
+                gram[place, small + c] += sums[place, c]
+
+
+@compilable
+def _fill_response(
+    target: Target, state: State, move: Move, products: Array, system: System
+) -> None:
+    """Write the response's cross-products, and θ's own `products`. A tilt shifts the response."""
+    gram, weighted, size = system.gram, np.empty(move.codes.size), state.theta.size
+    last, sigma, square = np.zeros(len(gram)), np.exp(state.scales[SIGMA]), 0.0
+    small = last.size - size - 1
+    weights, response, shifts = state.row_precision, target.site_response, target.site_shift
+    for i in range(weighted.size):
+        weighted[i] = weights[i] * response[i] - sigma * shifts[i]
+        square += weighted[i] ** 2 / weights[i]
+    system.dense[size].fill(0.0)
+    for j in range(len(move.columns)):
+        _scatter(system.dense[size, j], move.codes, weighted, move.columns[j])
+    for k in range(len(move.values)):
+        _scatter(last, move.places[k], weighted, move.values[k])
+    linalg.add_transposed(last[small:], 1.0, target.site_rows[: weighted.size], weighted)
+    last[-1] = square
+    for j in range(last.size):
+        gram[j, -1] = last[j]
+    for j in range(size):
         for k in range(j, size):
-            gram[first + j, first + k] = products[0, j, k]
+            gram[small + j, small + k] = products[0, j, k]
 
 
 @compilable
@@ -213,13 +252,8 @@ def _move(
             if found <= ceiling:
                 break
             low, high = (step, high) if step < 0 else (low, step)
-    rest, own = np.empty(len(system.gram)), np.empty(system.own.shape[:2])
-    for i in range(rest.size):
-        rest[i] = rng.standard_normal()
-    for level in range(len(own)):
-        for j in range(own.shape[1]):
-            own[level, j] = rng.standard_normal()
-    solve(system, factors, roots, rest, own)
+    rest, own = np.empty(len(system.gram)), np.empty(system.own.shape[:0:-1])
+    draw_one(system, factors, roots, rng, rest, own)
     small = rest.size - 1 - state.theta.size
     for j in range(state.theta.size):
         state.theta[j] = rest[small + j]
@@ -248,19 +282,25 @@ def run(
     """
     target, state, chain = borrow(target), borrow(state), borrow(chain)
     covariances = borrow(covariances)
+    latent, stale = target.first_latent < target.first_prior, True
     for row in trace:
         for _ in range(thin):
             moves.redraw_latents(target, state, noise, noise_mixer, rng)
             products = conditional.inner_products(target, state)
             for step in steps:
                 move, system, factors = borrow(step[0]), borrow(step[1]), borrow(step[2])
-                _add_effects(move, chain.effects, 1.0, target.site_response)
-                _fill(target, state, move, products, system)
+                _add_effects(move, system, chain.effects, 1.0, target.site_response)
+                if stale:
+                    _fill_columns(target, state, move, system)
+                _fill_response(target, state, move, products, system)
                 _move(target, state, covariances, chain, move, system, factors, rng)
-                _add_effects(move, chain.effects, -1.0, target.site_response)
-            energy.find_residuals(target, state.theta, state.residual)
+                _add_effects(move, system, chain.effects, -1.0, target.site_response)
             moves.slice_taus(target, state, rng)
-            moves.slice_scale(target, state, SIGMA, noise, state.residual, state.noise_shape, rng)
+            # Under Gaussian noise the moves have drawn σ, and the columns' products never change.
+            if stale := latent:
+                energy.find_residuals(target, state.theta, state.residual)
+                shape = state.noise_shape
+                moves.slice_scale(target, state, SIGMA, noise, state.residual, shape, rng)
         at = 0
         for part in (state.theta, state.scales, chain.point, chain.effects):
             for value in part:

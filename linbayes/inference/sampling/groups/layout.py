@@ -32,6 +32,19 @@ def covariances_of(problem: Problem) -> tuple[Covariances, Any]:
     return Covariances(np.array(entries), forms, *np.log(bounds)), free
 
 
+def interleaved(problem: Problem, batch: Batch) -> Batch:
+    """Deal out the rows of the largest grouping's levels in turn.
+
+    A run of one level's rows would make each addition to its sums wait for the one before.
+    """
+    assert batch.groups is not None
+    parts = list(by_grouping(batch.groups, problem.design.shapes))
+    codes = parts[np.argmax(problem.design.effect_counts)][0]
+    order = codes.argsort(kind="stable")
+    ranks = np.arange(len(codes)) - codes[order].searchsorted(codes[order])
+    return batch.take(order[ranks.argsort(kind="stable")])
+
+
 def _move(problem: Problem, batch: Batch, groupings: list[int], sliced: Any) -> tuple[Move, System]:
     """Lay out the move that eliminates the first of the `groupings`."""
     assert batch.groups is not None
@@ -47,9 +60,10 @@ def _move(problem: Problem, batch: Batch, groupings: list[int], sliced: Any) -> 
     width = int(spans[:, 1] @ spans[:, 2]) + problem.size + 1
     # A link is numbered by its level and then its place in the rest.
     met, starts = width * codes[:, None] + places, width * np.arange(levels + 1)
-    links = np.union1d(met, starts[1:, None] - 1 - np.arange(problem.size + 1))
+    links = np.unique(met)
     system = System(
-        np.empty((levels, terms, terms)),
+        np.empty((terms, terms, levels)),
+        np.empty((problem.size + 1, terms, levels)),
         links.searchsorted(starts),
         (links % width).astype(np.uint32),
         np.empty((terms, len(links))),
@@ -59,9 +73,9 @@ def _move(problem: Problem, batch: Batch, groupings: list[int], sliced: Any) -> 
     )
     positions = np.concatenate([np.arange(ends[g], ends[g + 1]) for g in (*small, main)])
     unsigned, slots = (
-        np.ascontiguousarray(x, np.uint32) for x in (places, links.searchsorted(met))
+        np.ascontiguousarray(x.T, np.uint32) for x in (places, links.searchsorted(met))
     )
-    rows = codes.astype(np.uint32), np.ascontiguousarray(root * columns), values
+    rows = codes.astype(np.uint32), (root * columns).T.copy(), values.T.copy()
     return Move(*rows, unsigned, slots, np.array(groupings), positions, sliced), system
 
 

@@ -20,13 +20,13 @@ from linbayes.inference.sampling.chains import (
 from linbayes.inference.sampling.groups import kernel
 from linbayes.inference.sampling.groups.far_levels import far_effects, log_mass
 from linbayes.inference.sampling.groups.kernel import Chain, Covariances, Move
-from linbayes.inference.sampling.groups.layout import covariances_of, moves_of
+from linbayes.inference.sampling.groups.layout import covariances_of, interleaved, moves_of
 from linbayes.inference.sampling.kernels.state import NU, SIGMA, Target
 from linbayes.inference.sampling.markov import MOST_WINDOWS, Observations, drifts
 from linbayes.inference.sampling.tuning import Tuning
 from linbayes.jit.pointers import energy_pointer, mixer_pointer
 from linbayes.models.data.rows import Batch
-from linbayes.models.groups.covariances import correlations_of, covariance_root
+from linbayes.models.groups.covariances import about_zero, covariance_root, scales_of
 from linbayes.models.groups.crossed import split_by_grouping, weighted_indicators
 from linbayes.runtime import Array, thread_map
 
@@ -43,7 +43,9 @@ class GroupedSampler:
     target: Target
     tuning: Tuning
     covariances: Covariances
-    moves: list[tuple[Move, System]]
+    moves: list[Move]
+    steps: list[Any]
+    """Each chain's own argument of `kernel.run`, with its working arrays."""
     columns: Any
     directions: Array
     name = "gibbs"
@@ -53,15 +55,12 @@ class GroupedSampler:
         start = self.chains.problem.size + len(self.target.free)
         return np.split(positions, [start, start + len(self.covariances.entries)], axis=-1)
 
-    def _arguments(self, position: Array) -> tuple[Any, ...]:
+    def _arguments(self, position: Array, steps: Any) -> tuple[Any, ...]:
         """Return a chain's own arguments of `kernel.run`, up to the generator."""
         ordinary, point, effects = self._split(position.copy())
         response = self.target.site_response.copy()
         response[: self.columns.shape[0]] -= self.columns @ effects
-        target, steps = self.target._replace(site_response=response), List()
-        for move, system in self.moves:
-            own = {name: np.empty_like(getattr(system, name)) for name in ("own", "links", "gram")}
-            steps.append((move, system._replace(**own), empty_factors(system)))
+        target = self.target._replace(site_response=response)
         state = self.chains.state(target, self.tuning, ordinary)
         noise = self.chains.problem.assumptions.likelihood
         pointers = energy_pointer(noise.energy), mixer_pointer(noise.mixer)
@@ -76,7 +75,7 @@ class GroupedSampler:
 
     def draw(self, positions: Array, draws: int, thin: int) -> tuple[Self, Array]:
         """Return the sampler, and one iteration in every `thin`."""
-        chains, arguments = self.chains, [self._arguments(position) for position in positions]
+        chains, arguments = self.chains, list(map(self._arguments, positions, self.steps))
         trace, done = np.empty((len(positions), draws, positions.shape[1])), 0
         length = int(1e6 // (thin * self.target.site_rows.size))  # later segments go by the clock
         chains.bar.total = chains.bar.n + draws * thin
@@ -109,31 +108,45 @@ class GroupedSampler:
         # A chain that has hardly moved must keep a bracket to move in.
         covariance = 64 * np.cov(scales.T) + self.directions.T @ self.directions / 900
         directions = np.zeros_like(covariance)
-        for move, _ in self.moves:
+        for move in self.moves:
             own = np.ix_(move.sliced, move.sliced)
             directions[own] = np.linalg.cholesky(covariance[own]).T
         return replace(self, tuning=tuning, directions=directions), trace[:, -1]
 
     def scales(self, trace: Array) -> dict[str, Array]:
-        """Return every scale and correlation by name."""
+        """Return every scale and correlation by name, about the priors' origins."""
         problem, points = self.chains.problem, self._split(trace)[1]
         design, entries = problem.design, self.covariances.entries
         scales = named_scales(problem, trace)
         for g, grouping in enumerate(design.groupings):
             own, terms = np.moveaxis(points[..., entries[:, 0] == g], -1, 0), len(grouping.terms)
             sds, partials = list(np.exp(own[:terms])), list(np.tanh(own[terms:]))
-            scales |= dict(zip(grouping.sd_names, sds, strict=True))
-            scales |= correlations_of(grouping, covariance_root(grouping, sds, partials))
+            scales |= scales_of(grouping, covariance_root(grouping, sds, partials))
         return scales
 
-    def effects(self, trace: Array) -> list[Array]:
-        """Return each grouping's effects."""
-        return split_by_grouping(self._split(trace)[2], self.chains.problem.design.shapes)
+    def reported(self, trace: Array) -> tuple[dict[str, Array], list[Array]]:
+        """Return the scales and each grouping's effects, about 0."""
+        design, origins = self.chains.problem.design, self.chains.problem.assumptions.group_origins
+        effects = split_by_grouping(self._split(trace)[2], design.shapes)
+        effects = [own.copy() for own in effects] if origins else effects
+        return about_zero(design.groupings, origins, self.scales(trace), effects), effects
+
+
+def _steps(moves: list[tuple[Move, System]]) -> Any:
+    steps = List()
+    for move, system in moves:
+        own = {x: np.empty_like(getattr(system, x)) for x in ("own", "dense", "links", "gram")}
+        steps.append((move, system._replace(**own), empty_factors(system)))
+    return steps
 
 
 def warm_up(chains: Chains, batch: Batch) -> tuple[GroupedSampler, Array]:
     """Return a tuned sampler, and a position in the posterior for each chain."""
     problem, shapes = chains.problem, chains.problem.design.shapes
+    batch = interleaved(problem, batch)
+    if origins := problem.assumptions.group_origins:
+        shifts = np.concatenate([np.append(0, origin) for origin in origins])
+        batch = batch._replace(groups=batch.groups - shifts)
     data = Observations(problem, *problem.standardize(batch), problem.count)
     target, tuning, ordinary = data.start()
     if target.free[SIGMA]:
@@ -151,9 +164,9 @@ def warm_up(chains: Chains, batch: Batch) -> tuple[GroupedSampler, Array]:
     collapsed[NU] = False
     owners = np.append(np.full(len(target.free), -1), covariances.entries[:, 0])
     moves = moves_of(problem, batch, collapsed, owners)
-    sampler = GroupedSampler(
-        chains, target, tuning, covariances, moves, columns, 3 * np.eye(len(owners))
-    )
+    laid_out = [move for move, _ in moves], [_steps(moves) for _ in chains.rngs]
+    directions = 3 * np.eye(len(owners))
+    sampler = GroupedSampler(chains, target, tuning, covariances, *laid_out, columns, directions)
     settled = [_settle(sampler, ordinary, point, np.zeros(columns.shape[1]))]
     if not problem.assumptions.likelihood.convex:
         far = far_effects(problem, batch, data.response - data.rows @ ordinary[: problem.size])
