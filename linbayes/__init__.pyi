@@ -15,8 +15,8 @@ from .inference.modes.estimate import Estimate as Estimate
 from .inference.modes.find import find_map as find_map
 from .inference.modes.path import RegularizationPath as RegularizationPath
 from .inference.modes.path import regularization_path as regularization_path
-from .inference.results.posterior import Posterior as Posterior
-from .inference.sampling.sample import sample as sample
+from .inference.posterior import Posterior as Posterior
+from .inference.sample import sample as sample
 from .models.design.bases import Fourier as Fourier
 from .models.design.bases import GaussianBasis as GaussianBasis
 from .models.design.bases import Polynomial as Polynomial

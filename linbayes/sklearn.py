@@ -14,7 +14,7 @@ from linbayes.inference.modes.find import find_map
 from linbayes.inference.results.prediction import regression
 from linbayes.inference.results.predictive import moments
 from linbayes.inference.results.result import Result
-from linbayes.inference.sampling.sample import sample
+from linbayes.inference.sample import sample
 from linbayes.models.blocks import Stated
 from linbayes.models.families.base import Likelihood
 from linbayes.models.families.hyperpriors import Normal

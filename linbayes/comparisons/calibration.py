@@ -13,7 +13,7 @@ from linbayes.comparisons.moments import FALSE_ALARMS
 from linbayes.comparisons.posterior import quiet_sample
 from linbayes.comparisons.report import Report
 from linbayes.comparisons.restated import Restated
-from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.posterior import Posterior
 from linbayes.models.groups.covariances import about_zero
 from linbayes.models.groups.crossed import indicators
 from linbayes.models.regression import Regression

@@ -16,7 +16,7 @@ from linbayes.comparisons.moments import Differences, choose_pairs, differences
 from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
 from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
-from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.posterior import Posterior
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array
 

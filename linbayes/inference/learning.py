@@ -10,6 +10,7 @@ import pandas as pd
 from linbayes.arguments import count, generator, probability
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic.posterior import gaussian_posterior
+from linbayes.inference.results.scores import same_values
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import progress
 
@@ -106,8 +107,9 @@ def _shared_rows(models: dict[Any, Any]) -> int:
     responses = []
     for name, model in models.items():
         check_model(model, repr(name))
-        responses.append(model.data.rows.whole("A learning curve").y)
-        if not np.array_equal(responses[0], responses[-1]):
+        model.data.rows.whole("A learning curve")
+        responses.append(model.data.response)
+        if not same_values(responses[0], responses[-1]):
             raise ValueError(
                 f"{name!r} has other rows or another response than {next(iter(models))!r}, so "
                 "their errors cannot be compared. Declare them on the same data."
@@ -139,7 +141,7 @@ def _fit(model: Regression, rng: np.random.Generator) -> Any:
         from linbayes.inference.modes.find import find_map
 
         return find_map(model)
-    from linbayes.inference.sampling.sample import sample
+    from linbayes.inference.sample import sample
 
     return sample(model, seed=rng, progressbar=False)
 
@@ -149,4 +151,5 @@ def _error(result: Any, model: Regression, positions: Any) -> float:
     predicted = result.predict(model.data.inputs.iloc[positions])
     estimate = predicted["estimate"] if predicted.ndim > 1 else predicted
     weights = None if batch.weights is None else batch.weights[positions]
-    return float(np.average((batch.y[positions] - np.asarray(estimate)) ** 2, weights=weights))
+    errors = model.data.response[positions] - np.asarray(estimate)
+    return float(np.average(errors**2, weights=weights))

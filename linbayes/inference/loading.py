@@ -10,7 +10,7 @@ from linbayes.inference.analytic.components import PrincipalComponents
 from linbayes.inference.analytic.posterior import GaussianPosterior
 from linbayes.inference.modes.estimate import Estimate
 from linbayes.inference.modes.path import RegularizationPath
-from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.posterior import Posterior
 from linbayes.inference.storage.encoding import Decoder
 from linbayes.inference.storage.files import read
 from linbayes.inference.storage.migration import from_format_1

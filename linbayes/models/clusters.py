@@ -30,11 +30,15 @@ class Clusters:
     sums: Callable[[Summands], Any]
 
 
-def _column(table: Any, name: str) -> Any:
+def _column(table: Any, name: str, argument: str = "cluster") -> Any:
     if name not in (names := names_of(table)):
         raise ValueError(
-            f"cluster names the column {name!r}, but the model's table has only {listed(names)}. "
-            "Pass the labels themselves, one for each row."
+            f"{argument} names the column {name!r}, but the table has only {listed(names)}. "
+            + (
+                "Pass rows that have it as over=."
+                if argument == "by"
+                else "Pass the labels themselves, one for each row."
+            )
         )
     position = names.index(name)
     return table[table.columns[position]] if hasattr(table, "columns") else table[:, position]
@@ -64,25 +68,27 @@ def _positions(labels: pd.Index, by_index: bool, index: pd.Index, rows: Selectio
     return found if found.min() >= 0 else None
 
 
-def _paired(labels: Any, index: pd.Index, rows: Selection | None) -> Any:
+def _paired(labels: Any, index: pd.Index, rows: Selection | None, argument: str = "cluster") -> Any:
     """Return each row's label: by index if both sides have one, and else by position."""
-    sheet = as_sheet(labels, "cluster")
+    sheet = as_sheet(labels, argument)
     if sheet.shape[1] != 1:
         raise ValueError(
-            f"cluster must be one column of labels, got the shape {sheet.shape}. Join several "
+            f"{argument} must be one column of labels, got the shape {sheet.shape}. Join several "
             "columns into one, as by table.groupby([...]).ngroup()."
         )
     column = pd.DataFrame(sheet).iloc[:, 0]
     by_index = isinstance(labels, pd.Series | pd.DataFrame)
     if (positions := _positions(column.index, by_index, index, rows)) is None:
         raise ValueError(
-            f"The {len(column):,} labels of cluster cannot be paired with the model's "
+            f"The {len(column):,} labels of {argument} cannot be paired with the model's "
             f"{len(index):,} rows. Give an array with one label for each of these rows, in their "
             "order, or a Series with exactly their index."
         )
     column = column.iloc[positions]
     if (null := column.isna().to_numpy()).any():
-        raise ValueError(f"cluster has no label for the rows {listed(index[null])}. Give each one.")
+        raise ValueError(
+            f"{argument} has no label for the rows {listed(index[null])}. Give each one."
+        )
     return column.to_numpy()
 
 
@@ -171,12 +177,17 @@ def read_clusters(data: Dataset, cluster: Any) -> Clusters:
     if isinstance(data.rows, StreamedRows):
         source = _labelled_source(data, data.rows, cluster)
         return Clusters(partial(_sum_stream, data.design, source))
-    batch = data.rows.whole("cluster")
+    batch, codes = data.rows.whole("cluster"), pd.factorize(row_labels(data, cluster, "cluster"))[0]
+    return Clusters(lambda summands: _sum_batch(codes, batch, summands).to_numpy())
+
+
+def row_labels(data: Dataset, labels: Any, argument: str) -> Any:
+    """Pair labels, or a column of the model's table, with rows in memory."""
+    data.rows.whole(argument)
     assert data.index is not None
     table, selection = data.origin
-    if isinstance(cluster, str) and (table is None or selection is None):
-        cluster = _column(data.inputs, cluster)
-    elif isinstance(cluster, str) and selection:
-        cluster = pd.Series(_column(table, cluster)).array[selection.positions]
-    codes = pd.factorize(_paired(cluster, data.index, selection))[0]
-    return Clusters(lambda summands: _sum_batch(codes, batch, summands).to_numpy())
+    if isinstance(labels, str) and (table is None or selection is None):
+        labels = _column(data.inputs, labels, argument)
+    elif isinstance(labels, str) and selection:
+        labels = pd.Series(_column(table, labels, argument)).array[selection.positions]
+    return _paired(labels, data.index, selection, argument)

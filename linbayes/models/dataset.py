@@ -20,7 +20,7 @@ from linbayes.models.design.formulas import plan_formula
 from linbayes.models.design.matrix import Design
 from linbayes.models.design.plans import Plan, plan_arrays
 from linbayes.models.groups.crossed import Crossed
-from linbayes.runtime import freeze, thread_map
+from linbayes.runtime import Array, freeze, thread_map
 
 _CELLS_HELD, _CELLS_PER_PART = 10_000_000, 1_500_000
 
@@ -153,6 +153,16 @@ class Dataset:
         """The raw input columns, as floats and categories. Dates are in days from 1970."""
         return self._frame.copy(deep=False)
 
+    @property
+    def offset(self) -> Array:
+        """Each row's offset, which is zero if the formula has none."""
+        return self.design.offset(self._in_memory_rows("Reading the training inputs")[0])
+
+    @property
+    def response(self) -> Array:
+        """Each row's response as the formula has it. The rows' own `y` lacks the offset."""
+        return self.rows.whole("Reading the response").y + self.offset
+
     @cached_property
     def _frame(self) -> pd.DataFrame:
         return self._in_memory_rows("Reading the training inputs")[0].frame()
@@ -161,7 +171,7 @@ class Dataset:
         """Return some of the rows, with the state of bases and transforms fitted to them."""
         table, batch = self._in_memory_rows("Refitting on some of the rows")
         rows: Any = np.arange(len(table))[positions]
-        table, y = table.take(rows), batch.y[rows]
+        table, y = table.take(rows), self.response[rows]
         report_rows(len(table), 0)
         design = self.design.refit(table.sample(), lambda function, _: function(table))
         weights = None if batch.weights is None else batch.weights[rows]
@@ -169,8 +179,14 @@ class Dataset:
         source, selection = self.origin
         return _with_origin(data, source, selection and selection.take(rows))
 
+    def without(self, positions: Any) -> "Dataset":
+        """Return the other rows under the same design, whose levels and bases all stay."""
+        table, batch = self._in_memory_rows("Refitting on some of the rows")
+        rows = np.delete(np.arange(len(table)), positions)
+        return self.hold(self.design, table.take(rows), batch.take(rows))
+
     def with_response(self, y: Any) -> "Dataset":
-        """Return the same rows with another response, paired with them by position."""
+        """Return the same rows with other values of the response less the offset, by position."""
         table, batch = self._in_memory_rows("Replacing the response")
         y = read_vector("y", y, table.index, labelled=False, copy=True)
         if not all_finite(y):

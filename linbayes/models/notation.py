@@ -62,6 +62,7 @@ def describe(problem: Problem) -> str:
     assumed, design, summary = problem.assumptions, problem.design, problem.summary
     noise = "sigma" if summary.weighted is summary.plain else "sigma / sqrt(weight)"
     parts = ["intercept"] * design.intercept + ["X w"] * bool(design.terms)
+    parts += [design.factors[i].name for i in design.offsets]
     parts += [f"effects({grouping.name})" for grouping in design.groupings]
     lines = [
         ("y", f"~ {type(assumed.likelihood).__name__}(mu, {noise}{_shapes(assumed.likelihood)})"),

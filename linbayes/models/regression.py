@@ -151,6 +151,25 @@ class Regression:
         stated = assumed.likelihood, assumed.prior, assumed.by_term, assumed.intercept
         return self.assemble(data, *resolve(*stated, assumed.standardize, data))
 
+    def without(self, positions: Any) -> Self:
+        """Return the model on its other rows, with the same columns and the same priors."""
+        data, assumed, found = self.data.without(positions), self.assumptions, self.screening
+        if found.outliers is None and not found.ties and assumed.all_priors("proper"):
+            return self.assemble(data, assumed)
+        stated = assumed.likelihood, assumed.prior, assumed.by_term, assumed.intercept
+        anew, screening = resolve(*stated, assumed.standardize, data)
+        flat = (block.columns for block in assumed.blocks if not block.prior.proper)
+        for j in ({*anew.aliased} - {*assumed.aliased}) & {j for own in flat for j in own}:
+            raise ValueError(
+                f"The other rows say nothing of {self.terms[j]!r}, and its prior is flat. Use a "
+                "proper prior, such as the default."
+            )
+        # Clipping the outliers is exact only under the bound on σ that came with it.
+        clipped = found.outliers is not None and np.isfinite(found.outliers.limit)
+        return self.assemble(
+            data, assumed, screening if clipped else Screening(ties=screening.ties)
+        )
+
     @property
     def likelihood(self) -> Likelihood:
         """The noise."""

@@ -9,7 +9,6 @@ from .curves import fit as fit
 from .curves import kernel_heatmap as kernel_heatmap
 from .curves import kernel_slices as kernel_slices
 from .effects import effect as effect
-from .effects import residuals as residuals
 from .groups import group_effects as group_effects
 from .paths import cv_curve as cv_curve
 from .paths import descent as descent
@@ -18,3 +17,4 @@ from .posterior import coefficients as coefficients
 from .posterior import comparison as comparison
 from .posterior import predictive_check as predictive_check
 from .posterior import traces as traces
+from .residual_plot import residuals as residuals

@@ -5,7 +5,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
+from matplotlib.colors import is_color_like, to_rgb
+
+from linbayes.arguments import choice
+
+_BANDS = {"both": ("ci", "pi"), "credible": ("ci",), "predictive": ("pi",), None: ()}
+
+
+def read_bands(bands: Any, fits: int) -> tuple[str, ...]:
+    """Check the argument `bands`, and return the prefixes of their columns."""
+    choice("bands", bands, "auto", *_BANDS)
+    return _BANDS[("both" if fits == 1 else "credible") if bands == "auto" else bands]
+
+
+def colors_of(ax: Axes, color: Any, count: int) -> list[Any]:
+    """Check the argument `color`, and return one for each curve; by default the next unused."""
+    if color is None:
+        used = {to_rgb(line.get_color()) for line in ax.lines}
+        cycle = sorted((f"C{i}" for i in range(10)), key=lambda each: to_rgb(each) in used)
+        return [cycle[i % len(cycle)] for i in range(count)]
+    colors = [color] * count if is_color_like(color) or not np.ndim(color) else list(color)
+    if len(colors) != count or not all(map(is_color_like, colors)):
+        raise ValueError(f"color must be a colour or a list of {count}, got {color!r:.60}.")
+    return colors
 
 
 def draw_bands(ax: Axes, x: Any, table: pd.DataFrame, prob: float, color: Any) -> dict[str, Any]:

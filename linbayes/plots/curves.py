@@ -10,9 +10,10 @@ from linbayes.arguments import count
 from linbayes.inference.analytic.posterior import GaussianPosterior
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.regression import Regression
-from linbayes.plots.bands import draw_bands
-from linbayes.plots.canvas import axes, dates, label, legend
-from linbayes.plots.fits import need_fit, predicted
+from linbayes.plots import canvas
+from linbayes.plots.bands import colors_of, draw_bands, read_bands
+from linbayes.plots.canvas import axes, dates, legend
+from linbayes.plots.fits import named_fits, predicted
 from linbayes.runtime import Array
 
 _LEGEND_ENTRIES = 5
@@ -40,7 +41,7 @@ def _label(ax: Axes, model: Regression, y: str) -> None:
     design = model.data.design
     if design.dates:
         dates(ax)
-    label(ax, design.inputs[0], y)
+    canvas.label(ax, design.inputs[0], y)
 
 
 def basis_functions(model: Any, grid: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -79,9 +80,11 @@ def fit(
     grid: Any = None,
     *,
     prob: float = 0.95,
-    curves: int = 5,
+    curves: int | None = None,
     seed: Any = None,
-    color: Any = "C0",
+    bands: Any = "auto",
+    color: Any = None,
+    label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the rows and the fit over one input, with its bands and curves from the posterior.
@@ -91,13 +94,16 @@ def fit(
 
     Parameters
     ----------
-    result : GaussianPosterior, Posterior, Estimate or PrincipalComponents
+    result : a result, a dict of results by name, or a model for its priors
     grid : array, optional
         The input's values, by default 400 over its training range.
     prob : float
         The probability of the credible and predictive bands.
-    curves : int
-        How many regression functions to draw from the posterior, using `seed`.
+    curves : int, optional
+        How many regression functions to draw from the posterior, using `seed`: by default 5, or
+        for several fits none.
+    bands, color, label
+        As in `effect`.
 
     Examples
     --------
@@ -105,23 +111,27 @@ def fit(
     >>> model = lb.Regression(range(8), [0, 3, 4, 3, 0, -2, -4, -3], basis=lb.GaussianBasis(4))
     >>> ax = lb.plots.fit(lb.gaussian_posterior(model), seed=0)
     """
-    need_fit("result", result)
-    model = result.model
-    x, rows = _rows(model, grid)
-    table = predicted(result, rows, prob)
-    sampled = count("curves", curves, 0) and result.has_intervals
-    ax = axes(ax)
-    entries = draw_bands(ax, x, table, prob, color)
-    if sampled:
-        drawn = result.curves(rows, curves, seed)
-        entries["sampled curves"] = ax.plot(x, drawn, color=color, alpha=0.6, linewidth=0.6)[0]
+    fits = named_fits("result", result, label)
+    model, ax = next(iter(fits.values())).model, axes(ax)
+    (x, rows), bands = _rows(model, grid), read_bands(bands, len(fits))
+    curves = 5 * (len(fits) == 1) if curves is None else count("curves", curves, 0)
+    entries, keys = dict[Any, Any](), dict[Any, Any]()
+    for (name, each), shade in zip(fits.items(), colors_of(ax, color, len(fits)), strict=True):
+        _rows(each.model, x)  # refuses a model of several inputs
+        rows = rows.set_axis(each.model.data.design.inputs, axis=1)
+        own = draw_bands(ax, x, predicted(each, rows, prob, bands, False), prob, shade)
+        if curves and each.has_intervals:
+            drawn = each.curves(rows, curves, seed)
+            own["sampled curves"] = ax.plot(x, drawn, color=shade, alpha=0.6, linewidth=0.6)[0]
+        entries["estimate" if name is None else name], keys = own.pop("estimate"), own | keys
+    entries |= keys
     if model.data.rows.in_memory:
-        y = model.data.rows.whole("Plotting the rows").y
+        y = model.data.response
         many = len(y) > _VECTOR_POINTS
         size = np.clip(3000 / len(y), 1, 16)
         style: Any = {"color": "0.15", "lw": 0, "rasterized": many, "zorder": 0 if many else 2}
         entries["data"] = ax.scatter(model.data.inputs.iloc[:, 0], y, size, **style)
-    legend(ax, entries)
+    legend(ax, entries, keep=label is not None)
     _label(ax, model, model.data.design.response)
     return ax
 

@@ -1,16 +1,21 @@
 """Helpers that the plots share: checking that an argument is a fit, and predicting from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from linbayes.inference.posterior import Posterior
+from linbayes.inference.results.prior import prior_draws
+from linbayes.inference.results.questions.back_transform import asked_for
 from linbayes.inference.results.result import Result
 from linbayes.models.data.tables import listed
 from linbayes.models.defaults import typical_weight
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
+
+_MOST_POINTS = 2_000
 
 
 def need_fit(name: str, fit: object, alternative: str = "") -> Array:
@@ -23,14 +28,47 @@ def need_fit(name: str, fit: object, alternative: str = "") -> Array:
     return fit.point
 
 
-def predicted(fit: Any, rows: pd.DataFrame, prob: float) -> pd.DataFrame:
-    """Return the population's `estimate` and any bands, for rows of the median weight."""
+def from_prior(model: Regression) -> Posterior:
+    """Return draws from a model's priors, which predict as a posterior's do."""
+    return Posterior.of(prior_draws(model, (2, 1000), np.random.default_rng(0), mirrored=True))
+
+
+def is_prior(fit: object) -> bool:
+    """Return whether a fit came from `from_prior`."""
+    return getattr(fit, "sampler", None) == "prior"
+
+
+def named_fits(argument: str, fits: Any, label: Any) -> dict[Any, Any]:
+    """Return a fit or a dict of them as a dict. A model stands for its priors."""
+    if isinstance(fits, Mapping) and (label is not None or not fits):
+        raise ValueError(f"{argument} is a dict, so it needs a fit by each name, and no label.")
+    given = fits if isinstance(fits, Mapping) else {label: fits}
+    found = {k: from_prior(x) if isinstance(x, Regression) else x for k, x in given.items()}
+    for fit in found.values():
+        need_fit(argument, fit, ", a dict of fits or a model")
+    return found
+
+
+def thinned(rows: int) -> Any:
+    """Return the positions of as many rows as are worth drawing."""
+    return np.random.default_rng(0).choice(rows, min(rows, _MOST_POINTS), replace=False)
+
+
+def predicted(
+    fit: Any, rows: pd.DataFrame, prob: float, bands: Sequence[str], back_transform: bool
+) -> pd.DataFrame:
+    """Return the population's `estimate` and those `bands` that it has, at the median weight."""
+    design = fit.model.data.design
+    back = asked_for(design, back_transform and is_prior(fit))
+    options = {"groups": False, "back_transform": back_transform and not back}
+    rows = rows[list(design.inputs)]
     if not fit.has_intervals:
-        return pd.DataFrame({"estimate": fit.estimate(rows, groups=False)})
-    weight = typical_weight(fit.model.data)
-    table: pd.DataFrame = fit.predict(rows, prob, weights=weight, groups=False)
+        return pd.DataFrame({"estimate": fit.estimate(rows, **options)})
+    table: pd.DataFrame = fit.predict(rows, prob, weights=typical_weight(fit.model.data), **options)
     # Rows scatter about their level's line, so the population's predictive band would mislead.
-    return table.iloc[:, :3] if fit.model.data.design.groupings else table
+    kept = [band for band in bands if band == "ci" or not design.groupings]
+    table = table[["estimate", *(f"{band}_{end}" for band in kept for end in ("lower", "upper"))]]
+    return back(table) if back else table  # a prior's exponential has no mean to speak of
 
 
 def column_sds(model: Regression) -> Array:

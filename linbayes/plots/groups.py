@@ -34,14 +34,18 @@ def lined_grouping(
     return None if position < 0 else position, by
 
 
-def draw_levels(ax: Axes, fit: Any, position: int, x: Any, rows: pd.DataFrame) -> dict[str, Any]:
+def draw_levels(
+    ax: Axes, fit: Any, position: int, x: Any, rows: pd.DataFrame, back: Any
+) -> dict[str, Any]:
     """Draw the regression at some rows for each level of a grouping; return an artist by name."""
     design, effects = fit.model.data.design, fit.point_effects[position]
     groups = design.groups(design.reader.new_rows(rows))
     columns = list(by_grouping(groups, design.shapes))[position][1]
     shown = np.random.default_rng(0).permutation(len(effects))[:_MOST_LINES]
     curves = fit.estimate(rows, groups=False).to_numpy()[:, None] + columns @ effects[shown].T
-    lines = ax.plot(x, curves, color="0.35", linewidth=0.6, alpha=0.5, zorder=1)
+    lines = ax.plot(
+        x, back(curves) if back else curves, color="0.35", linewidth=0.6, alpha=0.5, zorder=1
+    )
     some = f"{len(shown)} of {len(effects):,}" if len(shown) < len(effects) else "each"
     return {f"{some} {design.groupings[position].name}": lines[0]}
 

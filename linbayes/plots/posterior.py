@@ -14,11 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from linbayes.arguments import choice, count, probability
-from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.posterior import Posterior
 from linbayes.inference.results.result import listed_rows
 from linbayes.models.design.terms import smooth_columns
+from linbayes.models.regression import Regression
 from linbayes.plots import canvas
-from linbayes.plots.fits import chosen, column_sds, need_fit
+from linbayes.plots.fits import chosen, column_sds, from_prior, is_prior, need_fit
 
 _MOST_TERMS = 40
 _MOST_TRACES = 12
@@ -84,6 +85,7 @@ def coefficients(
     prob: float = 0.95,
     per_sd: bool = False,
     all: bool = False,
+    sort: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Plot each weight's mean and credible interval, with the central 50% as a thick line.
@@ -100,6 +102,8 @@ def coefficients(
         Multiply each weight by its column's sd, so that columns in different units compare.
     all : bool
         Include the weights of smooths.
+    sort : bool
+        Put the greatest weight at the top. With several fits, their mean counts.
 
     Examples
     --------
@@ -126,6 +130,10 @@ def coefficients(
         largest = sizes.groupby(level=0).max()[known].nlargest(_MOST_TERMS).index
         shown = [term for term in known if term in largest]
         title = f"The {_MOST_TERMS} largest of {len(known):,} terms"
+    choice("sort", sort, True, False)
+    if sort:
+        means = pd.concat([table[0] for table in tables.values()]).groupby(level=0).mean()
+        shown = sorted(shown, key=lambda term: -means[term])
 
     ax = canvas.axes(ax, (6.4, 1.2 + len(shown) * (0.12 + 0.14 * len(tables))))
     ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
@@ -153,7 +161,12 @@ def coefficients(
 
 
 def predictive_check(
-    post: Posterior, draws: int = 50, *, kind: str = "kde", seed: Any = 0, ax: Axes | None = None
+    post: Posterior | Regression,
+    draws: int = 50,
+    *,
+    kind: str = "kde",
+    seed: Any = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot the distribution of the response over those of `draws` data sets simulated from the fit.
 
@@ -161,8 +174,8 @@ def predictive_check(
 
     Parameters
     ----------
-    post : Posterior
-        With its rows in memory.
+    post : Posterior or Regression
+        With its rows in memory. A model simulates from its priors, and the axis spans those too.
     draws : int
         How many data sets to simulate, using `seed`.
     kind : "kde" or "ecdf"
@@ -174,13 +187,19 @@ def predictive_check(
     >>> model = lb.Regression(range(8), [0.1, 2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.9])
     >>> ax = lb.plots.predictive_check(lb.sample(model, seed=1), kind="ecdf")
     """
+    post = from_prior(post) if isinstance(post, Regression) else post
     _need_draws(post, "predictive_check")
     choice("kind", kind, "kde", "ecdf")
-    y = post.model.data.rows.whole("A predictive check").y
+    post.model.data.rows.whole("A predictive check")
+    y = post.model.data.response
     simulated = post.predictive_draws(draws=count("draws", draws), seed=seed).to_numpy().T
     lower, upper = np.quantile(y, [0.1, 0.9])
     spread = (upper - lower) or np.ptp(np.quantile(simulated, [0.1, 0.9]))
     low, high = max(y.min(), lower - 2 * spread), min(y.max(), upper + 2 * spread)
+    if is_prior(post):
+        ends = np.quantile(simulated, [0.05, 0.95])
+        low, high = min(low, ends[0]), max(high, ends[1])
+        spread = (high - low) / 3
     # Far values would take up the grid of the density, so they wait outside the picture.
     samples = np.vstack([simulated, y]).clip(low - spread, high + spread)
     if kind == "kde":
@@ -193,7 +212,9 @@ def predictive_check(
     ax.set_xlim(low - spread / 4, high + spread / 4)
     beyond = np.count_nonzero((y < low - spread / 4) | (y > high + spread / 4))
     observed = f"observed ({beyond:,} beyond the axis)" if beyond else "observed"
-    canvas.legend(ax, {observed: own, "simulated": others[0]})
+    canvas.legend(
+        ax, {observed: own, "from the priors" if is_prior(post) else "simulated": others[0]}
+    )
     height = "Density" if kind == "kde" else "Cumulative share"
     canvas.label(ax, post.model.data.design.response, height)
     return ax
@@ -261,5 +282,5 @@ def comparison(table: pd.DataFrame) -> Axes:
     figure = collection.viz["figure"].item()
     figure.set(size_inches=(6.4, 1.3 + 0.4 * len(table)), layout_engine="constrained")
     ax.set_ylim(0.5, len(table) + 0.5)
-    canvas.label(ax, "Difference in LOO log predictive density, ± 1 standard error", title="")
+    canvas.label(ax, "Difference in log predictive density, ± 1 standard error", title="")
     return ax

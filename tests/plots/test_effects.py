@@ -1,3 +1,4 @@
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,3 +118,59 @@ def test_the_names_of_outliers_stay_apart_and_inside_the_axes():
     boxes = [text.get_window_extent() for text in ax.texts]
     assert len(boxes) == 3
     assert all(box.count_overlaps(boxes) == 1 and box.x1 < ax.bbox.x1 for box in boxes)
+
+
+def texts(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.parametrize("plot", [lambda fits, **k: lb.plots.effect(fits, "x", **k), lb.plots.fit])
+def test_a_dict_of_fits_is_a_fan_and_labels_gather(plot):
+    models = {q: lb.Regression(TABLE.x, TABLE.y, likelihood=lb.Quantile(q)) for q in (0.2, 0.8)}
+    fits = {q: lb.sample(model, seed=0) for q, model in models.items()}
+    ax = plot(fits, color=["red", "blue"])
+    for line, fit, color in zip(ax.lines, fits.values(), ("red", "blue"), strict=True):
+        np.testing.assert_allclose(line.get_ydata(), fit.estimate(line.get_xdata()))
+        assert line.get_color() == color
+    assert texts(ax)[:3] == ["0.2", "0.8", "95% credible"]
+    plot(lb.find_map(models[0.2]), label="mode", bands=None, ax=ax)
+    assert texts(ax)[:3] == ["0.2", "0.8", "mode"]
+    assert "95% credible" not in texts(plot(fits[0.2], bands="predictive"))
+    with pytest.raises(ValueError, match="color must be a colour or a list of 2"):
+        plot(fits, color=["red"])
+
+
+def test_the_title_says_where_the_others_are_held():
+    title = lb.plots.effect(lb.find_map(MODEL), "x", at={"z": 2.0}).get_title()
+    assert title == "At z = 2, g = _b, day = 2020-02-15"
+
+
+def test_back_transformed_points_are_the_data():
+    post = lb.sample(lb.Regression.from_formula("np.log(x) ~ y", TABLE), seed=0)
+    ax = lb.plots.effect(post, "y", back_transform=True)
+    np.testing.assert_allclose(np.sort(ax.collections[2].get_offsets()[:, 1]), np.sort(TABLE.x))
+    grid, drawn = ax.lines[0].get_data()
+    np.testing.assert_allclose(drawn, post.predict({"y": grid}, back_transform=True).estimate)
+    assert ax.get_ylabel() == "x"
+
+
+def test_a_model_shows_its_priors():
+    priors = {"prior": lb.Normal(2, 0.5), "intercept": lb.Normal(0, 1e-6)}
+    model = lb.Regression(TABLE.x, TABLE.y, likelihood=lb.Gaussian(scale=1), **priors)
+    ax = lb.plots.effect(model, "x")
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), 2 * ax.lines[0].get_xdata())
+    top = ax.collections[0].get_paths()[0].vertices[:, 1].max()
+    assert top == pytest.approx(2.98 * TABLE.x.max(), rel=0.03)
+    assert lb.plots.predictive_check(model).get_xlim()[1] > 18
+    with pytest.raises(ValueError, match="proper prior"):
+        lb.plots.effect(lb.Regression(TABLE.x, TABLE.y, prior=lb.Flat()), "x")
+
+
+def test_a_legend_stays_inside_small_axes_and_weights_can_be_sorted():
+    figure, panels = plt.subplots(3, 3, figsize=(8, 6), layout="constrained")
+    fit = lb.gaussian_posterior(MODEL)
+    ax = lb.plots.effect(fit, "x", "g", ax=panels[0, 0])
+    names = lb.plots.coefficients(fit, sort=True, ax=panels[1, 1]).get_yticklabels()
+    figure.draw_without_rendering()
+    assert (ax.get_legend().get_window_extent().size < [0.6, 0.7] * ax.bbox.size).all()
+    assert [x.get_text().replace("\\", "") for x in names] == list(fit.mean[1:].nlargest(9).index)

@@ -1,16 +1,25 @@
-"""Leave-one-out predictions from a single fit."""
+"""Leave-one-out predictions from a single fit.
 
-from dataclasses import dataclass
+With the residual rᵢ and the leverage hᵢ of the full fit, row i's prediction errs by
+rᵢ/(1 − hᵢ). If σ was given, the prediction is normal with the variance σ²/(weightᵢ(1 − hᵢ)).
+
+If σ was estimated, the row is left out of σ too, with λ = σ²/τ² held. Let n be the penalised
+sum of squares over σ², which under a weak prior is N − coefficients, and zᵢ the error over the
+normal's sd. The prediction is then Student's t with n − 1 degrees of freedom, and
+σ²(n − zᵢ²)/(n − 1) in the place of σ².
+"""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.analytic.groups.normal import GroupedNormal
 from linbayes.inference.analytic.scales.evidence import learned_scales
 from linbayes.inference.results.prediction import in_batches
+from linbayes.inference.results.scores import t_log_density
 from linbayes.models.data.rows import Batch
 from linbayes.models.data.tables import listed
 from linbayes.models.regression import Regression
@@ -18,52 +27,6 @@ from linbayes.runtime import Array
 
 # A row that leaves the others less than this share of the misfit has the scales fitted without it.
 _DOMINANT, _MOST_REFITS = 0.1, 5
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class LeaveOneOut:
-    """Each row as predicted from all the others. The totals are named as in ArviZ.
-
-    With the residual rᵢ and the leverage hᵢ of the full fit, row i's prediction errs by
-    rᵢ/(1 − hᵢ). If σ was given, the prediction is normal with the variance σ²/(weightᵢ(1 − hᵢ)).
-
-    If σ was estimated, the row is left out of σ too, with λ = σ²/τ² held. Let n be the penalised
-    sum of squares over σ², which under a weak prior is N − coefficients, and zᵢ the error over the
-    normal's sd. The prediction is then Student's t with n − 1 degrees of freedom, and
-    σ²(n − zᵢ²)/(n − 1) in the place of σ².
-
-    Attributes
-    ----------
-    estimate, residual, sd : Series
-        The prediction, y minus it, and its standard deviation given σ, noise included. That is
-        the scale of the t.
-    dof : Series
-        The t's degrees of freedom; infinite if σ was given.
-    elpd_i : Series
-        The log density of each y.
-    elpd, se : float
-        Their sum, and its standard error.
-    p : float
-        The effective number of parameters: how far `elpd` falls short of the full fit's.
-    mse : float
-        The weighted mean of the squared residuals.
-    """
-
-    estimate: pd.Series
-    residual: pd.Series
-    sd: pd.Series
-    dof: pd.Series
-    elpd_i: pd.Series
-    elpd: float
-    se: float
-    p: float
-    mse: float
-
-    def __repr__(self) -> str:
-        return (
-            f"Closed-form leave-one-out, {len(self.elpd_i):,} rows\n"
-            f"elpd = {self.elpd:.2f} (se {self.se:.2f}), p = {self.p:.2f}, mse = {self.mse:.4g}"
-        )
 
 
 def training_residuals(normal: Conditional, batch: Batch) -> Array:
@@ -79,15 +42,6 @@ def training_residuals(normal: Conditional, batch: Batch) -> Array:
         )
 
     return in_batches(part, len(batch.y), 3 * normal.width).T
-
-
-def _log_density(error: Array, sd: Array, dof: float) -> Array:
-    """Return the log density of Student's t, which is normal at infinite `dof`."""
-    squares = (error / sd) ** 2
-    if np.isinf(dof):
-        return np.asarray(-squares / 2 - np.log(np.sqrt(2 * np.pi) * sd))
-    normaliser = np.log(np.sqrt(dof) * sd) + special.betaln(0.5, dof / 2)
-    return np.asarray(-(dof + 1) / 2 * np.log1p(squares / dof) - normaliser)
 
 
 def _weak(normal: Conditional) -> bool:
@@ -125,8 +79,8 @@ def _refitted(model: Regression, row: int, weight: float) -> tuple[float, float]
     return float(np.sqrt(variance)), _sigma_dof(normal)
 
 
-def leave_one_out(normal: Conditional, model: Regression) -> LeaveOneOut:
-    """Predict each training row from the others."""
+def leave_one_out(normal: Conditional, model: Regression) -> dict[str, Any]:
+    """Predict each training row from the others, and return the fields of `ClosedFormLOO`."""
     batch, index = model.data.rows.whole("Leave-one-out"), model.data.index
     assert index is not None
     scaled, slack = training_residuals(normal, batch)
@@ -159,23 +113,27 @@ def leave_one_out(normal: Conditional, model: Regression) -> LeaveOneOut:
             # Here the subtraction cancels, and the row has set τ and the default priors as well.
             dominant = np.flatnonzero((share < _DOMINANT) & (batch.groups is None))
             refits = dominant[np.argsort(share[dominant])[:_MOST_REFITS]].tolist()
-        pointwise = _log_density(residual, sd, n - 1)
+        pointwise = t_log_density(residual, sd, n - 1)
         for row in refits:
             sd[row], dof[row] = _refitted(model, row, root[row] ** 2)
-            pointwise[row] = _log_density(residual[row], sd[row], dof[row])
+            pointwise[row] = t_log_density(residual[row], sd[row], dof[row])
         pointwise[alone | (sd == 0)] = -np.inf
-        se = float(np.sqrt(len(pointwise) * pointwise.var(ddof=int(len(pointwise) > 1))))
     if not sd.all():
         warn(
             f"Without any one of the rows {listed(index[sd == 0])} the others are fitted exactly, "
             "so sigma is 0 and elpd is -inf. State the noise with lb.Gaussian(scale=...).",
             DataWarning,
         )
-    fitted = _log_density(scaled / root, noise * np.sqrt(2 - slack), n).sum()
-    columns = {"estimate": batch.y - residual, "residual": residual, "sd": sd, "dof": dof}
+    fitted = t_log_density(scaled / root, noise * np.sqrt(2 - slack), n).sum()
+    columns = {
+        "estimate": model.data.response - residual,
+        "residual": residual,
+        "sd": sd,
+        "dof": dof,
+    }
     series = {
         name: pd.Series(values, index, name=name, copy=False)
         for name, values in (columns | {"elpd_i": pointwise}).items()
     }
-    elpd, mse = float(pointwise.sum()), float(np.average(residual**2, weights=batch.weights))
-    return LeaveOneOut(**series, elpd=elpd, se=se, p=float(fitted - elpd), mse=mse)
+    mse = float(np.average(residual**2, weights=batch.weights))
+    return series | {"p": float(fitted - pointwise.sum()), "mse": mse}

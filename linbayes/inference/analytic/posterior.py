@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from linbayes.arguments import choice, count, probability, refuse_if_large
 from linbayes.exceptions import DataWarning, warn
@@ -15,14 +15,19 @@ from linbayes.inference.analytic.conditional import Conditional
 from linbayes.inference.analytic.exact_fits import perfect_fit, repeated_rows
 from linbayes.inference.analytic.groups.marginal import GroupedMarginal
 from linbayes.inference.analytic.groups.normal import GroupedNormal
-from linbayes.inference.analytic.loo import LeaveOneOut, leave_one_out, training_residuals
+from linbayes.inference.analytic.loo import leave_one_out, training_residuals
 from linbayes.inference.analytic.scales.evidence import learned_scales
 from linbayes.inference.analytic.scales.marginal import Marginal
 from linbayes.inference.analytic.scales.multiscale import Multiscale
 from linbayes.inference.analytic.spectrum import decompose
 from linbayes.inference.diagnostics.smoothness import warn_if_too_stiff
+from linbayes.inference.results.folds import kfold
 from linbayes.inference.results.prediction import INTERVAL_COLUMNS, over_rows, regression
+from linbayes.inference.results.questions.averages import Linear
+from linbayes.inference.results.questions.back_transform import BackTransform, asked_for
 from linbayes.inference.results.result import Result, learned_taus, tabulate, term_index
+from linbayes.inference.results.scores import t_log_density
+from linbayes.models.data.rows import Batch
 from linbayes.models.defaults import revive
 from linbayes.models.problem import Problem
 from linbayes.models.regression import Regression, check_model, refuse_groups
@@ -171,7 +176,13 @@ class GaussianPosterior(Result):
         return self._with_effects(table, prob) if all else table
 
     def predict(
-        self, new: Any = None, prob: float = 0.95, *, weights: Any = None, groups: bool = True
+        self,
+        new: Any = None,
+        prob: float = 0.95,
+        *,
+        weights: Any = None,
+        groups: bool = True,
+        back_transform: bool = False,
     ) -> Any:
         """Return the regression function and a new observation's interval at each new row.
 
@@ -185,8 +196,8 @@ class GaussianPosterior(Result):
             The probability of the equal-tailed intervals.
         weights : number, array or the name of a column, optional
             The new rows' precisions; by default as in `Posterior.predict`.
-        groups : bool
-            Whether to add the group effects, as in `Posterior.predict`.
+        groups, back_transform : bool
+            As in `Posterior.predict`.
 
         Returns
         -------
@@ -195,15 +206,57 @@ class GaussianPosterior(Result):
         """
         data, normal = self.model.data, self._normal
         function = partial(_intervals, normal, self._quantile(prob))
-        options = {
+        options: dict[str, Any] = {
             "columns": INTERVAL_COLUMNS,
             "weights": weights,
             "width": 3 * normal.width,
             "groups": groups,
         }
+        if back := asked_for(data.design, back_transform):
+            options["columns"] += ("mean",)
+            options["then"] = partial(_in_own_units, back, self._quantile(prob))
         return over_rows(
             normal.problem, data if new is None else new, function, noisy=True, **options
         )
+
+    def _joint_draws(self, size: int) -> tuple[Array, list[Array], list[Array]]:
+        normal, rng = self._normal, np.random.default_rng(0)
+        grouped = self.model.data.design.groupings
+        theta, effects = (
+            normal.draw_jointly(size // 2, rng) if grouped else (self._draw(size // 2, rng), ())
+        )
+        # Mirrored pairs have the exact mean, and a shared χ² gives them the t of the intervals.
+        widths = np.sqrt(self.dof / rng.chisquare(self.dof, size // 2)) if self.dof < np.inf else 1
+        parts = zip(
+            (normal.problem.working(theta), *effects),
+            (self.point, *self.point_effects),
+            strict=True,
+        )
+        working, *effects = (
+            mean + np.concatenate([step := ((x - mean).T * widths).T, -step]) for x, mean in parts
+        )
+        return working, effects, [root[None] for root in normal.roots] if grouped else []
+
+    def _linear_answer(self, linear: Linear, prob: float) -> dict[str, Any]:
+        normal, problem = self._normal, self._normal.problem
+        mean = linear.columns @ self.point[1:] + linear.offset
+        rows = np.pad(problem.scaling.columns(linear.columns), ((0, 0), (problem.first, 0)))
+        if linear.effects:
+            parts = list(
+                zip(linear.effects, problem.design.effect_counts, normal.roots, strict=True)
+            )
+            known = sparse.hstack([columns[:, :size] for columns, size, _ in parts], "csr")
+            mean += known @ np.concatenate(normal.effects, axis=None)
+            variance = normal.joint_variance(rows, known)
+            for columns, size, root in parts:
+                new = columns[:, size:].toarray().reshape(len(rows), -1, len(root))
+                variance += np.square(new @ root).sum(axis=(1, 2))
+        else:
+            variance = normal.variance(rows)
+        sd, t = np.sqrt(variance), np.where(mean > 0, np.inf, -np.inf)
+        table = self._intervals(mean, sd, prob)
+        positive = special.stdtr(self.dof, np.divide(mean, sd, out=t, where=sd > 0))
+        return {"estimate": table.pop("mean"), **table, "p_positive": positive}
 
     def _draw(self, n: int, seed: Any) -> Array:
         cells = count("n", n) * self.model.problem.size
@@ -235,9 +288,30 @@ class GaussianPosterior(Result):
         refuse_groups(self.model, "equivalent_kernel", "See leverage.")
         return kernel.equivalent_kernel(self._normal, self.model.data, new, against)
 
-    def loo(self) -> LeaveOneOut:
-        """Return each row's prediction from the others; an estimated σ leaves the row out too."""
-        return leave_one_out(self._normal, self.model)
+    def loo(self) -> Any:
+        """Return each row's prediction from the others; an estimated σ leaves the row out too.
+
+        The result is an `arviz.ELPDData`, which also has `mse` and, by row, `estimate`, `residual`,
+        `sd` and `dof`.
+        """
+        from linbayes.inference.results.elpd import ClosedFormLOO
+
+        return ClosedFormLOO.of(self.model.data, **leave_one_out(self._normal, self.model))
+
+    def _log_densities(self, batch: Batch) -> Array:
+        mean, variance = self._normal.moments(batch.joined)
+        sd = np.sqrt(variance + self.sigma**2 / batch.precisions)
+        return t_log_density(batch.y - mean, sd, self.dof)
+
+    def kfold(
+        self, k: int = 10, groups: Any = None, seed: Any = None, *, progressbar: bool = True
+    ) -> Any:
+        """Cross-validate by k refits, as `Posterior.kfold` does."""
+
+        def refit(model: Regression, batch: Batch, _: Any) -> Array:
+            return gaussian_posterior(model)._log_densities(batch)
+
+        return kfold(self.model, self._log_densities, refit, k, groups, seed, progressbar)
 
     def update(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
         """Return the posterior after further rows; for a formula, X is a table that holds y.
@@ -268,6 +342,13 @@ def _intervals(normal: Conditional, quantile: float, phi: Array, weights: Array 
     noisy = quantile * np.sqrt(variance + normal.sigma**2 / (1 if weights is None else weights))
     bounds = estimate - credible, estimate + credible, estimate - noisy, estimate + noisy
     return np.column_stack([estimate, *bounds])
+
+
+def _in_own_units(back: BackTransform, quantile: float, bands: Array, *_: Any) -> Array:
+    """Transform the bounds, and add the means of the function and of a new observation."""
+    variances = ((bands[:, [2, 4]] - bands[:, :1]) / quantile) ** 2
+    means = back.mean(bands[:, :1], variances)
+    return np.column_stack([means[:, 0], back(bands[:, 1:]), means[:, 1]])
 
 
 def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> GaussianPosterior:

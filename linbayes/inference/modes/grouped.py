@@ -10,7 +10,7 @@ from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.solvers.objective import ScaledLoss, Solution
 from linbayes.inference.modes.solvers.passes import InMemory
 from linbayes.inference.modes.solvers.solve import search
-from linbayes.inference.sampling.sample import draw_exactly
+from linbayes.inference.sampling.routes import draw_exactly
 from linbayes.models.families.gaussian import Ridge
 from linbayes.models.groups.covariances import root_at, whitening
 from linbayes.models.groups.crossed import split_by_grouping, weighted_indicators

@@ -1,7 +1,6 @@
 """The mode as a function of the penalty, and the choice of a penalty by cross-validation."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from linbayes.inference.modes.validation import (
     held_out_error,
     leave_one_out,
 )
-from linbayes.inference.results.prediction import over_rows, regression
 from linbayes.inference.results.result import Result, term_index
 from linbayes.models.regression import Regression, refuse_groups
 from linbayes.runtime import Array, freeze
@@ -75,14 +73,13 @@ class RegularizationPath(Result):
             "one by lb.find_map(path.model, penalty=...), or draw them all by lb.plots.path(path)."
         )
 
-    def predict(self, new: Any = None, *, groups: bool = True) -> Any:
+    def predict(self, new: Any = None, *, groups: bool = True, back_transform: bool = False) -> Any:
         """Return the regression function at new rows, with a column for each penalty."""
-        model, working = self.model, self.coefficients
-        if (expansion := model.data.design.expansion) is not None:
+        working = self.coefficients
+        if (expansion := self.model.data.design.expansion) is not None:
             working = np.linalg.solve(expansion, working.T).T
-        rows, columns = model.data if new is None else new, self.penalties.tolist()
-        return over_rows(
-            model.problem, rows, partial(regression, working), columns=columns, groups=groups
+        return self._evaluate(
+            working, (), new, groups, back_transform, columns=self.penalties.tolist()
         )
 
     @property

@@ -75,6 +75,13 @@ class Draws(Result):
         }
         return cls(model, working, free, sampler, recorded, effects=tuple(map(_frozen, effects)))
 
+    @classmethod
+    def of(cls, draws: "Draws") -> Self:
+        """Return the same draws as this class, with whatever has been computed from them."""
+        found = cls.__new__(cls)
+        vars(found).update(vars(draws))
+        return found
+
     @property
     def intervals(self) -> str:
         """Which covariance the draws have: the "model"'s own, or the "robust" sandwich."""
@@ -160,6 +167,9 @@ class Draws(Result):
         }
         roots = (root_at(grouping, scales) for grouping in self.model.data.design.groupings)
         return [np.broadcast_to(root, (len(self.flat), *root.shape[-2:])) for root in roots]
+
+    def _joint_draws(self, size: int) -> tuple[Array, list[Array], list[Array]]:
+        return self.flat, self.flat_effects, self.effect_roots
 
     def noise(self, chosen: Any = slice(None)) -> tuple[Array, Likelihood]:
         """Return σ for each of the chosen rows of `flat`, and the likelihood at their ν."""

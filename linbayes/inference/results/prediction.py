@@ -21,6 +21,7 @@ from linbayes.runtime import Array, thread_map
 INTERVAL_COLUMNS = ("estimate", "ci_lower", "ci_upper", "pi_lower", "pi_upper")
 
 type RowFunction = Callable[[Array, Array | None], Array]
+type Finish = Callable[[Array, Array, Array | None], Array]
 
 _CELLS_PER_TASK = 500_000
 _CELLS_ENCODED = 4_000_000
@@ -71,6 +72,8 @@ def over_rows(
     weights: Any = None,
     width: int = 1,
     groups: bool = True,
+    offset: bool = True,
+    then: Finish | None = None,
 ) -> Any:
     """Evaluate a function of each new row in bounded memory, on the rows' own index.
 
@@ -95,10 +98,23 @@ def over_rows(
         How many numbers `function` holds for each row, which sets the size of a batch.
     groups : bool
         Whether the working columns are followed by those of any group terms.
+    offset : bool
+        Whether to add each row's offset to its values.
+    then : callable, optional
+        From those values, and the arguments of `function`, to the result's own.
     """
     choice("groups", groups, True, False)
     design = problem.design if groups else problem.design.population
-    evaluate = partial(_evaluate, problem, design, function, columns, width, noisy)
+    evaluate = partial(
+        _evaluate,
+        problem,
+        design,
+        partial(_finished, function, then),
+        columns,
+        width,
+        noisy,
+        offset,
+    )
     if is_lazy(new):
         empty = _label(problem.design, columns, None, pd.RangeIndex(0))
         return _lazily(evaluate, new, weights, empty)
@@ -111,13 +127,27 @@ def _label(design: Design, columns: Sequence[Any] | None, values: Any, index: An
     return pd.DataFrame(values, index, list(columns), dtype=float, copy=False)
 
 
+def _finished(
+    function: RowFunction,
+    then: Finish | None,
+    phi: Array,
+    weights: Array | None,
+    offset: Array | None,
+) -> Array:
+    values = function(phi, weights)
+    if offset is not None:
+        values = (values.T + offset).T
+    return values if then is None else then(values, phi, weights)
+
+
 def _evaluate(
     problem: Problem,
     design: Design,
-    function: RowFunction,
+    function: Callable[..., Array],
     columns: Sequence[Any] | None,
     width: int,
     noisy: bool,
+    offset: bool,
     new: Any,
     weights: Any,
 ) -> Any:
@@ -134,8 +164,10 @@ def _evaluate(
         precisions = _read_weights(weights, new, table.index)
     values = np.empty(len(table) if columns is None else (len(table), len(columns)))
 
-    def apply(batch: Array, given: Array | None, rows: slice) -> Array:
-        return function(batch[rows], None if given is None else given[rows])
+    offsets = design.offset(table) if offset and design.offsets else None
+
+    def apply(batch: Array, given: list[Array | None], rows: slice) -> Array:
+        return function(batch[rows], *(None if x is None else x[rows] for x in given))
 
     # Rows are encoded outside the threads, since that may run the user's own code.
     step = max(1, _CELLS_ENCODED // (1 + design.width + values[:1].size))
@@ -146,7 +178,9 @@ def _evaluate(
             unidentified.append(problem.aliasing.broken_by(batch))
         if design.groupings:
             batch = np.column_stack([batch, cast(Array, design.groups(table.take(rows)))])
-        part = partial(apply, batch, None if precisions is None else precisions[rows])
+        part = partial(
+            apply, batch, [None if x is None else x[rows] for x in (precisions, offsets)]
+        )
         values[rows] = in_batches(part, len(batch), width + design.width)
     if unidentified:
         _warn_if_unidentified(problem, np.concatenate(unidentified), table.index)

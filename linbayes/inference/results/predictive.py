@@ -14,6 +14,7 @@ from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.prediction import INTERVAL_COLUMNS, over_rows, regression
 from linbayes.inference.results.quantiles import selected_bounds, sorted_bounds
+from linbayes.inference.results.questions.back_transform import BackTransform
 from linbayes.inference.results.residuals import draw_residuals
 from linbayes.models.data.tables import is_lazy
 from linbayes.models.dataset import Dataset
@@ -126,7 +127,26 @@ def _bands(
     return np.column_stack([estimate, credible, predictive])
 
 
-def intervals(post: Draws, new: Any, prob: float, weights: Any, groups: bool) -> Any:
+def _in_own_units(
+    back: BackTransform,
+    curves: _Curves,
+    variances: Array | None,
+    bands: Array,
+    phi: Array,
+    weights: Array | None,
+) -> Array:
+    """Transform the draws, and the bounds, which keep their ranks. Normal noise adds the mean."""
+    draws, table = bands[:, :1] + curves.at(phi)[1], back(bands)
+    table[:, 0] = back(draws).mean(axis=1)
+    if variances is None:
+        return np.asarray(table)
+    noise = variances if weights is None else variances / weights[:, None]
+    return np.column_stack([table, back.mean(draws, noise).mean(axis=1)])
+
+
+def intervals(
+    post: Draws, new: Any, prob: float, weights: Any, groups: bool, back: BackTransform | None
+) -> Any:
     """Return the table of `Posterior.predict`."""
     in_tail = len(post.flat) * (1 - prob) / 2
     if in_tail < 1:
@@ -140,8 +160,12 @@ def intervals(post: Draws, new: Any, prob: float, weights: Any, groups: bool) ->
     bounds = sorted_bounds(noise.reshape(1, -1), prob)[0]
     skewed = post.model.likelihood.tilt or post.residual_quantiles is not None
     shift = float(np.clip(noise, *bounds).mean()) if skewed else 0.0
-    bands = partial(_bands, _Curves.of(post), noise, shift, np.abs(bounds - shift), prob)
+    bands = partial(_bands, curves := _Curves.of(post), noise, shift, np.abs(bounds - shift), prob)
     options = {"columns": INTERVAL_COLUMNS, "weights": weights, "width": len(post.flat)}
+    if back is not None:
+        variances = post.noise()[0] ** 2 if post.model.likelihood.quadratic else None
+        options["columns"] += ("mean",) * (variances is not None)
+        options["then"] = partial(_in_own_units, back, curves, variances)
     return over_rows(post.model.problem, new, bands, noisy=True, groups=groups, **options)
 
 
@@ -186,7 +210,9 @@ def simulate(
             "which is lazy."
         )
     problem, rng, total = post.model.problem, _generator(seed), len(post.flat)
-    factors = over_rows(problem, new, _factors, noisy=noise, weights=weights, groups=groups)
+    factors = over_rows(
+        problem, new, _factors, noisy=noise, weights=weights, groups=groups, offset=False
+    )
     remedy = "Ask for fewer with predictive_draws(draws=...), or use predict for intervals."
     check_matrix("Predictive draws", len(factors), draws, remedy)
     # Every posterior draw is used before any is used again.

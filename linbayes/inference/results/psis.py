@@ -10,8 +10,8 @@ from scipy import special
 from linbayes.runtime import Array
 
 
-def _log_sum_exp(values: Array) -> Array:
-    """SciPy's takes ten times as long."""
+def log_sum_exp(values: Array) -> Array:
+    """Return log Σ exp of each row. SciPy's takes ten times as long."""
     top = values.max(axis=1)
     return np.asarray(top + np.log(np.exp(values - top[:, None]).sum(axis=1)))
 
@@ -47,9 +47,9 @@ def leave_one_out(values: Array, efficiency: float) -> Array:
         exponential = -np.log1p(-np.arange(0.5, size) / size)
         quantiles = cut + scale[:, None] * exponential * special.exprel(k[:, None] * exponential)
         smoothed = np.where(np.isfinite(k)[:, None], np.minimum(np.log(quantiles), 0), tail)
-    weighted = np.logaddexp(np.log(draws - size), _log_sum_exp(smoothed - tail))
-    elpd = least[:, 0] + weighted - np.logaddexp(_log_sum_exp(body), _log_sum_exp(smoothed))
+    weighted = np.logaddexp(np.log(draws - size), log_sum_exp(smoothed - tail))
+    elpd = least[:, 0] + weighted - np.logaddexp(log_sum_exp(body), log_sum_exp(smoothed))
     # No Pareto tail fits where a few draws hold all the weight, which is the worst case; nor
     # where no parameter bears on the row, so that its weights are equal.
     k = np.where(np.isnan(k), np.where(body.any(axis=1) | tail.any(axis=1), np.inf, 0), k)
-    return np.stack([elpd, _log_sum_exp(values) - np.log(draws), k])
+    return np.stack([elpd, log_sum_exp(values) - np.log(draws), k])

@@ -1,6 +1,6 @@
 """The protocol of every kind of result: all that plots, prediction and storage may ask of one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache, partial
 from html import escape
@@ -12,6 +12,9 @@ import pandas as pd
 
 from linbayes.arguments import choice, probability
 from linbayes.inference.results.prediction import over_rows, regression
+from linbayes.inference.results.questions import contrasts
+from linbayes.inference.results.questions.averages import Linear
+from linbayes.inference.results.questions.back_transform import asked_for
 from linbayes.inference.results.residuals import residuals
 from linbayes.models.assumptions import Assumptions
 from linbayes.models.design.matrix import Design
@@ -123,18 +126,136 @@ class Result:
         effects = pd.concat(parts).set_axis(effect_labels(design))
         return pd.concat([table, effects.assign(aliased=False)[table.columns]])
 
-    def estimate(self, new: Any = None, *, groups: bool = True) -> Any:
+    def estimate(
+        self, new: Any = None, *, groups: bool = True, back_transform: bool = False
+    ) -> Any:
         """Return the regression function of `point` at new rows, or the training rows.
 
         `groups=False` leaves out the group effects, as does a new level.
         """
-        rows = self.model.data if new is None else new
-        function = partial(regression, self.point, effects=self.point_effects)
-        return over_rows(self.model.problem, rows, function, groups=groups)
+        return self._evaluate(self.point, self.point_effects, new, groups, back_transform)
 
-    def predict(self, new: Any = None, *, groups: bool = True) -> Any:
-        """Return the regression function at new rows, or the training rows, as a Series."""
-        return self.estimate(new, groups=groups)
+    def _evaluate(
+        self,
+        working: Array,
+        effects: Any,
+        new: Any,
+        groups: bool,
+        back_transform: bool,
+        **options: Any,
+    ) -> Any:
+        back = asked_for(self.model.data.design, back_transform)
+        rows = self.model.data if new is None else new
+        function = partial(regression, working, effects=effects)
+        then = None if back is None else lambda values, *_: back(values)
+        found = over_rows(self.model.problem, rows, function, groups=groups, then=then, **options)
+        return found.rename(back.name) if back and found.ndim == 1 else found
+
+    def predict(self, new: Any = None, *, groups: bool = True, back_transform: bool = False) -> Any:
+        """Return the regression function at new rows, or the training rows, as a Series.
+
+        `back_transform=True` undoes a log or a square root of the response.
+        """
+        return self.estimate(new, groups=groups, back_transform=back_transform)
+
+    def contrast(
+        self,
+        x: str,
+        values: Sequence[Any] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        over: Any = None,
+        at: Mapping[str, Any] | None = None,
+        prob: float = 0.95,
+        back_transform: bool = False,
+        groups: bool = True,
+    ) -> pd.DataFrame:
+        """Return the average change in the regression when every row's x is set to other values.
+
+        Parameters
+        ----------
+        x : str
+            An input, as named in the table. It acts through every term that uses it.
+        values : sequence, optional
+            Each is compared with the first. By default a factor's levels, or x's only two values.
+        by : name or names, optional
+            Columns within whose values to average.
+        over : table, optional
+            The rows to average over, all alike; by default the training rows.
+        at : dict, optional
+            Values that override other inputs. A list of values gives an answer for each.
+        prob : float
+            The probability of the equal-tailed interval.
+        back_transform : bool
+            Give the change in y's own units, if the formula takes its log or square root.
+        groups : bool
+            False leaves out the group effects, so that the answer is the population's.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, `sd`, `ci_lower`, `ci_upper`, and `p_positive`, the probability that the
+            change is above zero. A mode has only `estimate`.
+
+        Examples
+        --------
+        >>> import linbayes as lb
+        >>> rows = {"y": [1.0, 1.2, 0.8, 3.1, 2.9, 3.0], "g": list("aaabbb")}
+        >>> model = lb.Regression.from_formula("y ~ g", rows, prior=lb.Flat())
+        >>> lb.gaussian_posterior(model).contrast("g").estimate.round(2).to_dict()
+        {'b - a': 2.0}
+        """
+        question = contrasts.Question(self, x, by, over, at, prob, back_transform, groups)
+        return contrasts.contrast(question, values)
+
+    def slope(
+        self,
+        x: str,
+        *,
+        by: str | Sequence[str] | None = None,
+        over: Any = None,
+        at: Mapping[str, Any] | None = None,
+        prob: float = 0.95,
+        back_transform: bool = False,
+        groups: bool = True,
+    ) -> pd.DataFrame:
+        """Return the average derivative of the regression in a numeric input; for a date, per day.
+
+        The arguments and the table are those of `contrast`, and `at` may also set x itself.
+
+        Examples
+        --------
+        >>> import linbayes as lb
+        >>> rows = {"x": [0, 1, 2, 3, 4], "y": [0.0, 1.01, 3.99, 9.0, 16.01]}
+        >>> model = lb.Regression.from_formula("y ~ I(x**2)", rows, prior=lb.Flat())
+        >>> lb.gaussian_posterior(model).slope("x", at={"x": [1, 3]}).estimate.round(1).tolist()
+        [2.0, 6.0]
+        """
+        return contrasts.slope(
+            contrasts.Question(self, x, by, over, at, prob, back_transform, groups)
+        )
+
+    def _joint_draws(self, size: int) -> tuple[Array, list[Array], list[Array]]:
+        """Return `point`, the effects and each grouping's Λ, along a first axis of draws.
+
+        A fit that holds no draws makes `size` of them, or gives its one point.
+        """
+        effects = [own[None] for own in self.point_effects]
+        return self.point[None], effects, [np.zeros((1, *x.shape[-1:] * 2)) for x in effects]
+
+    def _linear_answer(self, linear: Linear, prob: float) -> dict[str, Any]:
+        """Return the columns of a contrast that is linear in the weights and the effects."""
+        working, effects, roots = self._joint_draws(1)
+        counts = [
+            x.shape[1] // own.shape[2] for x, own in zip(linear.effects, effects, strict=True)
+        ]
+        values = linear.columns @ working[:, 1:].T + linear.offset[:, None]
+        extended = contrasts.with_new_levels(effects, roots, counts)
+        for columns, own in zip(linear.effects, extended, strict=True):
+            used = np.unique(columns.indices)
+            values += columns[:, used] @ own.reshape(len(own), -1)[:, used].T
+        one = {"estimate": values[:, 0]}
+        return contrasts.draws_table(values, prob) if len(working) > 1 else one
 
     def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
         """Return n draws of the regression function at new rows, one to a column."""

@@ -1,11 +1,9 @@
-"""How well a posterior accounts for its own rows: LOO and R²."""
-
-from typing import Any
+"""How well a posterior accounts for rows: log densities, PSIS and R²."""
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.results import psis
 from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.residuals import residuals
@@ -31,11 +29,31 @@ def batches(post: Draws, rows: Batch) -> list[Batch]:
     return list(rows.split(max(1, _CELLS_PER_BLOCK // len(post.flat))))
 
 
-def loo(post: Draws, progressbar: bool) -> Any:
-    """Return the result of `Posterior.loo`."""
-    import xarray as xr
+def log_densities(post: Draws, rows: Batch) -> Array:
+    """Return each row's log predictive density."""
+    parts = (psis.log_sum_exp(log_likelihood(post, batch)) for batch in batches(post, rows))
+    return np.asarray(np.concatenate(list(parts)) - np.log(len(post.flat)))
+
+
+def t_log_density(error: Array, sd: Array, dof: float) -> Array:
+    """Return the log density of Student's t, which is normal at infinite `dof`."""
+    squares = (error / sd) ** 2
+    if np.isinf(dof):
+        return np.asarray(-squares / 2 - np.log(np.sqrt(2 * np.pi) * sd))
+    normaliser = np.log(np.sqrt(dof) * sd) + special.betaln(0.5, dof / 2)
+    return np.asarray(-(dof + 1) / 2 * np.log1p(squares / dof) - normaliser)
+
+
+def same_values(one: Array, other: Array) -> bool:
+    """Return whether two responses are the same, but for the rounding of offsets and transforms."""
+    return len(one) == len(other) and np.allclose(
+        one, other, 1e-12, 1e-10 * np.median(np.abs(one - np.median(one)))
+    )
+
+
+def importance_sampled(post: Draws, progressbar: bool) -> Array:
+    """Return each row's elpd by PSIS, its log predictive density within the fit, and Pareto's k."""
     from arviz_stats.base import array_stats
-    from arviz_stats.utils import ELPDDataLOO
 
     rows, size = post.model.data.rows.whole("Leave-one-out cross-validation"), len(post.flat)
     if size < 100:
@@ -50,29 +68,7 @@ def loo(post: Draws, progressbar: bool) -> Any:
         for batch in batches(post, rows):
             parts.append(psis.leave_one_out(log_likelihood(post, batch), efficiency))
             bar.update(len(batch.y))
-    elpd, within, k = np.hstack(parts)
-    good_k, coords = min(1 - 1 / np.log10(size), 0.7), {"obs": post.model.data.observations}
-    if bad := np.count_nonzero(k > good_k):
-        robust = "lb.StudentT() or " * post.model.likelihood.convex
-        warn(
-            f"Pareto k is above {good_k:.2f} for {bad} of {len(k):,} rows (the worst is row "
-            f"{coords['obs'][k.argmax()]}), so the LOO estimate is unreliable, and probably too "
-            f"high. Such rows sway the fit: see .pareto_k, and check them, or try {robust}"
-            "tighter priors.",
-            DataWarning,
-        )
-    return ELPDDataLOO(
-        elpd=float(elpd.sum()),
-        se=float(np.sqrt(len(elpd) * elpd.var(ddof=1))),
-        p=float((within - elpd).sum()),
-        n_samples=size,
-        n_data_points=len(elpd),
-        scale="log",
-        warning=bool(bad),
-        good_k=good_k,
-        elpd_i=xr.DataArray(elpd, coords, name="y"),
-        pareto_k=xr.DataArray(k, coords, name="y"),
-    )
+    return np.hstack(parts)
 
 
 def r2(post: Draws) -> "pd.Series[float]":

@@ -6,7 +6,7 @@ import numpy as np
 
 from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
-from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.results.draws import Draws
 from linbayes.inference.sampling import markov, resampling
 from linbayes.inference.sampling.chains import Chains, named_scales
 from linbayes.inference.sampling.groups import sampler as grouped
@@ -51,18 +51,18 @@ def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Arra
     yield markov.warm_up(chains, Observations(problem, design, response, problem.count))
 
 
-def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> Posterior:
+def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> Draws:
     theta = trace[..., : model.problem.size]
     if isinstance(sampler, GroupedSampler):
         scales, effects = sampler.reported(trace)
     else:
         scales, effects = named_scales(model.problem, trace), []
-    return Posterior.from_theta(model, theta, scales, sampler.name, {"thinning": thin}, effects)
+    return Draws.from_theta(model, theta, scales, sampler.name, {"thinning": thin}, effects)
 
 
 def _converge(
     model: Regression, sampler: Sampler, positions: Array, draws: int
-) -> tuple[Sampler, Posterior, bool]:
+) -> tuple[Sampler, Draws, bool]:
     """Draw, and double the thinning while the diagnostics fall short, up to the sampler's bound."""
     thin = 1
     sampler, trace = sampler.draw(positions, draws, thin)
@@ -91,7 +91,7 @@ def run_chains(
     rngs: Sequence[np.random.Generator],
     progressbar: bool,
     threads: int | None,
-) -> Posterior:
+) -> Draws:
     """Return the draws of the first sampler that converges, or else of the last."""
     with progress("Sampling", None, " iterations", progressbar) as bar:
         for tuned, positions in _samplers(model, Chains(model.problem, rngs, threads, bar)):

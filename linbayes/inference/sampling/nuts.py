@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.export import STATS
-from linbayes.inference.results.posterior import Posterior
 from linbayes.models.blocks import variable_name
 from linbayes.models.regression import Regression
 from linbayes.runtime import cores, single_threaded_blas
@@ -20,7 +20,7 @@ def sample_nuts(
     seed: Any = None,
     progressbar: bool = True,
     threads: int | None = None,
-) -> Posterior:
+) -> Draws:
     """Sample `model.to_pymc()` through `pm.sample` with nutpie, and keep the sampler's statistics.
 
     `seed` is anything that `np.random.default_rng` takes. The draws do not depend on `threads`.
@@ -59,4 +59,4 @@ def sample_nuts(
     effects = [
         found[variable_name(f"effects({g.name})")].to_numpy() for g in problem.design.groupings
     ]
-    return Posterior.from_theta(model, problem.theta(working), scales, "nuts", kept, effects)
+    return Draws.from_theta(model, problem.theta(working), scales, "nuts", kept, effects)

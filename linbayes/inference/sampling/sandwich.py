@@ -16,7 +16,7 @@ import numpy as np
 from scipy import linalg
 
 from linbayes.exceptions import DataWarning, warn
-from linbayes.inference.results.posterior import Posterior
+from linbayes.inference.results.draws import Draws
 from linbayes.inference.sampling.groups.profile import Profile, held_out_residuals
 from linbayes.inference.sampling.sites import smoothed
 from linbayes.inference.sampling.sparsity import densities
@@ -57,7 +57,7 @@ def _spread(steps: Array) -> Array:
     return np.asarray(np.linalg.qr(steps / np.sqrt(len(steps) - 1), mode="r").T)
 
 
-def _prior_precisions(post: Posterior, theta: Array) -> Array:
+def _prior_precisions(post: Draws, theta: Array) -> Array:
     """Return the prior's curvature for each entry of θ, averaged over the draws (Stein 1981)."""
     problem = post.model.problem
     precisions, taus = np.zeros(problem.size), problem.assumptions.taus(post.scale_draws)
@@ -103,7 +103,7 @@ class _Fit:
     profile: Profile | None = None
 
     @classmethod
-    def of(cls, post: Posterior, theta: Array) -> "_Fit":
+    def of(cls, post: Draws, theta: Array) -> "_Fit":
         nu = float(np.median(post.scale_draws["nu"])) if "nu" in post.scale_draws else None
         sigma = float(np.sqrt(np.mean(post.noise()[0] ** 2)))
         noise, precisions = post.model.likelihood.given(nu), _prior_precisions(post, theta)
@@ -200,7 +200,7 @@ def _smooth_parts(fit: _Fit, batch: Batch) -> _Parts:
     return _Parts(curvature, curvature, _gram(rows, variances), squares.sum() / fit.problem.count)
 
 
-def _kinked_parts(fit: _Fit, post: Posterior) -> _Parts:
+def _kinked_parts(fit: _Fit, post: Draws) -> _Parts:
     """At the true quantile each score has a known variance, and the curvature is a density."""
     problem, (low, high) = fit.problem, fit.noise.kink
     q, wanted = high / (high - low), max(_ROWS_FOR_DENSITY, 100 * problem.size)
@@ -251,7 +251,7 @@ def _clustered_scores(fit: _Fit, clusters: Clusters, mean_square: float) -> tupl
     return factor * scores.T @ scores + _gram(means, alone), groups
 
 
-def to_sandwich(post: Posterior, clusters: Clusters | None) -> Posterior:
+def to_sandwich[D: Draws](post: D, clusters: Clusters | None) -> D:
     """Return the posterior with its coefficients mapped, about their mean, to the sandwich."""
     problem, rows = post.model.problem, post.model.data.rows
     theta = problem.theta(post.flat)

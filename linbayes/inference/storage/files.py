@@ -55,6 +55,7 @@ def _write(path: Path, result: Any, variables: dict[str, Any]) -> None:
     import xarray as xr
 
     tree = result.to_arviz() if hasattr(result, "to_arviz") else xr.DataTree()
+    tree = tree.drop_nodes("constant_data", errors="ignore")  # the model holds the inputs
     # NetCDF cannot hold every index. The model's own copy of it is the one that is loaded.
     tree = tree.map_over_datasets(lambda group: group.drop_vars("obs", errors="ignore"))
     tree.attrs[_VERSION] = FORMAT

@@ -61,7 +61,8 @@ RECORDS: dict[str, tuple[type, Layout]] = {
     "design": (
         Design,
         _keys(
-            "reader formula response outcome intercept levels factors products sources groupings"
+            "reader formula response outcome intercept levels factors products sources groupings "
+            "offsets"
         ),
     ),
     "grouping": (Grouping, _keys("columns levels terms products sets keys")),

@@ -1,5 +1,6 @@
 """Reads inputs, response and weights together: aligns them, and handles missing values."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -72,6 +73,14 @@ class Reader:
     weights: str | None = None
     kinds: dict[str, str] | None = None
     labels: tuple[str, ...] = ()
+
+    def only(self, names: Collection[str]) -> "Reader":
+        """Return the reader of some of the inputs."""
+        inputs, labels = (
+            tuple(x for x in each if x in names) for each in (self.inputs, self.labels)
+        )
+        kinds = {name: kind for name, kind in (self.kinds or {}).items() if name in names}
+        return replace(self, inputs=inputs, kinds=kinds, labels=labels)
 
     def new_rows(self, new: Any) -> Table:
         """Read the inputs of rows to predict, which must be complete."""

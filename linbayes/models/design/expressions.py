@@ -49,6 +49,12 @@ _ACROSS_ROWS = {
     *("quantile", "percentile", "rank", "qcut", "shift", "diff", "pct_change", "roll", "rolling"),
     *("expanding", "ewm", "groupby", "duplicated", "value_counts", "nunique", "cummax", "cummin"),
 }
+_FROM_R = {
+    "factor": "For R's factor(x), write C(x).",
+    "relevel": "For R's relevel(g, 'b'), write C(g, Treatment('b')).",
+    "ns": "For R's ns(x, 4), write cr(x, df=4); or s(x), which finds its own size.",
+    "te": "For a smooth surface, write s(x, z).",
+}
 _HELPERS = OLDER_CALLS | {
     # A basis tells inputs from options by their being Series, but `np.where` returns an array.
     "_series": lambda values: pd.Series(values) if isinstance(values, np.ndarray) else values,
@@ -211,7 +217,7 @@ class Binder(ast.NodeTransformer):
                 return self._input(name)
             case ((ast.Name(name) | ast.Attribute(ast.Name("lb" | "linbayes"), name)), _):
                 node.func = ast.Name(name)
-                if (name not in STATEFUL and name not in stateless()) or shadows_smooth(name):
+                if (name not in STATEFUL and name not in stateless()) or is_shadowed(name):
                     if isinstance(found := _callers_function(name), Basis):
                         node.func = ast.parse(repr(found), mode="eval").body
                     else:
@@ -291,16 +297,18 @@ def _callers_variable(name: str) -> Any:
     return frame.f_locals.get(name, frame.f_globals.get(name)) if frame else None
 
 
-def shadows_smooth(name: str) -> bool:
-    """Return whether the name is `s`, and the user has a function or basis of their own by it."""
-    return name == "s" and (callable(found := _callers_variable(name)) or isinstance(found, Basis))
+def is_shadowed(name: str) -> bool:
+    """Return whether the name is `s` or `offset`, and the user has a function or basis by it."""
+    found = _callers_variable(name) if name in ("s", "offset") else None
+    return callable(found) or isinstance(found, Basis)
 
 
 def _callers_function(name: str) -> Any:
     found = _callers_variable(name)
     if not (callable(found) or isinstance(found, Basis)):
-        raise ValueError(
-            f"The formula calls {name!r}, which is not a known function. Use NumPy's as np.name, "
-            f"one of {', '.join(['I', 'C', *STATEFUL])}, or compute the column first."
+        remedy = _FROM_R.get(name) or (
+            f"Use NumPy's as np.name, one of {', '.join(['I', 'C', 'offset', *STATEFUL])}, or "
+            "compute the column first."
         )
+        raise ValueError(f"The formula calls {name!r}, which is not a known function. {remedy}")
     return found

@@ -10,7 +10,7 @@ from linbayes.models.design.expressions import (
     Binder,
     Expression,
     find_column,
-    shadows_smooth,
+    is_shadowed,
     spellings,
 )
 from linbayes.models.design.factors import Factor
@@ -54,6 +54,8 @@ def plan_formula(
         code, method = factor.expr, factor.eval_method.value
         if method == "literal":
             raise ValueError(f"The formula has the bare number {code}. Write I({code} * x).")
+        if _is_offset(code):
+            raise ValueError(f"{code} must be a term of its own, as in y ~ x + offset(a * b).")
         if _by(code):
             raise ValueError(f"{code} cannot be part of an interaction. Write s(x):g:h.")
         return find_column(code, columns) if method == "lookup" else computed(code)
@@ -85,11 +87,13 @@ def plan_formula(
     outputs, column = _inputs([outcome]), weights if isinstance(weights, str) else None
     if not outputs:
         raise ValueError(f"The response of {formula!r} must use a column of the table.")
+    known = [t for t in right if t.degree == 1 and _is_offset(t.factors[0].expr)]
+    offsets = [computed(term.factors[0].expr) for term in known]
     if dotted:
-        rest = [
-            aliases.get(name, name) for name in names if name not in (*outputs, column, *grouping)
-        ]
+        taken = *outputs, column, *grouping, *_inputs(offsets)
+        rest = [aliases.get(name, name) for name in names if name not in taken]
         right = _parse(formula, text, columns, rest)[1]
+    right = [term for term in right if term not in known]
     ordered = sorted((term for term in right if term != "1"), key=lambda term: term.degree)
     varying = {
         term: pair for term in ordered if term.degree == 1 and (pair := _by(term.factors[0].expr))
@@ -98,19 +102,23 @@ def plan_formula(
     terms = [[part(factor) for factor in term.factors] for term in ordered if term not in varying]
     if [outcome] in terms:
         raise ValueError(f"The formula {formula!r} has its response on both sides. Remove one.")
-    used = [*chain(*terms, *by, *(term for group in groups for term in group.terms))]
+    used = [*chain(*terms, *by, *(term for group in groups for term in group.terms), offsets)]
     inputs = _inputs([*used, *grouping])
     only_labels = tuple(name for name in inputs if name not in _inputs([*used, outcome]))
     response = outcome if isinstance(outcome, str) else outcome.name
     reader = Reader(inputs, True, missing, outputs, column, labels=only_labels)
     intercept = intercept and len(ordered) < len(right)
-    return Plan(reader, response, intercept, terms, outcome, formula, by, groups)
+    return Plan(reader, response, intercept, terms, outcome, formula, by, groups, offsets)
+
+
+def _is_offset(code: str) -> bool:
+    return code.startswith("offset(") and not is_shadowed("offset")
 
 
 def _by(code: str) -> tuple[str, str] | None:
     """Return `s(x, by=g)` as the code of `s(x)` and of `g`, and None for any other factor."""
     smooth, by = split_by(code) if code.startswith("s(") else (code, None)
-    return None if by is None or shadows_smooth("s") else (smooth, by)
+    return None if by is None or is_shadowed("s") else (smooth, by)
 
 
 def _inputs(parts: list[Part]) -> tuple[str, ...]:
@@ -142,6 +150,7 @@ def _parse(
         reason = str(error).partition("\n")[0]
         if isinstance(error, SyntaxError):
             reason = "It holds invalid Python. Put a name such as `class` in backticks."
+            reason = "For R's as.factor(x), write C(x)." if "as.factor(" in text else reason
         elif reason.startswith("Numeric literals"):
             reason = "It has a bare number. Put arithmetic inside I(), as in I(2 * x)."
         elif reason.startswith("Operator `|`"):

@@ -1,7 +1,7 @@
 """`Design`: the fitted map from the user's rows to the design matrix Φ."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, reduce
@@ -34,7 +34,8 @@ class Design:
 
     Without `products`, the columns are the inputs themselves. `outcome` computes a formula's
     response, and `levels` lists those of each categorical input. `sources` has, for each product,
-    the factors of the formula's term that gave it.
+    the factors of the formula's term that gave it. The factors at the positions `offsets` have the
+    weight 1: they are taken from the response before any fit, and added to each prediction.
     """
 
     reader: Reader
@@ -47,6 +48,7 @@ class Design:
     formula: str | None = None
     sources: tuple[tuple[int, ...], ...] = ()
     groupings: tuple[Grouping, ...] = ()
+    offsets: tuple[int, ...] = ()
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -61,14 +63,27 @@ class Design:
     @cached_property
     def population(self) -> "Design":
         """The design without its group terms, which reads none of the inputs that only they use."""
-        if not self.groupings:
-            return self
-        sources: Any = (self.factors[i].source for item in self.products or () for i, _ in item)
-        used = {name for x in sources for name in ([x.name] if isinstance(x, Column) else x.inputs)}
-        inputs = tuple(name for name in self.inputs if name in used)
-        kinds = {name: kind for name, kind in (self.reader.kinds or {}).items() if name in used}
-        reader = replace(self.reader, inputs=inputs, kinds=kinds, labels=())
-        return replace(self, reader=reader, groupings=())
+        return self.only(self.products or (), (), self.offsets) if self.groupings else self
+
+    def inputs_of(self, factors: Iterable[int]) -> set[str]:
+        """Return the inputs of the factors at some positions."""
+        sources: Any = (self.factors[i].source for i in factors)
+        return {name for x in sources for name in ([x.name] if isinstance(x, Column) else x.inputs)}
+
+    def only(
+        self, products: Sequence[Product], groupings: Sequence[Grouping], offsets: Sequence[int]
+    ) -> "Design":
+        """Return the design of some terms, which reads only their inputs."""
+        every = [*products, *(item for grouping in groupings for item in grouping.products)]
+        used = self.inputs_of([*(i for item in every for i, _ in item), *offsets])
+        used |= {name for grouping in groupings for name in grouping.columns}
+        return replace(
+            self,
+            reader=self.reader.only(used),
+            products=tuple(products),
+            groupings=tuple(groupings),
+            offsets=tuple(offsets),
+        )
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -216,6 +231,15 @@ class Design:
                 _refuse_non_finite(parts[-1], names, table.index)
         return np.column_stack(parts) if parts else None
 
+    def offset(self, table: Table) -> Array:
+        """Return the sum of the offsets of rows that have been read."""
+        total = np.zeros(len(table))
+        for factor in (self.factors[i] for i in self.offsets):
+            values = factor.columns(table, reduced=False)
+            _refuse_non_finite(values, [factor.name], table.index)
+            total += values[:, 0]
+        return total
+
     def _fill(self, table: Table, out: Array, products: Sequence[Product]) -> None:
         used = dict.fromkeys(key for item in products for key in item)
         coded = {(i, reduced): self.factors[i].columns(table, reduced) for i, reduced in used}
@@ -225,13 +249,14 @@ class Design:
             out[:] = (parts[0] if len(parts) == 1 else np.concatenate(parts)).T
 
     def batch(self, records: Records) -> Batch:
-        """Return the columns, response and weights of rows that have been read."""
+        """Return the columns of rows, their response less any offset, and their weights."""
         table, y = records.table, records.y
         if y is None:
             assert self.outcome is not None
             values = self.outcome.columns(table, reduced=False)
             _refuse_non_finite(values, [self.response], table.index)
             y = values[:, 0].copy()
+        y = y - self.offset(table) if self.offsets else y
         return Batch(self.columns(table), y, records.weights, self.groups(table))
 
     def batches(self, records: Records) -> Iterator[Batch]:

@@ -52,6 +52,7 @@ class Plan:
     formula: str | None = None
     by: Sequence[tuple[Part, Part]] = ()
     groups: Sequence[PlannedGroup] = ()
+    offsets: Sequence[Part] = ()
     basis: Basis | Mapped | None = None
     centre: bool = False
 
@@ -66,17 +67,20 @@ class Plan:
         # Each categorical input is fitted as a factor too, used or not, to collect its levels.
         labels = {name for group in self.groups for name in group.term.columns}
         varying = [term for group in self.groups for term in group.terms]
-        used = _unconverted([*terms, *varying], outcome)
+        used = _unconverted([*terms, *varying, self.offsets], outcome)
         categorical = [
             x for x in reader.inputs if x in first.levels and (x in used or x not in labels)
         ]
-        parts = [*dict.fromkeys(chain(*terms, *varying, categorical))]
+        parts = [*dict.fromkeys(chain(*terms, *varying, categorical, self.offsets))]
         unconverted = [name for name in used if name in first.levels]
 
         fitted = _fit_parts(parts + outcome, first, scan, unconverted)
         factors, response = fitted[: len(parts)], fitted[-1] if outcome else None
-        _check_response(response)
         position = {part: i for i, part in enumerate(parts)}
+        offsets = tuple(position[part] for part in self.offsets)
+        _check_one_number("response", response)
+        for i in offsets:
+            _check_one_number("offset", factors[i])
         for term in terms[len(terms) - len(self.by) :]:
             _check_curves(*(factors[position[part]] for part in term))
         levels = {name: factors[position[name]].levels or () for name in categorical}
@@ -88,7 +92,7 @@ class Plan:
         numbered = [[position[part] for part in term] for term in terms]
         products, sources = _full_rank(numbered, factors, self.intercept)
         known = reader, self.response, self.intercept, levels
-        design = Design(*known, factors, products, response, self.formula, sources)
+        design = Design(*known, factors, products, response, self.formula, sources, (), offsets)
         if not self.groups:
             return design
         return replace(design, groupings=_fit_groupings(self.groups, design, position, scan))
@@ -217,11 +221,11 @@ def _fit_parts(parts: list[Part], first: Table, scan: Scan, raw: list[str]) -> t
         raise
 
 
-def _check_response(response: Factor | None) -> None:
-    if response and (response.levels is not None or len(response.groups) != 1):
+def _check_one_number(role: str, factor: Factor | None) -> None:
+    if factor and (factor.levels is not None or len(factor.groups) != 1):
         raise ValueError(
-            f"The response {response.name!r} must be one numeric column, but it gives "
-            f"{list_texts(response.levels or response.labels or ())}. Convert it to numbers."
+            f"The {role} {factor.name!r} must be one numeric column, but it gives "
+            f"{list_texts(factor.levels or factor.labels or ())}. Convert it to numbers."
         )
 
 

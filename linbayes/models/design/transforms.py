@@ -147,7 +147,7 @@ def stateless() -> dict[str, Any]:
         "np": np,
         "pd": pd,
         "contr": SimpleNamespace(**{name: getattr(TRANSFORMS["contr"], name) for name in CODINGS}),
-        "I": lambda values: values,
+        **dict.fromkeys(("I", "offset"), lambda values: values),
         "C": _categorical,
         "exp10": partial(np.power, 10.0),
         **{name: TRANSFORMS[name] for name in CONTRASTS},

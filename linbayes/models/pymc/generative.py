@@ -51,7 +51,8 @@ def working_names(problem: Problem) -> tuple[str, str]:
 def build(data: Dataset, problem: Problem) -> Any:
     """Return the `pm.Model` of y = intercept + Xw + σ·noise/√weights.
 
-    Its data are `X`, `y_observed` and, if there are any, `weights`. The regression function is
+    Its data are `X`, `y_observed` and, if there are any, `weights` and `offset`.
+    The regression function is
     named `mu`, and is not stored with the draws.
     """
     if pytensor.config.floatX != "float64":
@@ -67,7 +68,7 @@ def build(data: Dataset, problem: Problem) -> Any:
         X = pm.Data("X", batch.phi, dims=("obs", "term"))
         if not np.array_equal(labels := data.observations, np.arange(len(batch.y))):
             model.set_data("X", batch.phi, {"obs": labels.tolist()})
-        observed = pm.Data("y_observed", batch.y, dims="obs")
+        observed = pm.Data("y_observed", data.response, dims="obs")
         origins = dict(zip(design.groupings, assumed.group_origins, strict=False))
         moved = {g.sd_names[0]: "_centered" for g, origin in origins.items() if origin.any()}
         free = {
@@ -106,6 +107,8 @@ def build(data: Dataset, problem: Problem) -> Any:
 
         mu = pt.zeros(X.shape[:1]) if w is None else pt.dot(X, w)
         mu = mu if intercept is None else intercept + mu
+        if design.offsets:
+            mu = mu + pm.Data("offset", data.offset, dims="obs")
         groups = () if batch.groups is None else by_grouping(batch.groups, design.shapes)
         for grouping, (codes, columns) in zip(design.groupings, groups, strict=True):
             sds = [

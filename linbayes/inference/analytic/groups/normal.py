@@ -138,7 +138,7 @@ class GroupedNormal:
         dense = sparse.csr_array(factors.dense.T.reshape(-1, width)[:, :-1])
         return own.tocsr(), sparse.hstack([links, dense], "csr")
 
-    def _joint_variance(self, rows: Array, columns: Any) -> Array:
+    def joint_variance(self, rows: Array, columns: Any) -> Array:
         """Return the variance of rows·θ + columns·effects, for sparse `columns`."""
         (own, links), largest = self._largest, self.marginal.is_largest
         white = columns[:, np.flatnonzero(largest)] @ own
@@ -152,7 +152,7 @@ class GroupedNormal:
         units = sparse.eye_array(len(self.marginal.is_largest), format="csr")
 
         def part(some: slice) -> Array:
-            return self._joint_variance(
+            return self.joint_variance(
                 np.zeros((some.stop - some.start, self.problem.size)), units[some]
             )
 
@@ -166,7 +166,7 @@ class GroupedNormal:
         mean = regression(self.problem.working(self.mean), phi, effects=self.effects)
         if not groups.shape[1]:
             return mean, self.variance(rows)
-        variance = self._joint_variance(rows, indicators(groups, design.shapes))
+        variance = self.joint_variance(rows, indicators(groups, design.shapes))
         for (codes, columns), root in zip(
             by_grouping(groups, design.shapes), self.roots, strict=True
         ):

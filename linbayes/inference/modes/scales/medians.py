@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from linbayes.inference.sampling.sample import sample_fast
+from linbayes.inference.sampling.routes import sample_fast
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 

@@ -29,9 +29,13 @@ def far_effects(problem: Problem, batch: Batch, residuals: Array) -> list[Array]
     for grouping, (codes, _) in zip(design.groupings, parts, strict=True):
         found.append(np.zeros(grouping.shape))
         if "intercept" in grouping.terms:
-            medians = pd.Series(residuals).groupby(codes).median().to_numpy()
+            by_level, sizes = (
+                pd.Series(residuals).groupby(codes).median(),
+                np.bincount(codes, minlength=len(grouping.levels)),
+            )
+            medians = by_level.reindex(range(len(sizes)), fill_value=by_level.median()).to_numpy()
             gaps = medians - np.median(medians)
-            gaps *= (np.abs(gaps) > _FAR * robust_sd(medians)) & (np.bincount(codes) > 1)
+            gaps *= (np.abs(gaps) > _FAR * robust_sd(medians)) & (sizes > 1)
             found[-1][:, grouping.terms.index("intercept")] = gaps
             residuals = residuals - gaps[codes]
     return found

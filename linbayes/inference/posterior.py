@@ -1,17 +1,20 @@
 """`Posterior`: the methods that users call on draws, such as `summary`, `predict` and `loo`."""
 
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linbayes.arguments import count, probability
-from linbayes.inference.results import export, predictive, scores
+from linbayes.arguments import choice, count, probability
+from linbayes.inference import refits
+from linbayes.inference.results import export, folds, predictive, scores
 from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.quantiles import sorted_bounds
-from linbayes.inference.results.result import robust_sd, tabulate
+from linbayes.inference.results.questions.back_transform import asked_for
+from linbayes.inference.results.result import listed_rows, robust_sd, tabulate
 from linbayes.runtime import Array
 
 
@@ -49,7 +52,13 @@ class Posterior(Draws):
         return self._columns(self.effects[position], start, prob)
 
     def predict(
-        self, new: Any = None, prob: float = 0.95, *, weights: Any = None, groups: bool = True
+        self,
+        new: Any = None,
+        prob: float = 0.95,
+        *,
+        weights: Any = None,
+        groups: bool = True,
+        back_transform: bool = False,
     ) -> Any:
         """Predict new rows, with equal-tailed intervals. The same rows always give the same answer.
 
@@ -66,6 +75,9 @@ class Posterior(Draws):
         groups : bool
             Whether to add the group effects: a known level's own, and for a new level a draw from
             the population. False gives the population's regression, and needs no grouping column.
+        back_transform : bool
+            Undo a log or a square root of the response in each draw. `estimate` is then of y's
+            median, or its quantile. Under Gaussian noise a column `mean` is added.
 
         Returns
         -------
@@ -75,7 +87,8 @@ class Posterior(Draws):
             observation.
         """
         rows = self.model.data if new is None else new
-        return predictive.intervals(self, rows, probability("prob", prob), weights, groups)
+        back = asked_for(self.model.data.design, back_transform)
+        return predictive.intervals(self, rows, probability("prob", prob), weights, groups, back)
 
     def predictive_draws(
         self,
@@ -114,17 +127,66 @@ class Posterior(Draws):
         noise = predictive.even_noise(self)
         return (self._residuals() - np.median(noise)) / robust_sd(noise)
 
-    def loo(self, *, progressbar: bool = True) -> Any:
-        """Estimate the leave-one-out log density by PSIS (Vehtari et al. 2017), as `az.loo` does.
+    def to_frame(self, *, all: bool = False) -> pd.DataFrame:
+        """Return the draws, indexed by chain and draw, with a column for each row of `summary`.
 
-        The rows are worked through in batches, so memory does not grow with rows × draws.
+        Examples
+        --------
+        >>> import linbayes as lb
+        >>> model = lb.Regression(range(8), [0.1, 2.1, 3.9, 6.2, 7.8, 10.1, 12.3, 13.9])
+        >>> float((lb.sample(model, seed=1).to_frame()["x0"] > 1).mean())
+        1.0
+        """
+        choice("all", all, True, False)
+        values = self.stacked(effects=all).reshape(len(self.flat), -1)
+        index = pd.MultiIndex.from_product(
+            [range(x) for x in self.working.shape[:2]], names=["chain", "draw"]
+        )
+        table = pd.DataFrame(values, index, list(self.labels[: values.shape[1]]), copy=False)
+        return table if all else table.loc[:, listed_rows(self.ordinary, self.model)]
+
+    def loo(self, *, refit: bool = True, progressbar: bool = True) -> Any:
+        """Return the log density of each row, as predicted from the others.
+
+        It is found by PSIS (Vehtari et al. 2017), in batches. Each row whose Pareto k is too high
+        for that is then left out in a refit, under the same priors. If there are over 50, or their
+        number × rows × coefficients × thinning is over 2 × 10⁷, none is, and a warning names
+        `kfold`. `refit=False` is plain PSIS, as in `az.loo`.
 
         Returns
         -------
         arviz.ELPDData
-            With `elpd`, `se`, `p`, and `elpd_i` and `pareto_k` by row.
+            With `elpd`, `se` and `p`; and by row `elpd_i`, `pareto_k` and `refitted`.
         """
-        return scores.loo(self.unadjusted, progressbar)
+        choice("refit", refit, True, False)
+        return refits.loo(self.unadjusted, refit, progressbar)
+
+    def kfold(
+        self, k: int = 10, groups: Any = None, seed: Any = None, *, progressbar: bool = True
+    ) -> Any:
+        """Return the log density of each row, as predicted by a refit without its fold.
+
+        Parameters
+        ----------
+        k : int
+            The number of folds. Each refit keeps the model's columns and priors.
+        groups : array, Series or the name of a column, optional
+            A label for each row. Rows with the same label are left out together, so that a level
+            of a group term is predicted as a new one.
+        seed : int or Generator, optional
+            For the folds and the refits. Give the same to fits that you will compare.
+
+        Returns
+        -------
+        arviz.ELPDData
+            With `elpd`, `se` and `p`; and by row `elpd_i` and `folds`.
+        """
+
+        def refit(model: Any, rows: Any, rng: Any) -> Array:
+            return scores.log_densities(refits.refitted(self, model, rng), rows)
+
+        within = partial(scores.log_densities, self.unadjusted)
+        return folds.kfold(self.model, within, refit, k, groups, seed, progressbar)
 
     def outlier_scores(self) -> "pd.Series[float]":
         """Return how far each training row lies from the fit, in robust standard deviations.
@@ -138,19 +200,32 @@ class Posterior(Draws):
     def r2(self) -> "pd.Series[float]":
         """Return the draws of the Bayesian R² = var(μ)/(var(μ) + var(y − μ)) (Gelman et al. 2019).
 
-        The variances are over the training rows, with their weights.
+        The variances are over the training rows, with their weights, and leave out any offset.
         """
         return scores.r2(self)
 
     def to_arviz(
-        self, log_likelihood: bool = False, predictive: bool = False, *, seed: Any = None
+        self,
+        log_likelihood: bool = False,
+        predictive: bool = False,
+        *,
+        prior: bool = False,
+        seed: Any = None,
     ) -> Any:
-        """Return an `xarray.DataTree` that ArviZ takes as it is.
+        """Return an `xarray.DataTree` in ArviZ's layout, with the inputs as `constant_data`.
 
-        `log_likelihood` and `predictive` each add a group of rows × draws values for the training
-        rows, and are refused above 2 GB. `seed` is for the predictive draws.
+        Parameters
+        ----------
+        log_likelihood : bool
+            Add each training row's under each draw.
+        predictive : bool
+            Add `posterior_predictive`, and the regression function as the posterior's `mu`.
+        prior : bool
+            Add `prior` draws and the `log_prior`; with `predictive`, `prior_predictive` too.
+        seed : int or Generator, optional
+            For the predictive and prior draws. An array of rows × draws is refused above 2 GB.
         """
-        return export.to_arviz(self, log_likelihood, predictive, seed)
+        return export.to_arviz(self, log_likelihood, predictive, prior, seed)
 
     def _display(self) -> tuple[str, pd.DataFrame]:
         chains, length, _ = self.working.shape
