@@ -23,7 +23,7 @@ class Ranking(pd.DataFrame):
     def _shown(self) -> pd.DataFrame:
         digits = {"elpd": 1, "se": 1, "elpd_diff": 1, "dse": 1, "p": 1, "weight": 2}
         table = pd.DataFrame(self)
-        notes = [name for name in table.filter(["diag_elpd"]) if table[name].any()]
+        notes = [name for name in table.filter(["diag_elpd"]) if any(table[name].dropna())]
         hidden = {"rank", "p_worse", "diag_diff", "diag_elpd", *digits}
         shown = [*table.filter(list(digits)), *notes, *(x for x in table if x not in hidden)]
         return table[shown].round(digits)
