@@ -1,5 +1,6 @@
-"""The plots of a posterior, on simulated rents with a few typing errors. Saves three PNG files."""
+"""The plots of a posterior, on simulated rents with a few typing errors. Saves five PNG files."""
 
+import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -34,3 +35,17 @@ figure.savefig("results.png", dpi=75)
 
 lb.plots.traces(post, ["area", "sigma", "nu"])[0].figure.savefig("traces.png", dpi=75)
 lb.plots.comparison(lb.comparisons.compare(fits)).figure.savefig("comparison.png", dpi=75)
+
+lines = {
+    q: lb.Regression.from_formula("rent ~ area", flats, likelihood=lb.Quantile(q))
+    for q in (0.1, 0.5, 0.9)
+}
+line = lb.Regression.from_formula("rent ~ area", flats)
+figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+lb.plots.effect({q: lb.sample(model, seed=1) for q, model in lines.items()}, "area", ax=left)
+lb.plots.effect(line, "area", ax=right)
+figure.savefig("fan.png", dpi=75)
+
+tree = lb.sample(line, seed=1).to_arviz(predictive=True, seed=1)
+band = az.plot_lm(tree, x="area", y="mu", group="posterior", smooth=False)
+band.savefig("plot_lm.png", dpi=120)

@@ -21,6 +21,8 @@ from linbayes.models.families.hyperpriors import Normal
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 
+__all__ = ["BayesianRegressor", "MAPRegressor"]
+
 
 class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _declare(self, X: Any, y: Any) -> Regression:

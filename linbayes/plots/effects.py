@@ -214,7 +214,8 @@ def effect(
             parts = [
                 x for x in (name, None if by is None else inputs.shown(by, value)) if x is not None
             ]
-            entries[", ".join(map(str, parts)) or "estimate"] = own.pop("estimate")
+            unnamed = "prior centre" if is_prior(each) else "estimate"
+            entries[", ".join(map(str, parts)) or unnamed] = own.pop("estimate")
             keys = own | keys
         if (some := shown[codes[shown] == i]).size:
             place, heights = _partial_residuals(first, inputs, x, some, fixed)
@@ -222,7 +223,8 @@ def effect(
                 jitter = np.random.default_rng(i).uniform(-0.15, 0.15, len(place)) / len(values)
                 middle = 0.7 * (i - (len(values) - 1) / 2) / len(values)
                 place = levels.get_indexer(pd.Index(place)) + middle + jitter
-            shade = "0.4" if len(fits) > len(values) == 1 else colors[i]
+            plain = len(values) == 1 and (len(fits) > 1 or is_prior(first))
+            shade = "0.2" if plain else colors[i]
             dots.append((place, back(heights) if back else heights, shade))
     _scatter(ax, dots)
     _set_x_axis(ax, inputs, x)
