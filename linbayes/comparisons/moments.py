@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from linbayes.inference.diagnostics.convergence import diagnose
+from linbayes.inference.diagnostics.rhat_ess import diagnose
 from linbayes.runtime import Array
 
 FALSE_ALARMS = 0.001

@@ -15,7 +15,7 @@ from linbayes.comparisons.closed_form import ClosedForm, QuadratureError
 from linbayes.comparisons.moments import Differences, choose_pairs, differences
 from linbayes.comparisons.report import Report, Status
 from linbayes.comparisons.restated import Restated
-from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
+from linbayes.inference.diagnostics.rhat_ess import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.posterior import Posterior
 from linbayes.models.regression import Regression, check_model
 from linbayes.runtime import Array

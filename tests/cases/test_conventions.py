@@ -235,7 +235,7 @@ def test_a_narrow_bump_is_drawn_as_computed(fit):
 
 
 @pytest.mark.parametrize("fit", [sample, lb.gaussian_posterior], ids=["sample", "exact"])
-@pytest.mark.parametrize(("formula", "start"), [("np.log(y + 50) ~ x", 0), ("y ~ x", 1)])
+@pytest.mark.parametrize(("formula", "start"), [("np.arcsinh(y) ~ x", 0), ("y ~ x", 1)])
 def test_other_responses_and_rows_are_not_compared(fit, formula, start):
     one = fit(lb.Regression.from_formula("y ~ x", TABLE[:39]))
     other = fit(lb.Regression.from_formula(formula, TABLE[start : start + 39]))

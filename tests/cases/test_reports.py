@@ -36,11 +36,30 @@ def by_quadrature(table):
     return log_evidence(X, y) - np.array(others) - np.log(2 * np.pi) / 2
 
 
+def hills_by_refits():
+    """Each row's density under the default priors of the other 34, with σ integrated on a grid.
+
+    Averaging the densities of 4,000 draws instead misses the worst row's by up to 1.2.
+    """
+    X, y = HILLS[["dist", "climb"]].to_numpy(float), HILLS.time.to_numpy()
+    sigmas = np.geomspace(2, 200, 500)
+
+    def log_evidence(rows, training):
+        Z, sd = X[rows] - X[training].mean(axis=0), y[training].std()
+        prior = (2.5 * sd) ** 2 * np.linalg.inv(np.cov(X[training].T, ddof=0))
+        values, vectors = np.linalg.eigh(Z @ prior @ Z.T + 1e8)
+        sds = np.sqrt(values.clip(0)[:, None] + sigmas**2)
+        logs = stats.norm.logpdf((y[rows] @ vectors)[:, None], scale=sds).sum(axis=0)
+        return special.logsumexp(logs + stats.t.logpdf(sigmas, 3, scale=sd) + np.log(sigmas))
+
+    return sum(log_evidence(slice(None), x) - log_evidence(x, x) for x in ~np.eye(35, dtype=bool))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_loo_on_the_hills_is_that_of_real_refits(seed):
     post = lb.sample(declare("time ~ dist + climb"), seed=seed)
     loo = post.loo()
-    assert loo.elpd == pytest.approx(-154.3, abs=0.5)
+    assert loo.elpd == pytest.approx(hills_by_refits(), abs=0.5)
     assert loo.refitted[17] and not loo.warning
     with pytest.warns(lb.DataWarning, match="refit=False"):
         assert post.loo(refit=False).elpd > loo.elpd + 1

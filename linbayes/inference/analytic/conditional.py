@@ -1,4 +1,4 @@
-"""The normal posterior of θ given the scales, without any M × M matrix."""
+"""The normal posterior of the coefficients θ at fixed σ and τ, from the design's spectrum."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

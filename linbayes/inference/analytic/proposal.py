@@ -1,4 +1,4 @@
-"""Independence proposals: a density for each coordinate, traced through a peak; and a t."""
+"""Independence proposals: a product of one-dimensional densities, alone or mixed with a t."""
 
 from collections.abc import Callable
 from math import lgamma

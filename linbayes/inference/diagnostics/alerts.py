@@ -10,7 +10,7 @@ from scipy import special
 
 from linbayes.exceptions import ConvergenceWarning, DataWarning, warn
 from linbayes.inference.diagnostics.capture import warn_if_captured
-from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
+from linbayes.inference.diagnostics.rhat_ess import LEAST_ESS, R_HAT_LIMIT
 from linbayes.runtime import Array
 
 _FALSE_ALARMS = 0.01

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from linbayes.inference.diagnostics.convergence import Diagnostics, diagnose
+from linbayes.inference.diagnostics.rhat_ess import Diagnostics, diagnose
 from linbayes.inference.results.result import Result, effect_labels
 from linbayes.models.families.base import Likelihood
 from linbayes.models.groups.covariances import root_at

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from linbayes.exceptions import ConvergenceWarning, warn
-from linbayes.inference.diagnostics.convergence import LEAST_ESS, R_HAT_LIMIT
+from linbayes.inference.diagnostics.rhat_ess import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.results.draws import Draws
 from linbayes.inference.sampling import markov, resampling
 from linbayes.inference.sampling.chains import Chains, named_scales

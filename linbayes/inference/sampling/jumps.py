@@ -1,4 +1,4 @@
-"""Jumps between the modes of a posterior, which a chain would not make by itself."""
+"""A move between modes that have already been sampled, and the log posterior that it uses."""
 
 from collections.abc import Callable, Sequence
 

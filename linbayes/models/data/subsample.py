@@ -1,4 +1,4 @@
-"""Leverages; a random subsample that favours high ones, to keep rare levels; and `gather`."""
+"""Leverages, a random subsample that favours high ones, and loading all the rows as one batch."""
 
 import zlib
 

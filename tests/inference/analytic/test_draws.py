@@ -4,7 +4,7 @@ from scipy import stats
 
 import linbayes as lb
 from linbayes.inference.analytic import draws
-from linbayes.inference.diagnostics.convergence import diagnose
+from linbayes.inference.diagnostics.rhat_ess import diagnose
 from tests.catalogue import simulate
 from tests.inference.analytic import dense
 

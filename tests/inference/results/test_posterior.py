@@ -78,7 +78,12 @@ def test_a_posterior_cannot_be_changed():
 def test_groups_for_arviz():
     post = around_least_squares(lb.Regression(X, Y), sigma=1e-9, spread=1, draws=20)
     post = dataclasses.replace(post, stats={"diverging": np.zeros((4, 20), bool), "thinning": 2})
-    assert set(post.to_arviz().children) == {"posterior", "sample_stats", "observed_data"}
+    assert set(post.to_arviz().children) == {
+        "posterior",
+        "sample_stats",
+        "observed_data",
+        "constant_data",
+    }
     tree = post.to_arviz(predictive=True, seed=1)
     np.testing.assert_array_equal(tree.observed_data.y, Y)
     simulated = tree.posterior_predictive.y.values

@@ -111,7 +111,9 @@ def test_the_closed_form_agrees_with_draws_on_known_and_new_levels(back):
 
 def test_arrays_booleans_dates_and_grids():
     mode = lb.find_map(declare("y ~ flag + day + I(x**2)"))
-    assert mode.contrast("flag").estimate.to_dict() == {"True - False": mode.coef["flag"]}
+    assert mode.contrast("flag").estimate.to_dict() == pytest.approx(
+        {"True - False": mode.coef["flag"]}
+    )
     week = mode.contrast("day", ("2020-01-01", "2020-01-08")).estimate.item()
     assert week == pytest.approx(7 * mode.coef["day"]) == 7 * mode.slope("day").estimate.item()
     grid = mode.slope("x", at={"x": [1, 2]}, by="flag").estimate

@@ -29,7 +29,8 @@ def test_log_likelihood_is_scipys():
 @pytest.mark.filterwarnings("ignore:.*Pareto")
 def test_loo_is_arvizs(likelihood):
     post = around_least_squares(lb.Regression(X, Y, likelihood=likelihood, weights=WEIGHTS))
-    ours, theirs = post.loo(), az.loo(post.to_arviz(log_likelihood=True), pointwise=True)
+    ours = post.loo(refit=False)
+    theirs = az.loo(post.to_arviz(log_likelihood=True), pointwise=True)
     assert isinstance(ours, az.ELPDData)
     for name in ("elpd", "se", "p", "good_k", "elpd_i", "pareto_k", "n_samples", "n_data_points"):
         np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-8)
@@ -50,7 +51,7 @@ def test_loo_names_a_row_that_sways_the_fit(size):
     y = pd.Series(Y + size * (np.arange(80) == 7), [f"r{i}" for i in range(80)])
     post = around_least_squares(lb.Regression(X, y))
     with pytest.warns(lb.DataWarning, match="Pareto k"):
-        result = post.loo()
+        result = post.loo(refit=False)
     assert result.warning
     assert result.pareto_k.sel(obs="r7") > 0.7
     assert np.isfinite(result.elpd)

@@ -10,7 +10,7 @@ from linbayes.inference.analytic.groups.elimination import draw_each, empty_fact
 from linbayes.inference.analytic.groups.marginal import GroupedMarginal
 from linbayes.inference.analytic.groups.normal import split_effects
 from linbayes.inference.analytic.proposal import Blend, Proposal
-from linbayes.inference.diagnostics.convergence import diagnose
+from linbayes.inference.diagnostics.rhat_ess import diagnose
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array, progress, thread_map
 

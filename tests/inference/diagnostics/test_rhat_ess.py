@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from linbayes.inference.diagnostics.convergence import diagnose
+from linbayes.inference.diagnostics.rhat_ess import diagnose
 
 
 def varied(chains, length, seed=0):
