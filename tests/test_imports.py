@@ -23,6 +23,7 @@ LAYERS = [
     *("models.families", "models.data", "models.design", "models"),
     *("inference.diagnostics", "inference.storage", "inference.results", "inference.starts"),
     *("inference.analytic", "inference.sampling.kernels", "inference.sampling"),
+    "inference.tempering",
     *("inference.modes.solvers", "inference.modes", "inference", "comparisons", "plots", "sklearn"),
 ]
 

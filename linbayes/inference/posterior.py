@@ -99,6 +99,7 @@ class Posterior(Draws):
         weights: Any = None,
         seed: Any = None,
         groups: bool = True,
+        back_transform: bool = False,
     ) -> pd.DataFrame:
         """Simulate new observations: a table on the rows' index with a column for each draw.
 
@@ -107,7 +108,7 @@ class Posterior(Draws):
 
         Parameters
         ----------
-        new, weights, groups
+        new, weights, groups, back_transform
             As in `predict`.
         draws : int, optional
             By default one for each posterior draw, in order.
@@ -117,7 +118,9 @@ class Posterior(Draws):
         """
         rows = self.model.data if new is None else new
         size = len(self.flat) if draws is None else count("draws", draws)
-        return predictive.simulate(self, rows, size, noise, weights, seed, groups)
+        back = asked_for(self.model.data.design, back_transform)
+        table = predictive.simulate(self, rows, size, noise, weights, seed, groups)
+        return pd.DataFrame(back(table.to_numpy()), table.index) if back else table
 
     def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
         return self.predictive_draws(new, n, noise=False, seed=seed)

@@ -13,6 +13,7 @@ from linbayes.inference.posterior import Posterior
 from linbayes.inference.results.residuals import residual_quantiles
 from linbayes.inference.sampling.routes import Seed, draw_exactly
 from linbayes.inference.sampling.sandwich import to_sandwich
+from linbayes.inference.tempering import tempered
 from linbayes.models.clusters import read_clusters
 from linbayes.models.regression import Regression, check_model, refuse_groups
 from linbayes.runtime import single_threaded_blas
@@ -87,10 +88,16 @@ def sample(
             f"{chains} chains of {draws:,} draws of {size:,} coefficients pass the "
             f"limit of {_MOST_VALUES:,} values. Ask for fewer draws."
         )
-    posterior = Posterior.of(
-        draw_exactly(model, draws, chains, seed, progressbar, threads, sampler == "nuts")
-    )
-    warn_if_unreliable(posterior)
+
+    def draw(each: Regression) -> Posterior:
+        nuts = sampler == "nuts"
+        return Posterior.of(draw_exactly(each, draws, chains, seed, progressbar, threads, nuts))
+
+    exact = draw(model)
+    warn_if_unreliable(exact)
+    posterior = tempered(exact, draw) if robust else exact
+    if posterior is not exact:
+        warn_if_unreliable(posterior)
     if clusters is None:  # a cluster's shared noise looks like detail that a smooth has missed
         warn_if_too_stiff(posterior)
     if not model.likelihood.describes_noise:
@@ -99,7 +106,11 @@ def sample(
         posterior = replace(posterior, residual_quantiles=quantiles)
     if robust:
         with single_threaded_blas():
-            return to_sandwich(posterior, clusters)
+            robustly = to_sandwich(posterior, clusters)
+        # The scales, and the draws behind the scores, stay the model's own.
+        return replace(
+            robustly, model=model, scale_draws=exact.scale_draws, model_working=exact.working
+        )
     warn_of_uneven_noise(model)
     return posterior
 

@@ -16,7 +16,7 @@ from linbayes.models.dataset import Dataset
 from linbayes.plots import canvas
 from linbayes.plots.bands import colors_of, draw_bands, draw_intervals, read_bands
 from linbayes.plots.fits import is_prior, named_fits, predicted, thinned
-from linbayes.plots.groups import draw_levels, lined_grouping
+from linbayes.plots.groups import draw_levels, lined_grouping, varies_within
 
 _MOST_GROUPS = 10
 _PRIOR_CURVES = 15
@@ -79,6 +79,9 @@ class _Inputs:
             levels |= dict.fromkeys(flags, (False, True)) | data.design.levels
             for name in data.design.inputs:
                 column = frames[-1][name]
+                if name not in levels and column.dtype == float and set(column.unique()) == {0, 1}:
+                    levels[name] = (0, 1)
+                    frames[-1][name] = column = column.astype(int)
                 common = name in levels or column.dtype == "category"
                 held[name] = column.mode().iloc[0] if common else column.quantile(0.5, "lower")
         dates = {name for data in datasets for name in data.design.dates}
@@ -181,6 +184,9 @@ def effect(
     check_inputs(design, [name for name in named if name not in at or name not in inputs.held])
     if len(set(named)) < len(named):
         raise ValueError(f"x, by and at must name different inputs, got {listed(named)}.")
+    if grouping is not None:
+        labels = design.groupings[grouping].columns
+        grouping = grouping if varies_within(inputs.frame, x, labels) else None
     values, codes = [None], np.zeros(len(inputs.frame), int)
     if by is not None:
         values, codes = _groups(inputs.frame[by], by in inputs.levels)

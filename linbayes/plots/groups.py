@@ -34,6 +34,11 @@ def lined_grouping(
     return None if position < 0 else position, by
 
 
+def varies_within(inputs: pd.DataFrame, x: str, labels: Iterable[str]) -> bool:
+    """Return whether any level has two values of x. If none has, its line would be made up."""
+    return bool(inputs[x].groupby([inputs[name] for name in labels]).nunique().max() > 1)
+
+
 def draw_levels(
     ax: Axes, fit: Any, position: int, x: Any, rows: pd.DataFrame, back: Any
 ) -> dict[str, Any]:
@@ -88,6 +93,8 @@ def group_effects(
     if few:
         ax.set_yticks(heights, list(map(canvas.plain, table.index)))
     what = design.response if term == "intercept" else f"the weight of {term}"
+    if term == "intercept" and len(terms) > 1:
+        what = f"the intercept of {what}"
     note = f", with {100 * prob:g}% credible interval" * fit.has_intervals
     canvas.label(ax, f"Effect on {what}{note}", grouping if few else f"Rank of {grouping}")
     return ax

@@ -58,7 +58,7 @@ def path(result: RegularizationPath, *, standardize: bool = False, ax: Axes | No
     values = result.coefs.to_numpy()[order]
     effects = values * column_sds(model)
     x, shown = result.penalties[order], effects if standardize else values
-    ranked = np.argsort(-np.abs(effects).max(axis=0), kind="stable")
+    ranked = np.argsort(-np.abs(shown).max(axis=0), kind="stable")
     for block in model.assumptions.blocks:
         if not block.penalised:
             ranked = ranked[

@@ -156,7 +156,7 @@ def coefficients(
     note = f", with {100 * prob:g}% credible interval" * spans
     canvas.label(ax, f"Change in {responses} per {unit}{note}", title=title)
     if isinstance(fits, Mapping):
-        canvas.legend(ax, entries)
+        canvas.legend(ax, entries, beside=canvas.letters_across(ax) >= 50)
     return ax
 
 

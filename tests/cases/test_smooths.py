@@ -91,3 +91,25 @@ def test_additive_bands_cover():
 @pytest.mark.parametrize(("q", "noise"), [(0.5, "lognormal"), (0.9, "growing")])
 def test_quantile_bands_cover(q, noise):
     assert 0.9 < quantile_coverage(q, noise, 300, 60) < 0.98
+
+
+@pytest.mark.filterwarnings("ignore:Only about")
+def test_a_tail_quantiles_curve_is_smoother_and_truer_than_the_likelihoods_own():
+    grid, errors = np.linspace(0.02, 0.98, 25), []
+    truth = np.sin(2 * np.pi * grid) + 0.3 * 1.645
+    for rng in np.random.default_rng(0).spawn(12):
+        x = rng.random(300)
+        table = {"x": x, "y": np.sin(2 * np.pi * x) + rng.normal(0, 0.3, 300)}
+        model = lb.Regression.from_formula("y ~ s(x)", table, likelihood=lb.Quantile(0.95))
+        post = lb.sample(model, 500, seed=1)
+        stated = lb.Quantile(0.95, scale=post.scales["sigma"])
+        plain = lb.Regression.from_formula("y ~ s(x)", table, likelihood=stated)
+        fits = post, post.unadjusted, lb.find_map(model), lb.find_map(plain)
+        errors.append([np.mean((fit.estimate(grid) - truth) ** 2) for fit in fits])
+    default, own, mode, own_mode = np.mean(errors, axis=0)
+    assert default < 0.85 * own
+    assert mode < 0.85 * own_mode
+    assert post.model is model
+    np.testing.assert_array_equal(
+        post.unadjusted.flat, lb.sample(model, 500, seed=1, intervals="model").flat
+    )

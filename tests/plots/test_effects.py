@@ -174,3 +174,12 @@ def test_a_legend_stays_inside_small_axes_and_weights_can_be_sorted():
     figure.draw_without_rendering()
     assert (ax.get_legend().get_window_extent().size < [0.6, 0.7] * ax.bbox.size).all()
     assert [x.get_text().replace("\\", "") for x in names] == list(fit.mean[1:].nlargest(9).index)
+
+
+def test_a_treatment_of_whole_subjects_has_two_levels_and_no_subjects_lines():
+    table = TABLE.assign(subject=np.arange(91) % 10, treated=np.arange(91) % 2)
+    fit = lb.gaussian_posterior(lb.Regression.from_formula("y ~ treated + x + (1|subject)", table))
+    between, within = (lb.plots.effect(fit, name) for name in ("treated", "x"))
+    assert [tick.get_text() for tick in between.get_xticklabels()] == ["0", "1"]
+    assert "each subject" not in [text.get_text() for text in between.get_legend().texts]
+    assert "each subject" in [text.get_text() for text in within.get_legend().texts]

@@ -169,6 +169,7 @@ class Result:
         prob: float = 0.95,
         back_transform: bool = False,
         groups: bool = True,
+        pairwise: bool = False,
     ) -> pd.DataFrame:
         """Return the average change in the regression when every row's x is set to other values.
 
@@ -190,6 +191,8 @@ class Result:
             Give the change in y's own units, if the formula takes its log or square root.
         groups : bool
             False leaves out the group effects, so that the answer is the population's.
+        pairwise : bool
+            Give the differences between the answers for each two values of `by`.
 
         Returns
         -------
@@ -205,7 +208,7 @@ class Result:
         >>> lb.gaussian_posterior(model).contrast("g").estimate.round(2).to_dict()
         {'b - a': 2.0}
         """
-        question = contrasts.Question(self, x, by, over, at, prob, back_transform, groups)
+        question = contrasts.Question(self, x, by, over, at, prob, back_transform, groups, pairwise)
         return contrasts.contrast(question, values)
 
     def slope(
@@ -218,6 +221,7 @@ class Result:
         prob: float = 0.95,
         back_transform: bool = False,
         groups: bool = True,
+        pairwise: bool = False,
     ) -> pd.DataFrame:
         """Return the average derivative of the regression in a numeric input; for a date, per day.
 
@@ -232,7 +236,7 @@ class Result:
         [2.0, 6.0]
         """
         return contrasts.slope(
-            contrasts.Question(self, x, by, over, at, prob, back_transform, groups)
+            contrasts.Question(self, x, by, over, at, prob, back_transform, groups, pairwise)
         )
 
     def _joint_draws(self, size: int) -> tuple[Array, list[Array], list[Array]]:

@@ -200,8 +200,8 @@ def _smooth_parts(fit: _Fit, batch: Batch) -> _Parts:
     return _Parts(curvature, curvature, _gram(rows, variances), squares.sum() / fit.problem.count)
 
 
-def _kinked_parts(fit: _Fit, post: Draws) -> _Parts:
-    """At the true quantile each score has a known variance, and the curvature is a density."""
+def _kinked_curvatures(fit: _Fit, post: Draws) -> tuple[Array, Array, Array]:
+    """Return some rows, and their parts in H as the data have it and as the model has it."""
     problem, (low, high) = fit.problem, fit.noise.kink
     q, wanted = high / (high - low), max(_ROWS_FOR_DENSITY, 100 * problem.size)
     source = post.model.data.rows
@@ -215,8 +215,20 @@ def _kinked_parts(fit: _Fit, post: Draws) -> _Parts:
     features = features if problem.first else np.column_stack([np.ones(len(z)), features])
     # Under the model the sparsity is (high − low)/|low·high|. Ties could make it zero.
     found = densities(q, features, *judged, (high - low) / abs(low * high) / 20)
-    curvature = _gram(rows, found * (high - low) / fit.sigma**2 / chance)
-    model = _gram(rows, fit.curvatures(z, leverage) / chance)
+    return rows, found * (high - low) / fit.sigma**2 / chance, fit.curvatures(z, leverage) / chance
+
+
+def overconfidence(post: Draws) -> float:
+    """Return S over H for a typical row, under a loss with a kink."""
+    fit = _Fit.of(post, post.model.problem.theta(post.flat))
+    return float(fit.information * fit.problem.count / _kinked_curvatures(fit, post)[1].sum())
+
+
+def _kinked_parts(fit: _Fit, post: Draws) -> _Parts:
+    """At the true quantile each score has a known variance, and the curvature is a density."""
+    problem, (low, high) = fit.problem, fit.noise.kink
+    q, (rows, *parts) = high / (high - low), _kinked_curvatures(fit, post)
+    curvature, model = (_gram(rows, each) for each in parts)
     if (beyond := problem.count * min(q, 1 - q)) < max(_FEW_BEYOND, 2 * fit.dof):
         warn(
             f"Only about {beyond:.0f} of the {problem.count:,} rows lie beyond the {q:g} quantile, "

@@ -230,3 +230,24 @@ def test_the_frame_has_the_summarys_rows_as_columns():
         pd.testing.assert_series_equal(
             post.to_frame(all=every).mean(), post.summary(all=every)["mean"], check_names=False
         )
+
+
+@pytest.mark.parametrize("back", [False, True])
+def test_pairwise_answers_are_differences_in_each_draw(back):
+    post = lb.sample(declare("np.log(y) ~ x * f + flag + (x|g)"), 500, seed=0)
+    after, before = (
+        post.predictive_draws(TABLE.assign(x=x), noise=False, back_transform=back) for x in (3, 2)
+    )
+    means = (after - before).groupby(TABLE.f).mean()
+    found = post.contrast("x", (2, 3), by="f", pairwise=True, back_transform=back)
+    assert list(found.index.get_level_values("f")) == ["b - a", "c - a", "c - b"]
+    for row, (later, earlier) in zip(found.to_numpy(), ["ba", "ca", "cb"], strict=True):
+        np.testing.assert_allclose(row, summarised(means.loc[later] - means.loc[earlier]))
+
+
+def test_a_pairwise_slope_is_the_interaction():
+    exact = lb.gaussian_posterior(declare("y ~ x * flag", prior=lb.Flat()))
+    found = exact.slope("x", by="flag", pairwise=True).loc["True - False", ["estimate", "sd"]]
+    np.testing.assert_allclose(found, exact.summary().loc["x:flag", ["mean", "sd"]])
+    with pytest.raises(ValueError, match="values of by="):
+        exact.slope("x", pairwise=True)

@@ -1,8 +1,11 @@
 """Posterior medians of the scales, for a mode that has no other rule to set them."""
 
+from functools import partial
+
 import numpy as np
 
 from linbayes.inference.sampling.routes import sample_fast
+from linbayes.inference.tempering import tempered
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
 
@@ -43,7 +46,11 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
 
 
 def _medians(model: Regression) -> dict[str, float]:
-    draws = sample_fast(model, 250, 4, 0, True, None).scale_draws
+    draw = partial(sample_fast, draws=250, chains=4, seed=0, progressbar=True, threads=None)
+    post = tempered(draw(model), draw)
+    draws = post.scale_draws
+    if post.model is not model:
+        draws = draws | {"sigma": post.noise()[0]}
     return {name: float(np.median(values)) for name, values in draws.items()}
 
 

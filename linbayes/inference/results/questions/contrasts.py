@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from linbayes.arguments import choice, probability, refuse_if_large
 from linbayes.exceptions import DataWarning, warn
@@ -56,6 +57,7 @@ class Question:
     prob: float
     back_transform: bool
     groups: bool
+    pairwise: bool
 
     def __post_init__(self) -> None:
         self.fit.point  # noqa: B018  (a path has none, and says so)
@@ -64,6 +66,7 @@ class Question:
         check_inputs(self.fit.model.data.design, [self.x, *(self.at or ())])
         probability("prob", self.prob)
         choice("groups", self.groups, True, False)
+        choice("pairwise", self.pairwise, True, False)
 
     @property
     def terms(self) -> Terms:
@@ -75,7 +78,8 @@ class Question:
         self, terms: Terms, needed: Any, label: str, names: list[str], change: Callable[..., Change]
     ) -> pd.DataFrame:
         """Tabulate `change(cells, k)` for the k-th of the names, in each cell and at each `at`."""
-        data, at, tables = self.fit.model.data, dict(self.at or {}), []
+        data, at = self.fit.model.data, dict(self.at or {})
+        tables, keys, order = [], [], list[int]()
         by = [self.by] if isinstance(self.by, str) else list(self.by or ())
         if both := set(by) & set(at):
             raise ValueError(f"by and at both name {listed(both)}. Give at a list of its values.")
@@ -85,32 +89,49 @@ class Question:
         for values in product(*grids.values()):
             point = dict(zip(grids, values, strict=True))
             cells = cells_of(data, needed, by, self.over, at | point)
-            size = len(cells.labels) * (2 * _DRAWS + data.design.width)
+            size = len(cells.labels) ** (1 + self.pairwise) * (2 * _DRAWS + data.design.width)
             refuse_if_large(f"{len(cells.labels):,} values of by", size, 2, "Put them in bins.")
-            parts = []
+            labels, combined = cells.labels, sparse.eye_array(len(cells.labels), format="csr")
+            if self.pairwise:
+                labels, combined = _pairs(labels[by])
             for k, name in enumerate(names):
-                index = cells.labels.assign(**point).assign(**{label: name})
-                index = index[list(dict.fromkeys([*point, *by, label]))]
-                parts.append(index.join(self._table(terms, cells, change(cells, k)), rsuffix=" "))
-            tables.append(pd.concat(parts).sort_index(kind="stable"))
-        keys = list(index.columns)
-        table = pd.concat(tables).set_index(keys).rename(columns=str.strip)
-        return table.droplevel(-1) if len(keys) > 1 and label == "slope" else table
+                index = labels.assign(**point).assign(**{label: name})
+                keys.append(index[list(dict.fromkeys([*point, *by, label]))])
+                tables.append(self._table(terms, cells, change(cells, k), combined))
+            # A cell's rows are put together.
+            place = len(order) + np.arange(len(names) * len(labels)).reshape(len(names), -1)
+            order += place.T.ravel().tolist()
+        index = pd.concat(keys, ignore_index=True)
+        table = pd.concat(tables).set_index([index[name] for name in index]).iloc[order]
+        return table.droplevel(-1) if index.shape[1] > 1 and label == "slope" else table
 
-    def _table(self, terms: Terms, cells: Cells, change: Change) -> pd.DataFrame:
+    def _table(self, terms: Terms, cells: Cells, change: Change, combined: Any) -> pd.DataFrame:
+        """Tabulate some linear combinations of the cells' answers."""
         fit, terms = self.fit, terms.with_levels_of(change[:2])
         back = asked_for(terms.whole, self.back_transform)
         if back is None or fit.model.aliased:
-            _warn_if_unidentified(fit.model, linear := terms.linear(cells, change))
+            columns, offset, each = terms.linear(cells, change)
+            linear = Linear(combined @ columns, combined @ offset, [combined @ x for x in each])
+            _warn_if_unidentified(fit.model, linear)
         if back is None:
             return pd.DataFrame(fit._linear_answer(linear, self.prob))
         working, effects, roots = fit._joint_draws(_DRAWS)
         if terms.groupings:
             effects = with_new_levels(effects, roots, [x for x, _ in terms.design.shapes])
         with progress("Averaging", len(cells.table), " rows") as bar:
-            values = terms.transformed(cells, change, back, working, effects, bar)
+            values = combined @ terms.transformed(cells, change, back, working, effects, bar)
         one = {"estimate": values[:, 0]}
         return pd.DataFrame(draws_table(values, self.prob) if fit.has_intervals else one)
+
+
+def _pairs(labels: pd.DataFrame) -> tuple[pd.DataFrame, Any]:
+    """Return the names of each later cell less each earlier one, and the matrix that subtracts."""
+    if len(labels) < 2:
+        raise ValueError("pairwise=True compares the values of by=, which must have at least two.")
+    (earlier, later), text = np.triu_indices(len(labels), 1), labels.astype(object).map(str)
+    names = text.iloc[later].reset_index(drop=True) + " - " + text.iloc[earlier].to_numpy()
+    cells = sparse.eye_array(len(labels), format="csr")
+    return names, cells[later] - cells[earlier]
 
 
 def _warn_if_unidentified(model: Any, linear: Linear) -> None:
