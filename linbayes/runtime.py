@@ -1,4 +1,4 @@
-"""Arrays, compilation, threads and progress bars, set up alike for the whole package."""
+"""Arrays, compilation and threads, set up alike for the whole package."""
 
 import os
 import threading
@@ -6,11 +6,14 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+from linbayes.progress import watch_compiler
 
 type Array = NDArray[np.float64]
 
@@ -36,6 +39,7 @@ def compiled[F: Callable[..., Any]](function: F) -> F:
     from linbayes.jit import linking
     from linbayes.jit.caching import cache_on_disk
 
+    watch_compiler()
     kernel = njit(nogil=True, pipeline_class=linking.SelfContained, **_ARITHMETIC)(function)
     try:
         cache_on_disk(kernel, function, compiler=(compiled, compilable, linking))
@@ -111,11 +115,5 @@ def thread_map[A, B](
         if workers <= 1:
             return [function(item) for item in items]
         with ThreadPoolExecutor(workers) as pool:
-            return list(pool.map(function, items))
-
-
-def progress(label: str, total: int | None, unit: str, show: bool = True) -> Any:
-    """Return a tqdm bar that appears only once the work has lasted two seconds."""
-    from tqdm import tqdm
-
-    return tqdm(desc=label, total=total, unit=unit, delay=2, leave=False, disable=not show)
+            caller = copy_context()  # which holds its progress bar
+            return list(pool.map(lambda item: caller.copy().run(function, item), items))

@@ -19,7 +19,7 @@ MODULES = {
 }
 # Each may import only from itself and from those before it.
 LAYERS = [
-    *("exceptions", "arguments", "runtime", "triangles", "jit"),
+    *("exceptions", "arguments", "progress", "runtime", "triangles", "jit"),
     *("models.families", "models.data", "models.design", "models"),
     *("inference.diagnostics", "inference.storage", "inference.results", "inference.starts"),
     *("inference.analytic", "inference.sampling.kernels", "inference.sampling"),

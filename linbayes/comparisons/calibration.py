@@ -17,7 +17,8 @@ from linbayes.inference.posterior import Posterior
 from linbayes.models.groups.covariances import about_zero
 from linbayes.models.groups.crossed import indicators
 from linbayes.models.regression import Regression
-from linbayes.runtime import Array, progress
+from linbayes.progress import progress
+from linbayes.runtime import Array
 
 type Sampler = Callable[[Regression, np.random.Generator], Posterior]
 

@@ -18,6 +18,7 @@ from linbayes.comparisons.restated import Restated
 from linbayes.inference.diagnostics.rhat_ess import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.posterior import Posterior
 from linbayes.models.regression import Regression, check_model
+from linbayes.progress import shows_progress
 from linbayes.runtime import Array
 
 # Standard errors stay usable well short of the convergence that `sample` asks for.
@@ -27,6 +28,7 @@ _EXACT_LIMIT = 1e-4
 _PLOTTED_POINTS = 120
 
 
+@shows_progress("Checking")
 def check_posterior(
     model: Regression,
     posterior: Any = None,
@@ -34,7 +36,7 @@ def check_posterior(
     reference: Posterior | None = None,
     draws: int = 1000,
     seed: Any = None,
-    progressbar: bool = False,
+    progressbar: bool = True,
 ) -> Report:
     """Check a posterior against the closed form where there is one, and else against NUTS.
 
@@ -83,7 +85,7 @@ def check_posterior(
             _same_variables(name, given, model)
 
     def run(sampler: str) -> Posterior:
-        return quiet_sample(model, draws, rng, sampler, progressbar)
+        return quiet_sample(model, draws, rng, sampler)
 
     assumed = model.assumptions
     exact = (
@@ -132,16 +134,12 @@ def check_posterior(
     return Report(title, status, message, table, arrays)
 
 
-def quiet_sample(
-    model: Regression, draws: int, seed: Any, sampler: str, progressbar: bool = False
-) -> Posterior:
+def quiet_sample(model: Regression, draws: int, seed: Any, sampler: str) -> Posterior:
     """Sample without the usual warnings, for a check that judges the draws itself."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", lb.ConvergenceWarning)
         warnings.simplefilter("ignore", lb.DataWarning)
-        return lb.sample(
-            model, draws, seed=seed, sampler=sampler, progressbar=progressbar, intervals="model"
-        )
+        return lb.sample(model, draws, seed=seed, sampler=sampler, intervals="model")
 
 
 def _same_variables(name: str, fit: Any, model: Regression) -> None:

@@ -12,7 +12,7 @@ from linbayes.exceptions import DataWarning, warn
 from linbayes.inference.analytic.posterior import gaussian_posterior
 from linbayes.inference.results.scores import same_values
 from linbayes.models.regression import Regression, check_model
-from linbayes.runtime import progress
+from linbayes.progress import progress
 
 
 def named[T](items: T | Sequence[T] | Mapping[Any, T]) -> dict[Any, T]:
@@ -33,6 +33,7 @@ def learning_curve(
     repeats: int = 20,
     fit: Callable[[Regression], Any] | None = None,
     seed: Any = None,
+    progressbar: bool = True,
 ) -> pd.DataFrame:
     """Return the mean squared error, on training and on held-out rows, against training size.
 
@@ -54,6 +55,8 @@ def learning_curve(
         From a model to a result with `predict`. By default `gaussian_posterior` where there is a
         closed form, else `find_map` where there is a mode, else `sample`.
     seed : int or Generator, optional
+    progressbar : bool
+        Whether a call that lasts over two seconds shows a bar.
 
     Returns
     -------
@@ -76,7 +79,7 @@ def learning_curve(
     errors = np.full((len(by_name), len(chosen), count("repeats", repeats), 2), np.nan)
     fit = fit or (lambda model: _fit(model, rng.spawn(1)[0]))
     refusal = None
-    with progress("Learning curve", errors[..., 0].size, "fit") as bar:
+    with progress("Learning curve", errors[..., 0].size, "fit", progressbar) as bar:
         for repeat in range(repeats):
             order = rng.permutation(rows)
             for (i, model), (j, size) in product(enumerate(by_name.values()), enumerate(chosen)):
@@ -143,7 +146,7 @@ def _fit(model: Regression, rng: np.random.Generator) -> Any:
         return find_map(model)
     from linbayes.inference.sample import sample
 
-    return sample(model, seed=rng, progressbar=False)
+    return sample(model, seed=rng)
 
 
 def _error(result: Any, model: Regression, positions: Any) -> float:

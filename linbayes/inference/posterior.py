@@ -15,6 +15,7 @@ from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.quantiles import sorted_bounds
 from linbayes.inference.results.questions.back_transform import asked_for
 from linbayes.inference.results.result import listed_rows, robust_sd, tabulate
+from linbayes.progress import shows_progress
 from linbayes.runtime import Array
 
 
@@ -148,6 +149,7 @@ class Posterior(Draws):
         table = pd.DataFrame(values, index, list(self.labels[: values.shape[1]]), copy=False)
         return table if all else table.loc[:, listed_rows(self.ordinary, self.model)]
 
+    @shows_progress("Leaving one out")
     def loo(self, *, refit: bool = True, progressbar: bool = True) -> Any:
         """Return the log density of each row, as predicted from the others.
 
@@ -162,7 +164,7 @@ class Posterior(Draws):
             With `elpd`, `se` and `p`; and by row `elpd_i`, `pareto_k` and `refitted`.
         """
         choice("refit", refit, True, False)
-        return refits.loo(self.unadjusted, refit, progressbar)
+        return refits.loo(self.unadjusted, refit)
 
     def kfold(
         self, k: int = 10, groups: Any = None, seed: Any = None, *, progressbar: bool = True

@@ -13,7 +13,7 @@ from linbayes.inference.results.prediction import regression
 from linbayes.inference.sampling.routes import draw_exactly, has_fast_route
 from linbayes.models.data.rows import Batch
 from linbayes.models.regression import Regression
-from linbayes.runtime import progress
+from linbayes.progress import progress
 
 _MOST_REFITS, _MOST_WORK = 50, 20_000_000
 _LEAST_OVERLAP = 3.0
@@ -23,7 +23,7 @@ _LEAST_OVERLAP = 3.0
 def refitted(post: Draws, model: Regression, seed: Any) -> Draws:
     """Draw from another model as often as a posterior did, and warn if that has not converged."""
     chains, draws, _ = post.working.shape
-    found = draw_exactly(model, draws, chains, seed, progressbar=False)
+    found = draw_exactly(model, draws, chains, seed)
     if (message := convergence_faults(found)) and not convergence_faults(post):
         warn(f"In a refit without some rows: {message}", ConvergenceWarning)
     return found
@@ -66,18 +66,18 @@ def _budget(post: Draws) -> int:
     return int(np.clip(most, 1, _MOST_REFITS)) if has_fast_route(post.model) else 1
 
 
-def loo(post: Draws, refit: bool, progressbar: bool) -> Any:
+def loo(post: Draws, refit: bool) -> Any:
     """Return the result of `Posterior.loo`."""
     from linbayes.inference.results.elpd import LOO
 
-    model, (elpd, within, k) = post.model, scores.importance_sampled(post, progressbar)
+    model, (elpd, within, k) = post.model, scores.importance_sampled(post)
     good_k, done = min(1 - 1 / np.log10(len(post.flat)), 0.7), np.zeros(len(k), bool)
     bad, remedy = np.flatnonzero(k > good_k), "Leave out refit=False to refit them."
     if refit and len(bad) > _budget(post):
         remedy = f"That is more than the {_budget(post)} that may be refitted. Use kfold()."
     elif refit:
         batch = model.data.rows.whole("Leave-one-out cross-validation")
-        with progress("Refitting", len(bad), "row", progressbar) as bar:
+        with progress("Refitting", len(bad), "row") as bar:
             for row in bad:
                 try:
                     others = refitted(post, model.without(row), row)

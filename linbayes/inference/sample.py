@@ -16,11 +16,13 @@ from linbayes.inference.sampling.sandwich import to_sandwich
 from linbayes.inference.tempering import tempered
 from linbayes.models.clusters import read_clusters
 from linbayes.models.regression import Regression, check_model, refuse_groups
+from linbayes.progress import shows_progress
 from linbayes.runtime import single_threaded_blas
 
 _MOST_VALUES = 1_000_000_000
 
 
+@shows_progress("Sampling")
 def sample(
     model: Regression,
     draws: int = 1000,
@@ -91,7 +93,7 @@ def sample(
 
     def draw(each: Regression) -> Posterior:
         nuts = sampler == "nuts"
-        return Posterior.of(draw_exactly(each, draws, chains, seed, progressbar, threads, nuts))
+        return Posterior.of(draw_exactly(each, draws, chains, seed, threads, nuts))
 
     exact = draw(model)
     warn_if_unreliable(exact)

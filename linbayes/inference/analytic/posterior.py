@@ -31,6 +31,7 @@ from linbayes.models.data.rows import Batch
 from linbayes.models.defaults import revive
 from linbayes.models.problem import Problem
 from linbayes.models.regression import Regression, check_model, refuse_groups
+from linbayes.progress import shows_progress
 from linbayes.runtime import Array, single_threaded_blas
 
 # On wide data N − effective_dof can be near 0, where t's quantiles explode. This is the ν of
@@ -351,7 +352,10 @@ def _in_own_units(back: BackTransform, quantile: float, bands: Array, *_: Any) -
     return np.column_stack([means[:, 0], back(bands[:, 1:]), means[:, 1]])
 
 
-def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> GaussianPosterior:
+@shows_progress("Solving")
+def gaussian_posterior(
+    model: Regression, *, evidence_only: bool = False, progressbar: bool = True
+) -> GaussianPosterior:
     """Return the closed-form posterior for Gaussian noise with a flat or normal prior.
 
     S_N⁻¹ = αI + βΦᵀΦ and m_N = βS_NΦᵀt, with α = 1/τ² and β = 1/σ² (Bishop 2006, §3.3). Free
@@ -366,6 +370,8 @@ def gaussian_posterior(model: Regression, *, evidence_only: bool = False) -> Gau
     evidence_only : bool
         Leave out the hyperpriors, as is always done under `prior=Flat()`, which gives REML. The
         maximum is often at σ = 0 on wide data or τ = 0 on weak data, with intervals of no width.
+    progressbar : bool
+        Whether a call that lasts over two seconds shows a bar.
 
     Examples
     --------

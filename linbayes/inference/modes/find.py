@@ -20,12 +20,14 @@ from linbayes.inference.results.result import learned_taus, term_index
 from linbayes.models.data.tables import listed
 from linbayes.models.dependence import dependent_columns
 from linbayes.models.regression import Regression, check_model, refuse_groups
+from linbayes.progress import shows_progress
 from linbayes.runtime import Array, freeze
 
 TOLERANCE = 1e-8
 """The relative gap above which a mode comes with a warning."""
 
 
+@shows_progress("Finding the mode")
 def find_map(
     model: Regression,
     *,
@@ -34,6 +36,7 @@ def find_map(
     learning_rate: float | None = None,
     max_iter: int | None = None,
     seed: Any = 0,
+    progressbar: bool = True,
 ) -> Estimate:
     """Return the posterior mode of the intercept and the weights, given the scales.
 
@@ -66,6 +69,8 @@ def find_map(
         The most steps of "gd" (50,000) or epochs of "sgd" (10⁷/N, from 200 to 20,000).
     seed : int, Generator or None
         Orders the rows for "sgd".
+    progressbar : bool
+        Whether a call that lasts over two seconds shows a bar.
 
     Returns
     -------

@@ -21,6 +21,7 @@ from linbayes.inference.modes.validation import (
 )
 from linbayes.inference.results.result import Result, term_index
 from linbayes.models.regression import Regression, refuse_groups
+from linbayes.progress import shows_progress
 from linbayes.runtime import Array, freeze
 
 
@@ -112,8 +113,14 @@ class RegularizationPath(Result):
         return "\n".join(lines)
 
 
+@shows_progress("Following the path")
 def regularization_path(
-    model: Regression, penalties: Any = None, cv: Any = None, *, seed: Any = 0
+    model: Regression,
+    penalties: Any = None,
+    cv: Any = None,
+    *,
+    seed: Any = 0,
+    progressbar: bool = True,
 ) -> RegularizationPath:
     """Minimise Σ loss(rᵢ/σ) + λ Σ pen(wⱼ) for each penalty λ, as `find_map(penalty=λ)` does.
 
@@ -131,6 +138,8 @@ def regularization_path(
         form, on the columns of the whole data, and is the default.
     seed : int, Generator or None
         Draws the folds.
+    progressbar : bool
+        Whether a call that lasts over two seconds shows a bar.
 
     Returns
     -------

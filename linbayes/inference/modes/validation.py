@@ -16,7 +16,8 @@ from linbayes.inference.modes.solvers.objective import ScaledLoss
 from linbayes.inference.results.prediction import in_batches
 from linbayes.models.problem import Problem
 from linbayes.models.regression import Regression
-from linbayes.runtime import Array, progress
+from linbayes.progress import progress
+from linbayes.runtime import Array
 
 type Fold = tuple[Any, Any]
 

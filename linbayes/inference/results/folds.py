@@ -12,7 +12,8 @@ from linbayes.exceptions import DataWarning
 from linbayes.models.clusters import row_labels
 from linbayes.models.data.rows import Batch
 from linbayes.models.regression import Regression
-from linbayes.runtime import Array, progress
+from linbayes.progress import progress
+from linbayes.runtime import Array
 
 type Refit = Callable[[Regression, Batch, np.random.Generator], Array]
 """Fits a model, and returns the log predictive density of each of some other rows."""

@@ -8,7 +8,8 @@ from linbayes.inference.results import psis
 from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.residuals import residuals
 from linbayes.models.data.rows import Batch
-from linbayes.runtime import Array, progress
+from linbayes.progress import progress
+from linbayes.runtime import Array
 
 _CELLS_PER_BLOCK = 250_000
 
@@ -51,7 +52,7 @@ def same_values(one: Array, other: Array) -> bool:
     )
 
 
-def importance_sampled(post: Draws, progressbar: bool) -> Array:
+def importance_sampled(post: Draws) -> Array:
     """Return each row's elpd by PSIS, its log predictive density within the fit, and Pareto's k."""
     from arviz_stats.base import array_stats
 
@@ -64,7 +65,7 @@ def importance_sampled(post: Draws, progressbar: bool) -> Array:
     )
     efficiency = float(ess.mean()) / size if len(post.working) > 1 else 1.0
     parts = []
-    with progress("Leaving one out", len(rows.y), "row", progressbar) as bar:
+    with progress("Leaving one out", len(rows.y), "row") as bar:
         for batch in batches(post, rows):
             parts.append(psis.leave_one_out(log_likelihood(post, batch), efficiency))
             bar.update(len(batch.y))

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from linbayes.inference.sampling.sites import Sites
 from linbayes.inference.sampling.tuning import Tuning
 from linbayes.jit.pointers import addresses, energy_pointer, mixer_pointer
 from linbayes.models.problem import Problem
+from linbayes.progress import Phase
 from linbayes.runtime import Array, thread_map
 
 # A run is cut into segments, between which Python updates the progress bar and sees Ctrl-C.
@@ -160,7 +161,7 @@ class Chains:
     problem: Problem
     rngs: Sequence[np.random.Generator]
     threads: int | None
-    bar: Any
+    bar: Phase
 
     def state(self, target: Target, tuning: Tuning, position: Array) -> State:
         """Return new working arrays for a chain at a position."""
@@ -204,7 +205,6 @@ class Chains:
         trace = np.empty((len(states), draws, width))
         cost = target.site_rows.size * min(target.site_rows.shape) + 50 * target.loss_rows.size
         length = int(2e8 // cost)  # a guess; later segments go by the clock
-        self.bar.total = self.bar.n + total
         while done < total:
             length = max(1, min(length, total - done, _SEGMENT_CELLS // width))
             segment = np.empty((len(states), length, width))

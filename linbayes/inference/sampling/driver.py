@@ -15,7 +15,8 @@ from linbayes.inference.sampling.markov import MarkovSampler, Observations
 from linbayes.inference.sampling.resampling import POOR_ACCEPTANCE, ResamplingSampler
 from linbayes.models.data.subsample import gather
 from linbayes.models.regression import Regression
-from linbayes.runtime import Array, progress
+from linbayes.progress import progress
+from linbayes.runtime import Array
 
 # With this many rows for each coefficient, a posterior may be near enough to Gaussian.
 _TALL = 60
@@ -60,12 +61,19 @@ def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> 
     return Draws.from_theta(model, theta, scales, sampler.name, {"thinning": thin}, effects)
 
 
+def _draw(sampler: Sampler, positions: Array, draws: int, thin: int) -> tuple[Sampler, Array]:
+    """Draw, as a phase of its own. Resampling counts the proposals that it scores instead."""
+    total = None if isinstance(sampler, ResamplingSampler) else draws * thin
+    sampler.chains.bar.restart("Sampling" + f", thinned by {thin}" * (thin > 1), total)
+    return sampler.draw(positions, draws, thin)
+
+
 def _converge(
     model: Regression, sampler: Sampler, positions: Array, draws: int
 ) -> tuple[Sampler, Draws, bool]:
     """Draw, and double the thinning while the diagnostics fall short, up to the sampler's bound."""
     thin = 1
-    sampler, trace = sampler.draw(positions, draws, thin)
+    sampler, trace = _draw(sampler, positions, draws, thin)
     # Short runs cannot meet those limits however well they mix, so they get looser ones.
     least_ess, excess = min(_ENOUGH_ESS, draws * len(trace) / 5), max(_R_HAT_EXCESS, 9 / draws)
     while True:
@@ -77,11 +85,12 @@ def _converge(
             return sampler, posterior, converged
         thin *= 2
         if r_hat > 1 + 10 * excess:
+            sampler.chains.bar.restart("Tuning again")
             sampler, positions = sampler.retune(trace)
-            sampler, trace = sampler.draw(positions, draws, thin)
+            sampler, trace = _draw(sampler, positions, draws, thin)
         else:
             kept = trace[:, (draws + 1) % 2 :: 2]
-            sampler, more = sampler.draw(trace[:, -1], draws - kept.shape[1], thin)
+            sampler, more = _draw(sampler, trace[:, -1], draws - kept.shape[1], thin)
             trace = np.concatenate([kept, more], axis=1)
 
 
@@ -89,16 +98,16 @@ def run_chains(
     model: Regression,
     draws: int,
     rngs: Sequence[np.random.Generator],
-    progressbar: bool,
     threads: int | None,
 ) -> Draws:
     """Return the draws of the first sampler that converges, or else of the last."""
-    with progress("Sampling", None, " iterations", progressbar) as bar:
+    with progress("Warming up", None, " iterations") as bar:
         for tuned, positions in _samplers(model, Chains(model.problem, rngs, threads, bar)):
             sampler, posterior, converged = _converge(model, tuned, positions, draws)
             poor = isinstance(sampler, ResamplingSampler) and sampler.acceptance < POOR_ACCEPTANCE
             if converged and not poor:
                 break
+            bar.restart("Warming up another sampler")
     if poor:
         message = (
             f"Acceptance is poor (under {POOR_ACCEPTANCE:.0%} of the proposals counted): the "

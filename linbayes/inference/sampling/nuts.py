@@ -8,6 +8,7 @@ from linbayes.inference.results.draws import Draws
 from linbayes.inference.results.export import STATS
 from linbayes.models.blocks import variable_name
 from linbayes.models.regression import Regression
+from linbayes.progress import lent_bar
 from linbayes.runtime import cores, single_threaded_blas
 
 _KEPT = ("diverging", "energy", "n_steps", "step_size", *STATS)
@@ -18,7 +19,6 @@ def sample_nuts(
     draws: int = 1000,
     chains: int = 4,
     seed: Any = None,
-    progressbar: bool = True,
     threads: int | None = None,
 ) -> Draws:
     """Sample `model.to_pymc()` through `pm.sample` with nutpie, and keep the sampler's statistics.
@@ -34,7 +34,11 @@ def sample_nuts(
     intercept, w = working_names(problem)
     # Local scales, and a σ near 0 on wide data, reach places that the whitening fits less well.
     hard = problem.size >= problem.count or any(b.prior.has_local_scales for b, _ in problem.blocks)
-    with pytensor.config.change_flags(floatX="float64"), single_threaded_blas():
+    with (
+        pytensor.config.change_flags(floatX="float64"),
+        single_threaded_blas(),
+        lent_bar("Sampling by NUTS") as progressbar,
+    ):
         trace = pm.sample(
             draws,
             tune=1000,

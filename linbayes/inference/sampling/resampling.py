@@ -25,6 +25,7 @@ from linbayes.models.data.rows import Batch, Rows
 from linbayes.models.data.subsample import leverage, subsample
 from linbayes.models.families.base import Energy, Likelihood
 from linbayes.models.problem import Problem
+from linbayes.progress import progress
 from linbayes.runtime import Array, compiled
 
 _MOST_EXPANSIONS = 12
@@ -99,12 +100,12 @@ class ResamplingSampler:
         # Rows in memory are cheap to read again, so short passes keep Ctrl-C prompt.
         passes = 1 + self.rows.in_memory * (len(points) * problem.count // 2_000_000_000)
         energies: list[Any] = []
-        self.chains.bar.total = self.chains.bar.n + len(points)
-        for some in np.array_split(points, min(passes, len(points))):
-            energies.append(
-                self.rows.reduce(partial(_score_batch, problem, some), operator.add, "Scoring")
-            )
-            self.chains.bar.update(len(some))
+        total = len(points) if passes > 1 else None  # a single pass counts its own rows
+        with progress("Scoring", total, " proposals") as bar:
+            for some in np.array_split(points, min(passes, len(points))):
+                score = partial(_score_batch, problem, some)
+                energies.append(self.rows.reduce(score, operator.add, "Scoring"))
+                bar.update(len(some))
         log_weights = -np.concatenate(energies) - problem.count * points[:, size + SIGMA]
         for name, k in (("sigma", SIGMA), ("nu", NU)):
             if name in assumed.free:

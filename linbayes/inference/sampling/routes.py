@@ -31,22 +31,21 @@ def draw_exactly(
     draws: int,
     chains: int,
     seed: Seed,
-    progressbar: bool = True,
     threads: int | None = None,
     nuts: bool = False,
 ) -> Draws:
     """Draw with no warnings: by NUTS if asked, or if there is no fast route."""
     if not nuts and has_fast_route(model):
-        return sample_fast(model, draws, chains, seed, progressbar, threads)
+        return sample_fast(model, draws, chains, seed, threads)
     from linbayes.inference.sampling.nuts import sample_nuts
 
     refuse_ties(model)
     refuse_perfect_fit(model)
-    return sample_nuts(model, draws, chains, generator(seed), progressbar, threads)
+    return sample_nuts(model, draws, chains, generator(seed), threads)
 
 
 def sample_fast(
-    model: Regression, draws: int, chains: int, seed: Seed, progressbar: bool, threads: int | None
+    model: Regression, draws: int, chains: int, seed: Seed, threads: int | None
 ) -> Draws:
     """Draw by the exact fast route, with no warnings."""
     rng = generator(seed)
@@ -58,7 +57,7 @@ def sample_fast(
             from linbayes.inference.analytic.draws import draw
 
             return Draws.from_theta(model, *draw(model.problem, draws, chains, rng), "spectral")
-        if closed_form and (post := _marginal(model, draws, chains, rng, threads, progressbar)):
+        if closed_form and (post := _marginal(model, draws, chains, rng, threads)):
             return post
         from linbayes.inference.sampling.driver import run_chains
 
@@ -66,7 +65,6 @@ def sample_fast(
             run_chains,
             draws=draws,
             rngs=rng.spawn(chains),
-            progressbar=progressbar,
             threads=threads,
         )
         try:
@@ -83,14 +81,13 @@ def _marginal(
     chains: int,
     rng: np.random.Generator,
     threads: int | None,
-    progressbar: bool,
 ) -> Draws | None:
     """Draw normal blocks and groups through their marginal, or return None if Gibbs is better."""
     from linbayes.inference.analytic import independence
     from linbayes.inference.analytic.groups import draws as grouped
 
     if model.data.design.groupings:
-        if (drawn := grouped.draw(model, (chains, draws), rng, threads, progressbar)) is None:
+        if (drawn := grouped.draw(model, (chains, draws), rng, threads)) is None:
             return None
         post = Draws.from_theta(model, *drawn[:2], "marginal", effects=drawn[2])
         if not model.data.rows.in_memory:

@@ -17,7 +17,7 @@ from linbayes.models.data.functions import Function
 from linbayes.models.data.records import Reader, Records, no_rows, report_rows
 from linbayes.models.data.rows import Batch, Rows
 from linbayes.models.data.tables import Table
-from linbayes.runtime import progress
+from linbayes.progress import progress
 
 type Merge = Callable[[Any, Any], Any]
 

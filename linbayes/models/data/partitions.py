@@ -15,7 +15,7 @@ from dask.callbacks import Callback
 from linbayes.models.data.chunks import Chunks, Merge, Tally
 from linbayes.models.data.functions import Function
 from linbayes.models.data.tables import is_lazy
-from linbayes.runtime import progress
+from linbayes.progress import progress
 
 _FAN_IN = 8
 _SHUFFLES = ("diskshuffle-", "shuffle-transfer-", "hash-join-transfer-")

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def assert_agrees_without_divergences(model):
 
-    nuts = sample_nuts(model, seed=0, progressbar=False, threads=1)
+    nuts = sample_nuts(model, seed=0, threads=1)
     assert not nuts.stats["diverging"].any()
     fast = lb.sample(model, seed=1, threads=1)
     report = check_posterior(model, fast, reference=nuts)
@@ -78,6 +78,6 @@ def test_the_default_check_runs_nuts_against_the_closed_form():
 
 def test_a_seed_gives_the_same_draws_on_any_number_of_threads():
     model = lb.Regression(*stackloss())
-    one, two = (sample_nuts(model, 50, 2, 7, False, threads) for threads in (1, 2))
+    one, two = (sample_nuts(model, 50, 2, 7, threads) for threads in (1, 2))
     assert np.array_equal(one.stacked(), two.stacked())
     assert one.stats["energy"].shape == (2, 50)

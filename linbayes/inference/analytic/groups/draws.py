@@ -12,7 +12,8 @@ from linbayes.inference.analytic.groups.normal import split_effects
 from linbayes.inference.analytic.proposal import Blend, Proposal
 from linbayes.inference.diagnostics.rhat_ess import diagnose
 from linbayes.models.regression import Regression
-from linbayes.runtime import Array, progress, thread_map
+from linbayes.progress import progress
+from linbayes.runtime import Array, thread_map
 
 _PARTS = 8
 _MANY_LINKS = 10_000
@@ -36,7 +37,6 @@ def draw(
     shape: tuple[int, int],
     rng: np.random.Generator,
     threads: int | None,
-    progressbar: bool,
 ) -> tuple[Array, dict[str, Array], tuple[Array, ...]] | None:
     """Return θ, the scales and the effects, chain × draw, or None if Gibbs must do it."""
     assert model.data.crossed is not None
@@ -77,7 +77,7 @@ def draw(
 
     rest = np.empty((*shape, len(system.gram)))
     largest = np.empty(shape + marginal.groupings[0].shape)
-    with progress("Sampling", chains * draws * (steps + 1), " steps", progressbar) as bar:
+    with progress("Sampling", chains * draws * (steps + 1), " steps") as bar:
         # The pilot can miss a tail in which the chains stick.
         for more in 3 * steps, 9 * steps, 0:
             points = np.array([walk(k, steps) for k in rng.choice(len(pilot), chains, p=shares)])
@@ -88,7 +88,7 @@ def draw(
             ):
                 break
             steps = more
-            bar.total += chains * draws * steps
+            bar.restart(f"Sampling, thinned by {steps}", chains * draws * (steps + 1))
         flat = points.reshape(chains * draws, -1)
         sigmas, precisions, roots = marginal.arguments_at(flat)
         outputs = rest.reshape(len(flat), -1), largest.reshape(len(flat), *largest.shape[2:])

@@ -46,7 +46,7 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
 
 
 def _medians(model: Regression) -> dict[str, float]:
-    draw = partial(sample_fast, draws=250, chains=4, seed=0, progressbar=True, threads=None)
+    draw = partial(sample_fast, draws=250, chains=4, seed=0, threads=None)
     post = tempered(draw(model), draw)
     draws = post.scale_draws
     if post.model is not model:

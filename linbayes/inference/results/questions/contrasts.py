@@ -22,7 +22,8 @@ from linbayes.inference.results.questions.scenarios import (
 )
 from linbayes.models.data.tables import as_level, listed
 from linbayes.models.design.factors import Column
-from linbayes.runtime import Array, progress
+from linbayes.progress import progress
+from linbayes.runtime import Array
 
 _STEP = 3e-5
 """Central differences over this share of an input's sd err by about 1e-9."""

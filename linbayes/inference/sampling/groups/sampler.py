@@ -78,7 +78,6 @@ class GroupedSampler:
         chains, arguments = self.chains, list(map(self._arguments, positions, self.steps))
         trace, done = np.empty((len(positions), draws, positions.shape[1])), 0
         length = int(1e6 // (thin * self.target.site_rows.size))  # later segments go by the clock
-        chains.bar.total = chains.bar.n + draws * thin
         while done < draws:
             segment, started = trace[:, done : done + max(length, 1)], time.perf_counter()
 
