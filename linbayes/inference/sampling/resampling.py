@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from linbayes.inference.sampling.chains import Chains
+from linbayes.inference.sampling.jumps import log_posterior
 from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU, Target
 from linbayes.inference.sampling.markov import Observations, find_modes
 from linbayes.inference.sampling.surrogate import Surrogate
@@ -154,6 +155,17 @@ def _proposal_thinning(target: Target, trace: Array) -> int:
     return int(np.clip(16 * (correlation.max() - 0.1), 1, 10))
 
 
+def _damped(data: Observations, row_weights: Array, before: Array, after: Array) -> Array:
+    """Return the trace `after` or, if a subsample finds it far worse, a shorter step towards it."""
+    start, shares = before.mean(axis=(0, 1)), 0.5 ** np.append(np.arange(12), np.inf)
+    steps = shares[:, None] * (after.mean(axis=(0, 1)) - start)
+    with np.errstate(all="ignore"):
+        heights = log_posterior(data.problem, data.rows, data.response, row_weights, start + steps)
+    # The subsample favours its own fit, by about half a row's weight for each coefficient.
+    first = np.argmax(heights >= heights[-1] - 5 * len(start) * row_weights.mean())
+    return before + steps[first] if first else after
+
+
 def warm_up(chains: Chains, rows: Rows) -> tuple[ResamplingSampler, Array]:
     """Return a sampler whose acceptance has been tried on a small pool, and its positions.
 
@@ -174,9 +186,11 @@ def warm_up(chains: Chains, rows: Rows) -> tuple[ResamplingSampler, Array]:
         target = surrogate.target(trace[:, -1])
         tuning = tuning.fit_prior_sites(problem, target, trace)
         run = chains.run(target, tuning, surrogate.with_fixed_scales(trace[:, -1]), 40, rate=0.3)
-        trace, tuning, steps = chains.run(target, run.tuning, run.positions, draws, rate=0.05)
-        surrogate.draw_noise_scales(trace, chains.rngs)
-        if surrogate.covers(trace):
+        found, tuning, steps = chains.run(target, run.tuning, run.positions, draws, rate=0.05)
+        surrogate.draw_noise_scales(found, chains.rngs)
+        covered = surrogate.covers(found)
+        trace = found if covered else _damped(data, 1 / chance, trace, found)
+        if covered:
             break
     tuning = tuning.fit_scale_moves(target, trace, steps)
     thinning = _proposal_thinning(target, trace)

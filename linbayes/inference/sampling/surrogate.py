@@ -101,15 +101,17 @@ class Surrogate:
             at_bound = self.side < 0 and self.scales[SIGMA] + step > self.bound
             rest[-1, 0] = rest[-1, 0] if at_bound else gradient[-1] * (step - 1)
         gradient[size:] += rest[:, 0]
+        pressed = NU in axes and self._part_nu_at_bound(gradient, hessian)
 
         values, vectors = np.linalg.eigh(hessian[size:, size:])
         covariance = vectors / np.maximum(np.abs(values), 1) @ vectors.T
         self.root = np.linalg.cholesky(covariance)
         self.newton_step = -covariance @ gradient[size:]
+        steps = self.newton_step[int(pressed) :]
         if NU in axes:
-            self.newton_step /= max(1, abs(self.newton_step[0]))
+            steps /= max(1, np.abs(steps).max(initial=0))
         # Far from the mode, the cross terms are unreliable and would send θ far off.
-        near = bool(np.abs(self.newton_step).max(initial=0) < 0.2 and not at_bound)
+        near = bool(np.abs(steps).max(initial=0) < 0.2 and not at_bound)
         cross = hessian[size:, :size] * near
         self.gain = -covariance @ cross
         marginal = (
@@ -117,6 +119,16 @@ class Surrogate:
             hessian[:size, :size] + cross.T @ self.gain,
         )
         self.sites = sites.from_derivatives(self.fit.mean, *marginal)
+
+    def _part_nu_at_bound(self, gradient: Array, hessian: Array) -> bool:
+        """If the rows press ν against its bound, expand the rest there, with no ties to ν."""
+        k, gap = self.problem.size, self.bound - self.scales[NU]
+        if gap < -0.1 or gradient[k] + gap * hessian[k, k] < 5 * np.sqrt(abs(hessian[k, k])):
+            return False
+        others = np.arange(len(gradient)) != k
+        gradient[others] += gap * hessian[k, others]
+        hessian[k, others] = hessian[others, k] = 0
+        return True
 
     def target(self, positions: Array) -> Target:
         """Return the surrogate posterior of θ and τ, for chains that are near the positions."""
