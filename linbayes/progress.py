@@ -81,10 +81,11 @@ def _draw(phases: list[Phase], finished: threading.Event) -> None:
         return
     from tqdm import tqdm
 
+    shown = ""
     with tqdm(bar_format="{desc}", leave=False) as bar:
         while not finished.is_set():
-            if (line := _line(phases.copy(), time.monotonic() - started)) != bar.desc:
-                bar.set_description_str(line)
+            if (line := _line(phases.copy(), time.monotonic() - started)) != shown:
+                bar.set_description_str(shown := line)
             finished.wait(REFRESH)
 
 

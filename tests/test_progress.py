@@ -1,7 +1,11 @@
 """What the bar says, and when it says nothing."""
 
+import os
 import re
+import subprocess
+import sys
 import time
+from functools import partial
 
 import numba
 import numpy as np
@@ -76,3 +80,11 @@ def test_compiling_is_named(capsys):
     with progress("Sampling"):
         assert numba.njit(lambda x: sorted(x)[0])(np.array([2.0, 1.0])) == 1
     assert "Compiling" in capsys.readouterr().err
+
+
+def test_the_environment_can_silence_the_bar():
+    code = "import time, linbayes.progress as p\np.DELAY = 0\n"
+    code += "with p.progress('Idle'): time.sleep(0.5)"
+    run = partial(subprocess.run, [sys.executable, "-c", code], capture_output=True, check=True)
+    assert b"Idle" in run().stderr
+    assert not run(env=os.environ | {"TQDM_DISABLE": "1"}).stderr

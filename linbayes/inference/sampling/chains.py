@@ -186,6 +186,9 @@ class Chains:
             log_steps=tuning.log_steps.copy(),
             directions=np.ascontiguousarray(tuning.directions),
             transported=tuning.transported,
+            leaps=tuning.leaps,
+            partner_starts=tuning.partner_starts,
+            partners=tuning.partners,
         )
 
     def run(

@@ -31,15 +31,21 @@ _R_HAT_EXCESS = 0.9 * (R_HAT_LIMIT - 1)
 type Sampler = MarkovSampler | ResamplingSampler | GroupedSampler
 
 
+def _observations(model: Regression) -> Observations:
+    problem = model.problem
+    if model.likelihood.quadratic:
+        return Observations(problem, *problem.reduced, problem.count)
+    batch = gather(model.data.rows, "Gathering")
+    return Observations(problem, *problem.standardize(batch), problem.count)
+
+
 def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Array]]:
     """Yield the samplers that suit the model, with their positions, the fastest first."""
     problem, rows = model.problem, model.data.rows
     if problem.design.groupings:
         yield grouped.warm_up(chains, rows.whole("Gibbs sampling of group effects"))
         return
-    if model.likelihood.quadratic:
-        design, response = problem.reduced
-    else:
+    if not model.likelihood.quadratic:
         fits = rows.in_memory or problem.count * problem.size <= _GATHERED_CELLS
         if not fits or problem.count >= max(_TALL * problem.size, 3000):
             tall, positions = resampling.warm_up(chains, rows)
@@ -48,8 +54,7 @@ def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Arra
                 yield tall, positions
             if last:
                 return
-        design, response = problem.standardize(gather(rows, "Gathering"))
-    yield markov.warm_up(chains, Observations(problem, design, response, problem.count))
+    yield markov.warm_up(chains, _observations(model))
 
 
 def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> Draws:
@@ -84,6 +89,8 @@ def _converge(
         if converged or not sampler.can_thin(2 * thin):
             return sampler, posterior, converged
         thin *= 2
+        if isinstance(sampler, MarkovSampler):
+            sampler = sampler.crossing_modes(trace)
         if r_hat > 1 + 10 * excess:
             sampler.chains.bar.restart("Tuning again")
             sampler, positions = sampler.retune(trace)
@@ -92,6 +99,17 @@ def _converge(
             kept = trace[:, (draws + 1) % 2 :: 2]
             sampler, more = _draw(sampler, trace[:, -1], draws - kept.shape[1], thin)
             trace = np.concatenate([kept, more], axis=1)
+
+
+def burn_in(
+    model: Regression, draws: int, rngs: Sequence[np.random.Generator], threads: int | None
+) -> Draws:
+    """Return up to some draws from where the scales stop drifting, with no check of convergence."""
+    with progress("Setting the scales", None, " iterations") as bar:
+        data, chains = _observations(model), Chains(model.problem, rngs, threads, bar)
+        trace = markov.find_modes(chains, data, np.ones(len(data.rows)))[2][0][:, -draws:]
+    scales = named_scales(model.problem, trace)
+    return Draws.from_theta(model, trace[..., : model.problem.size], scales, "burn-in")
 
 
 def run_chains(

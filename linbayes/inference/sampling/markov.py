@@ -255,6 +255,13 @@ class MarkovSampler:
         """Return whether keeping one iteration in `thin` is within the bound."""
         return thin <= _MOST_THINNING
 
+    def crossing_modes(self, trace: Array) -> Self:
+        """Return the sampler with the long moves that a trace which mixed slowly may lack."""
+        if not self.target.all_exact:
+            return self
+        tuning = self.tuning if self.target.wide else self.tuning.fit_partners(self.target)
+        return replace(self, tuning=tuning.fit_leaps(self.target, trace))
+
     def retune(self, trace: Array) -> tuple[Self, Array]:
         """Treat a trace that mixed badly as more warm-up; return a new sampler and positions."""
         late = trace[:, trace.shape[1] // 2 :]
@@ -278,6 +285,8 @@ def warm_up(chains: Chains, data: Observations) -> tuple[MarkovSampler, Array]:
         jumps = ModeJumps(density, traces)
         high = np.ones_like(high)  # no one Gaussian suits several modes
     tuning = tuning.fit_directions(target, trace)
+    if target.wide:
+        tuning = tuning.fit_partners(target)
     for window in range(MOST_WINDOWS):
         target = data.fit_target(trace, positions, high)
         tuning = tuning.fit_prior_sites(problem, target, trace)

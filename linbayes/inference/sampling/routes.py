@@ -45,9 +45,9 @@ def draw_exactly(
 
 
 def sample_fast(
-    model: Regression, draws: int, chains: int, seed: Seed, threads: int | None
+    model: Regression, draws: int, chains: int, seed: Seed, threads: int | None, brief: bool = False
 ) -> Draws:
-    """Draw by the exact fast route, with no warnings."""
+    """Draw by the exact fast route, with no warnings. If `brief`, chains only burn in."""
     rng = generator(seed)
     refuse_ties(model)
     refuse_perfect_fit(model)
@@ -59,10 +59,10 @@ def sample_fast(
             return Draws.from_theta(model, *draw(model.problem, draws, chains, rng), "spectral")
         if closed_form and (post := _marginal(model, draws, chains, rng, threads)):
             return post
-        from linbayes.inference.sampling.driver import run_chains
+        from linbayes.inference.sampling.driver import burn_in, run_chains
 
         run = partial(
-            run_chains,
+            burn_in if brief else run_chains,
             draws=draws,
             rngs=rng.spawn(chains),
             threads=threads,

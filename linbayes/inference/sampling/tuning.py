@@ -11,6 +11,10 @@ from linbayes.inference.sampling.sites import smoothed
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
+_PARTNERS = 2
+# Between columns that correlate less than this, swaps gain less than they cost.
+_ALIKE = 0.85
+
 
 def _scale_covariance(target: Target, trace: Array) -> Array:
     """Return the covariance of the log scales, with each τ taken as independent of the rest."""
@@ -21,6 +25,19 @@ def _scale_covariance(target: Target, trace: Array) -> Array:
     linked[:TAU, :TAU] = 1
     covariance = np.cov(trace[..., size:].reshape(-1, len(floor)).T) * linked
     return np.asarray(covariance * np.outer(target.free, target.free) + np.diag(floor))
+
+
+def _nearest(columns: Array) -> NDArray[np.int64]:
+    """Return pairs of positions: of each column, and of the few that correlate most with it."""
+    unit = columns / np.maximum(np.linalg.norm(columns, axis=1, keepdims=True), 1e-300)
+    count, pairs = min(_PARTNERS, len(unit) - 1), []
+    for rows in np.array_split(np.arange(len(unit)), 1 + len(unit) ** 2 // 4_000_000):
+        likeness = np.abs(unit[rows] @ unit.T)
+        likeness[np.arange(len(rows)), rows] = -1
+        best = np.argpartition(-likeness, count - 1, axis=1)[:, :count]
+        alike = np.take_along_axis(likeness, best, 1).ravel() > _ALIKE
+        pairs.append([rows.repeat(count)[alike], best.ravel()[alike]])
+    return np.hstack(pairs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +53,11 @@ class Tuning:
     prior_precision: Array
     """A site for each entry of θ. A flat entry's is auxiliary: only a wide target uses it."""
     prior_shift: Array
+    leaps: Array
+    """Steps of all the log scales at once; with each, its opposite. See `kernels.collapsed`."""
+    partner_starts: NDArray[np.int64]
+    partners: NDArray[np.int64]
+    """The weights that each may swap with, from its `partner_starts` on. The relation is mutual."""
 
     @classmethod
     def initial(cls, target: Target, prior_precision: Array, held: slice = slice(0)) -> Self:
@@ -48,6 +70,9 @@ class Tuning:
             transported=np.flatnonzero(free & np.append([True, False], ~target.block_moves)),
             prior_precision=prior_precision,
             prior_shift=np.zeros_like(prior_precision),
+            leaps=np.empty((0, len(free))),
+            partner_starts=np.zeros(1, np.int64),
+            partners=np.empty(0, np.int64),
         )
 
     def fit_directions(self, target: Target, trace: Array) -> Self:
@@ -65,6 +90,25 @@ class Tuning:
         slow[NU] = cheap and not target.reweight
         transported = np.flatnonzero(target.free & slow).repeat(2 if cheap else 1)
         return replace(self.fit_directions(target, trace), transported=transported)
+
+    def fit_leaps(self, target: Target, trace: Array) -> Self:
+        """Take the leaps from differences between far-apart draws of σ and τ."""
+        scales = trace[..., target.site_rows.shape[1] :].reshape(-1, len(target.free))
+        pairs = np.random.default_rng(0).integers(len(scales), size=(2, 500))
+        leaps = np.subtract(*scales[pairs]) * (np.arange(len(target.free)) != NU)
+        leaps = leaps[np.argsort(np.linalg.norm(leaps, axis=1))[len(leaps) // 2 :]]
+        leaps = leaps[leaps.any(axis=1)]
+        return replace(self, leaps=np.vstack([leaps, -leaps]))
+
+    def fit_partners(self, target: Target) -> Self:
+        """Pair each weight under a sparse prior with those whose columns are most like its own."""
+        size, pairs = target.site_rows.shape[1], [np.empty((2, 0), np.int64)]
+        for block in np.flatnonzero(target.spike_moves):
+            start, stop = target.bounds[block : block + 2]
+            pairs.append(start + _nearest(target.site_columns[start:stop]))
+        one, other = np.hstack(pairs)
+        one, other = np.divmod(np.union1d(one * size + other, other * size + one), size)
+        return replace(self, partner_starts=one.searchsorted(np.arange(size + 1)), partners=other)
 
     def fit_prior_sites(self, problem: Problem, target: Target, trace: Array) -> Self:
         """Fit the sites of a prior that is no normal mixture, and a wide target's flat ones."""

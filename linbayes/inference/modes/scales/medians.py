@@ -4,10 +4,15 @@ from functools import partial
 
 import numpy as np
 
+from linbayes.inference.results.draws import Draws
 from linbayes.inference.sampling.routes import sample_fast
 from linbayes.inference.tempering import tempered
 from linbayes.models.regression import Regression
 from linbayes.runtime import Array
+
+_LARGE = 400
+# Forty draws then give each median to about 3%.
+_PINNED = 0.1
 
 
 def _rounded(values: Array) -> Array:
@@ -45,9 +50,20 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
     return copy, unit
 
 
+def _brief(model: Regression) -> Draws | None:
+    """Return the end of a large model's burn-in, if its many rows and weights pin the scales."""
+    problem = model.problem
+    tall = not model.likelihood.quadratic and problem.count > 60 * problem.size
+    if min(problem.size, problem.count) < _LARGE or tall or not model.data.rows.in_memory:
+        return None
+    post = sample_fast(model, 20, 2, 0, None, brief=True)
+    logs = [np.log(values) for name, values in post.scale_draws.items() if name != "nu"]
+    return post if all(values.std() < _PINNED for values in logs) else None
+
+
 def _medians(model: Regression) -> dict[str, float]:
     draw = partial(sample_fast, draws=250, chains=4, seed=0, threads=None)
-    post = tempered(draw(model), draw)
+    post = tempered(_brief(model) or draw(model), draw)
     draws = post.scale_draws
     if post.model is not model:
         draws = draws | {"sigma": post.noise()[0]}

@@ -10,6 +10,7 @@ import numpy as np
 
 from linbayes.inference.sampling.kernels import conditional, energy
 from linbayes.inference.sampling.kernels.blockwise import move_blocks
+from linbayes.inference.sampling.kernels.collapsed import cross_modes, marginal
 from linbayes.inference.sampling.kernels.conditional import CovarianceRoot
 from linbayes.inference.sampling.kernels.state import LEAPFROG, NU, SIGMA, TAU, State, Target
 from linbayes.inference.sampling.kernels.sweep import sweep
@@ -165,21 +166,6 @@ def _accepts(state: State, which: int, rise: float, rate: float, rng: np.random.
 
 
 @compilable
-def _marginal(target: Target, state: State, root: CovarianceRoot, scales: Array) -> float:
-    """Return the energy of the scales given exact sites, with θ integrated out."""
-    if root.wide:
-        total = conditional.least_energy(target, state, root, scales)
-    else:
-        position = np.zeros(state.theta.size)
-        total = energy.of_sites(target, state, state.theta, scales, False, position)
-        conditional.apply(target.site_rows, root, position, True)
-        total -= _half_square(position)
-    for which in range(scales.size):
-        total += energy.of_scale(target, which, scales[which])
-    return total + root.half_log_det
-
-
-@compilable
 def _move_scales_collapsed(
     target: Target,
     state: State,
@@ -190,7 +176,7 @@ def _move_scales_collapsed(
     rng: np.random.Generator,
 ) -> CovarianceRoot:
     """Move the scales with θ integrated out. ν brings fresh latent precisions from their prior."""
-    current = _marginal(target, state, root, state.scales) if state.transported.size else 0.0
+    current = marginal(target, state, root, state.scales) if state.transported.size else 0.0
     latent = state.row_precision[target.first_latent : target.first_prior]
     for _ in range(state.transported.size):
         which, scales = _propose(target, state, rng)
@@ -201,7 +187,7 @@ def _move_scales_collapsed(
             for i in range(latent.size):
                 rise += np.log(kept[i] / latent[i]) / 2
         moved = conditional.factorise(target, state, products, scales)
-        proposed = _marginal(target, state, moved, scales)
+        proposed = marginal(target, state, moved, scales)
         # A shorter step in ν would not make fresh latents more acceptable.
         if _accepts(state, which, rise + proposed - current, rate * (which != NU), rng):
             root, current = moved, proposed
@@ -321,6 +307,7 @@ def run(
         root = conditional.factorise(target, state, products, state.scales)
         if target.all_exact:
             root = _move_scales_collapsed(target, state, noise_mixer, products, root, rate, rng)
+            root = cross_modes(target, state, products, root, rng)
         else:
             root = _transport_scales(target, state, noise, products, root, rate, rng)
         _move_theta(target, state, noise, root, rate, rng)

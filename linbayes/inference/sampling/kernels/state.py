@@ -90,7 +90,7 @@ class Target(NamedTuple):
 
 
 class State(NamedTuple):
-    """One chain's working arrays for one run, changed in place. `Tuning` explains the last five."""
+    """One chain's working arrays for a run, changed in place. `Tuning` explains the last eight."""
 
     theta: Array
     scales: Array
@@ -106,3 +106,6 @@ class State(NamedTuple):
     log_steps: Array
     directions: Array
     transported: NDArray[np.int64]
+    leaps: Array
+    partner_starts: NDArray[np.int64]
+    partners: NDArray[np.int64]
