@@ -10,7 +10,7 @@ from tests.catalogue import simulate
 def test_a_burn_in_gives_the_medians_where_the_rows_pin_them():
     model = lb.Regression(*simulate(800, 400, seed=2), prior=lb.Lasso())
     assert medians._brief(model) is not None
-    full = lb.sample(model, 250, seed=1).to_frame()[["sigma", "tau"]].median().to_dict()
+    full = lb.sample(model, seed=1).to_frame()[["sigma", "tau"]].median().to_dict()
     assert medians.median_scales(model) == pytest.approx(full, rel=0.05)
 
 
