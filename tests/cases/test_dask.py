@@ -54,6 +54,7 @@ def table(request, scheduler):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.slow
 def test_columns_of_one_table_stay_paired(table, expected):
     assert_allclose(fit(table[INPUTS], table.y, table.w).mean, expected.mean)
     formula = "y ~ " + " + ".join(INPUTS)
@@ -102,6 +103,7 @@ def assert_predicts(expected, lazy):
     assert_allclose(found.sort_values("estimate"), wanted.sort_values("estimate"))
 
 
+@pytest.mark.slow
 def test_new_rows_keep_their_weights(table, expected):
     assert_predicts(expected, expected.predict(table[INPUTS], weights=table.w))
 

@@ -97,6 +97,7 @@ def test_a_coefficient_that_one_row_or_cluster_sets_keeps_its_spread():
 
 
 @pytest.mark.parametrize("noise", LIKELIHOODS, ids=repr)
+@pytest.mark.slow
 def test_clustered_spread_is_that_of_a_cluster_bootstrap(noise):
     declare = partial(lb.Regression.from_formula, "y ~ x + z", likelihood=noise, prior=lb.Flat())
     rng, members = np.random.default_rng(0), list(TABLE.groupby("school").indices.values())

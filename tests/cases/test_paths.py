@@ -41,6 +41,7 @@ def test_the_grid_goes_on_while_the_error_falls():
 
 
 @pytest.mark.parametrize("prior", PRIORS, ids=repr)
+@pytest.mark.slow
 def test_every_prior_finds_a_small_weight_beside_a_huge_one(prior):
     X, noise = normal(3)
     model = lb.Regression(X, 1e6 * X[:, 0] + X[:, 1] + 0.1 * noise, prior=prior)
@@ -109,6 +110,7 @@ def assert_spans(model, slope=3.0):
 
 @pytest.mark.parametrize("noise", ROBUST, ids=repr)
 @pytest.mark.parametrize("prior", PRIORS, ids=repr)
+@pytest.mark.slow
 def test_the_default_path_spans_the_weights_despite_a_wild_y(noise, prior):
     assert_spans(lb.Regression(*line(1e6), likelihood=noise, prior=prior))
 
@@ -132,6 +134,7 @@ def test_a_student_path_starts_at_zero_and_misses_no_better_mode(prior):
 
 @pytest.mark.parametrize("prior", PRIORS[:3], ids=repr)
 @pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.slow
 def test_a_wild_x_has_no_say_under_student_noise(prior, intercept):
     X, y = line()
     options = {"prior": prior, "standardize": False, "intercept": intercept}

@@ -94,6 +94,7 @@ def test_quantile_bands_cover(q, noise):
 
 
 @pytest.mark.filterwarnings("ignore:Only about")
+@pytest.mark.slow
 def test_a_tail_quantiles_curve_is_smoother_and_truer_than_the_likelihoods_own():
     grid, errors = np.linspace(0.02, 0.98, 25), []
     truth = np.sin(2 * np.pi * grid) + 0.3 * 1.645

@@ -23,6 +23,7 @@ MIXES = {
 @pytest.mark.parametrize("shape", [(60, 6), (15, 30)])
 @pytest.mark.parametrize("mix", MIXES)
 @pytest.mark.parametrize("noise", LIKELIHOODS, ids=repr)
+@pytest.mark.slow
 def test_every_mix_passes_the_check_against_cvxpy(noise, mix, shape):
     model = lb.Regression(*simulate(*shape, nu=4), likelihood=noise, prior=MIXES[mix])
     for penalty in None, 2.0:
@@ -69,6 +70,7 @@ def test_flat_terms_are_glmnet_s_penalty_factor_of_zero():
 
 @pytest.mark.parametrize("noise", [lb.Gaussian(), lb.Laplace(), lb.StudentT()], ids=repr)
 @pytest.mark.parametrize("held", [lb.Flat(), lb.WeaklyInformative(), lb.Normal(0.5, 1)], ids=repr)
+@pytest.mark.slow
 def test_a_path_starts_from_the_held_terms_alone_and_ends_free(noise, held):
     X, y = simulate(80, 5, seed=2)
     model = lb.Regression(X, y, likelihood=noise, prior={"x2": held, ...: lb.Lasso()})

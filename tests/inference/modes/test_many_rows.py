@@ -73,6 +73,7 @@ TIED = {
 @pytest.mark.parametrize("q", [0.25, 0.75])
 @pytest.mark.parametrize("levels", [4, 15, 50])
 @pytest.mark.parametrize("kind", TIED)
+@pytest.mark.slow
 def test_tied_groups_reach_their_sample_quantiles(monkeypatch, kind, levels, q):
     rng = np.random.default_rng(levels)
     group = rng.integers(levels, size=ROWS)

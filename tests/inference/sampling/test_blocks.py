@@ -43,6 +43,7 @@ def test_fixed_scales_give_the_closed_form(shape, intercept, route):
     [((30, 8), "marginal"), ((30, 8), "gibbs"), ((9, 14), "gibbs")],
     indirect=["route"],
 )
+@pytest.mark.slow
 def test_free_scales_match_integration(shape, route):
     model = declare(
         *shape, prior={"x0": lb.Flat(), ("x1", "x2", "x3"): lb.Ridge(), ...: lb.Ridge()}
@@ -60,6 +61,7 @@ def test_free_scales_match_integration(shape, route):
 
 
 @pytest.mark.parametrize("prior", [lb.Lasso(), lb.Horseshoe(), lb.Bridge(3)], ids=repr)
+@pytest.mark.slow
 def test_the_pymc_model_simulates_each_block_from_its_prior(prior):
     stated = {"x0": lb.Normal(5, 0.1), "x1": lb.Ridge(scale=2), ...: prior}
     pymc_model = declare(30, 4, "y ~ x0 + x1 + x2 + s(x3)", prior=stated).to_pymc()

@@ -74,11 +74,13 @@ BOUNDED = pytest.mark.parametrize(
 
 
 @BOUNDED
+@pytest.mark.slow
 def test_a_bounded_sigma_matches_integration(likelihood, outlier):
     assert bounded_error(likelihood, outlier) < LIMIT
 
 
 @BOUNDED
+@pytest.mark.slow
 def test_resampling_with_a_bounded_sigma_matches_integration(resampled, likelihood, outlier):
     assert bounded_error(likelihood, outlier) < LIMIT
 

@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,6 +119,7 @@ def test_gibbs_stays_exact_where_the_normal_equations_lose_every_digit():
 
 @pytest.mark.parametrize("prior", [lb.Flat(), lb.Horseshoe(), lb.Bridge(3)], ids=repr)
 @pytest.mark.parametrize("likelihood", LIKELIHOODS[1:], ids=repr)
+@pytest.mark.slow
 def test_resampling_agrees_with_hamiltonian_moves(likelihood, prior, monkeypatch):
     X, y = simulate(3000, 2, nu=3)
     X = np.column_stack([X, np.arange(3000) < 4])  # a rare level, whose rows are kept apart
@@ -197,6 +199,7 @@ def test_a_run_that_reaches_the_bound_on_thinning_warns(monkeypatch):
 def test_ctrl_c_stops_a_long_run():
     model = lb.Regression(*simulate(300, 200), likelihood=lb.Huber(), prior=lb.Lasso())
     lb.sample(routed("split-hmc"), seed=0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     timer = threading.Timer(1, _thread.interrupt_main)
     with pytest.raises(KeyboardInterrupt):
         timer.start()

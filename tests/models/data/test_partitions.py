@@ -102,6 +102,7 @@ def test_faults_are_named():
         lb.Regression(X, da.from_array(Y))
 
 
+@pytest.mark.slow
 def test_the_users_cluster_does_the_work(cluster):
     with Client(cluster) as client:
         model = lb.Regression.from_formula(FORMULA, frame(), weights="w")
@@ -130,6 +131,7 @@ def test_ending_a_worker_mid_fit_changes_nothing(cluster, tmp_path):
         assert_same_data(model, lb.Regression(X, Y))
 
 
+@pytest.mark.slow
 def test_robust_draws_from_passes_survive_the_end_of_a_worker(cluster, tmp_path, monkeypatch):
     armed, here = tmp_path / "armed", os.getpid()
 
