@@ -1,6 +1,7 @@
 """The choice of a solver from what the loss and the prior declare, and the search among modes."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +15,22 @@ from linbayes.inference.modes.solvers.squares import least_squares
 from linbayes.inference.starts import resistant_starts
 from linbayes.models.families.gaussian import Gaussian
 from linbayes.models.families.laplace import Laplace
-from linbayes.runtime import Array
+from linbayes.runtime import Array, single_threaded_blas
+
+_WORTH_THREADS = 800
 
 
 def solve(
     rows: Passes, objective: Objective, start: Array | None = None, rough: bool = False
 ) -> Solution:
     """Return the minimum, or the local one that `start` leads to. A `rough` one is only a start."""
+    # NumPy and SciPy each bring a BLAS. In turns of small calls, one's idle threads hold up the
+    # other's, which can make a solve ten times slower.
+    with single_threaded_blas() if min(rows.shape) < _WORTH_THREADS else nullcontext():
+        return _solve(rows, objective, start, rough)
+
+
+def _solve(rows: Passes, objective: Objective, start: Array | None, rough: bool) -> Solution:
     loss = objective.loss
     if start is None and not objective.convex:
         start = solve(rows, _convex_relaxation(objective), rough=True).theta
