@@ -30,6 +30,8 @@ from linbayes.progress import progress
 from linbayes.runtime import Array, compiled
 
 _MOST_EXPANSIONS = 12
+# An expansion may be unlucky, so a poor one is made again from its own draws.
+_FAIR_ACCEPTANCE, _MOST_PILOTS = 0.45, 3
 _HIGH_LEVERAGE = 0.02
 POOR_ACCEPTANCE = 0.15
 
@@ -181,7 +183,8 @@ def warm_up(chains: Chains, rows: Rows) -> tuple[ResamplingSampler, Array]:
     high = leverage(data.rows, problem.reduced[0]) > max(_HIGH_LEVERAGE, 3 * size / problem.count)
     tuning = Tuning.initial(target, tuning.prior_precision, held=slice(TAU))
     draws = max(400, 4 * size) // len(chains.rngs)
-    for _ in range(_MOST_EXPANSIONS):
+    tried = []
+    for expansion in range(_MOST_EXPANSIONS):
         surrogate = Surrogate(problem, rows, (data.rows[high], data.response[high]), trace)
         target = surrogate.target(trace[:, -1])
         tuning = tuning.fit_prior_sites(problem, target, trace)
@@ -190,10 +193,12 @@ def warm_up(chains: Chains, rows: Rows) -> tuple[ResamplingSampler, Array]:
         surrogate.draw_noise_scales(found, chains.rngs)
         covered = surrogate.covers(found)
         trace = found if covered else _damped(data, 1 / chance, trace, found)
-        if covered:
-            break
-    tuning = tuning.fit_scale_moves(target, trace, steps)
-    thinning = _proposal_thinning(target, trace)
-    sampler = ResamplingSampler(chains, rows, surrogate, target, tuning, thinning)
-    sampler, trace = sampler.draw(trace[:, -1], max(50, 200 // len(chains.rngs)), 1)
-    return sampler, trace[:, -1]
+        if covered or expansion == _MOST_EXPANSIONS - 1:
+            fitted = tuning.fit_scale_moves(target, found, steps)
+            thinning = _proposal_thinning(target, found)
+            sampler = ResamplingSampler(chains, rows, surrogate, target, fitted, thinning)
+            sampler, pilot = sampler.draw(trace[:, -1], max(50, 200 // len(chains.rngs)), 1)
+            tried.append((sampler, pilot[:, -1]))
+            if sampler.acceptance >= _FAIR_ACCEPTANCE or len(tried) == _MOST_PILOTS:
+                break
+    return max(tried, key=lambda each: each[0].acceptance)
