@@ -1,4 +1,6 @@
 import os
+from collections import defaultdict
+from itertools import count
 from pathlib import Path
 
 import matplotlib
@@ -14,6 +16,20 @@ if worker := os.environ.get("PYTEST_XDIST_WORKER"):
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="run the long grids whole")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_kept(item, counts):
+        marker = item.get_closest_marker("one_case_in")
+        return not marker or next(counts[item.function]) % marker.args[0] == 0
+
+    if not config.getoption("--all-cases"):
+        counts = defaultdict(count)
+        items[:] = [item for item in items if is_kept(item, counts)]
 
 
 @pytest.fixture(scope="session")

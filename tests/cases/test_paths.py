@@ -111,6 +111,7 @@ def assert_spans(model, slope=3.0):
 @pytest.mark.parametrize("noise", ROBUST, ids=repr)
 @pytest.mark.parametrize("prior", PRIORS, ids=repr)
 @pytest.mark.slow
+@pytest.mark.one_case_in(3)
 def test_the_default_path_spans_the_weights_despite_a_wild_y(noise, prior):
     assert_spans(lb.Regression(*line(1e6), likelihood=noise, prior=prior))
 

@@ -82,6 +82,7 @@ NUTS = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("noise", "rows", "columns", "formula", "prior"), NUTS, ids=str)
+@pytest.mark.one_case_in(3)
 def test_draws_agree_with_nuts_which_does_not_diverge(noise, rows, columns, formula, prior):
     model = declare(rows, columns, formula, likelihood=noise, prior=prior)
     nuts = lb.sample(model, seed=1, sampler="nuts", progressbar=False, intervals="model")

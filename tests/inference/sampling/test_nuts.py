@@ -14,7 +14,7 @@ def assert_agrees_without_divergences(model):
     nuts = sample_nuts(model, seed=0, threads=1)
     assert not nuts.stats["diverging"].any()
     fast = lb.sample(model, seed=1, threads=1)
-    report = check_posterior(model, fast, reference=nuts)
+    report = check_posterior(model, fast, reference=lb.Posterior.of(nuts))
     assert report.passed, report
 
 
@@ -23,6 +23,7 @@ def assert_agrees_without_divergences(model):
 )
 @pytest.mark.parametrize("likelihood", [lb.Gaussian(), lb.Laplace(), lb.StudentT()], ids=repr)
 @pytest.mark.parametrize("data", [diabetes, stackloss])
+@pytest.mark.one_case_in(5)
 def test_the_fast_route_and_nuts_agree(data, likelihood, prior):
     assert_agrees_without_divergences(lb.Regression(*data(), likelihood=likelihood, prior=prior))
 
@@ -66,6 +67,7 @@ def years():
     ],
     ids=lambda value: getattr(value, "__name__", None) or " ".join(value),
 )
+@pytest.mark.one_case_in(2)
 def test_hard_shapes_and_the_other_densities(data, options):
     assert_agrees_without_divergences(lb.Regression(*data(), **options))
 

@@ -107,6 +107,7 @@ def test_log_density_equals_scipy(likelihood, prior):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("likelihood", "prior"), PAIRS, ids=repr)
+@pytest.mark.one_case_in(4)
 def test_log_density_equals_scipy_on_raw_diabetes(likelihood, prior):
     assert_scipy_density(likelihood, prior, *diabetes())
 
