@@ -19,7 +19,7 @@ from linbayes.progress import progress
 from linbayes.runtime import Array
 
 # With this many rows for each coefficient, a posterior may be near enough to Gaussian.
-_TALL = 60
+TALL = 60
 # Chunked rows of up to this many cells (40 MB) are simply gathered.
 _GATHERED_CELLS = 5_000_000
 # So are those of up to this many (200 MB), if passes over them have failed.
@@ -47,7 +47,7 @@ def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Arra
         return
     if not model.likelihood.quadratic:
         fits = rows.in_memory or problem.count * problem.size <= _GATHERED_CELLS
-        if not fits or problem.count >= max(_TALL * problem.size, 3000):
+        if not fits or problem.count >= max(TALL * problem.size, 3000):
             tall, positions = resampling.warm_up(chains, rows)
             last = not rows.in_memory and problem.count * problem.size > _RESCUED_CELLS
             if last or tall.acceptance >= 2 * POOR_ACCEPTANCE:

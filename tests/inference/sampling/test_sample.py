@@ -126,7 +126,7 @@ def test_resampling_agrees_with_hamiltonian_moves(likelihood, prior, monkeypatch
     options = {"intercept": lb.Normal(1.05, 0.03), "weights": np.linspace(0.5, 2, 3000)}
     model = lb.Regression(X, y, likelihood=likelihood, prior=prior, **options)
     tall = lb.sample(model, seed=0)
-    monkeypatch.setattr(driver, "_TALL", np.inf)
+    monkeypatch.setattr(driver, "TALL", np.inf)
     plain = lb.sample(model, seed=0)
     assert (tall.sampler, plain.sampler) == ("importance-resampling", "split-hmc")
     assert_agree(tall, plain)

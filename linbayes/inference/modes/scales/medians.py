@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from linbayes.inference.results.draws import Draws
+from linbayes.inference.sampling.driver import TALL
 from linbayes.inference.sampling.routes import sample_fast
 from linbayes.inference.tempering import tempered
 from linbayes.models.regression import Regression
@@ -53,7 +54,7 @@ def _unitless(model: Regression) -> tuple[Regression, float] | None:
 def _brief(model: Regression) -> Draws | None:
     """Return the end of a large model's burn-in, if its many rows and weights pin the scales."""
     problem = model.problem
-    tall = not model.likelihood.quadratic and problem.count > 60 * problem.size
+    tall = not model.likelihood.quadratic and problem.count > TALL * problem.size
     if min(problem.size, problem.count) < _LARGE or tall or not model.data.rows.in_memory:
         return None
     post = sample_fast(model, 20, 2, 0, None, brief=True)
