@@ -32,6 +32,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if is_kept(item, counts)]
 
 
+@pytest.fixture
+def dependent(monkeypatch):
+    """Leave nearly normal posteriors to the samplers that independent proposals would forestall."""
+    monkeypatch.setattr("linbayes.inference.sampling.driver.independence.warm_up", lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of outside data sets and published figures."""

@@ -41,6 +41,7 @@ class Restated:
         check_model(model)
         design, assumed = model.data.design, model.assumptions
         phi, y, weights, _ = model.data.rows.whole(purpose)
+        phi = np.asarray(phi)
         shares = np.ones(len(y)) if weights is None else weights
         means = np.append(shares @ phi, shares @ y) / shares.sum() * design.intercept
         columns = phi - means[:-1]

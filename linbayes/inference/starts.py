@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from linbayes.models.data.indexed import Matrix
 from linbayes.models.resistant import column_distances, normal_equations
 from linbayes.runtime import Array
 
@@ -42,7 +43,7 @@ def _elemental(rows: Array, response: Array) -> Array:
     return np.asarray(fits[np.argsort(spreads)[:4]])
 
 
-def resistant_starts(rows: Array, response: Array) -> Iterator[tuple[Array, float]]:
+def resistant_starts(rows: Matrix, response: Array) -> Iterator[tuple[Array, float]]:
     """Yield different fits to the bulk of the rows, each with its median absolute residual.
 
     They come from the two thirds of the rows that are most central in x, and from elemental fits.
@@ -51,7 +52,7 @@ def resistant_starts(rows: Array, response: Array) -> Iterator[tuple[Array, floa
     if len(rows) < 2 * size + 2:
         return
     some = slice(None, None, 1 + len(rows) // max(_MOST_CELLS // size, 20 * size))
-    rows, response = rows[some], response[some]
+    rows, response = np.asarray(rows[some]), response[some]
     distances = column_distances(rows).max(axis=1)
     residuals = (response - np.median(response))[None]
     if size <= _MOST_ELEMENTAL:
@@ -69,7 +70,7 @@ def resistant_starts(rows: Array, response: Array) -> Iterator[tuple[Array, floa
             yield fits[k], float(spreads[k])
 
 
-def is_elsewhere(rows: Array, response: Array, theta: Array, other: Array, sigma: float) -> bool:
+def is_elsewhere(rows: Matrix, response: Array, theta: Array, other: Array, sigma: float) -> bool:
     """Return whether two fits differ by far more than their error, clipping wild residuals."""
     far = sigma * (4 + 3 * np.sqrt(len(theta)))
     one, another = (np.clip(response - rows @ fit, -2 * far, 2 * far) for fit in (theta, other))

@@ -95,10 +95,10 @@ def add_transposed(out: Any, factor: float, matrix: Any, vector: Any) -> None:
 
 
 @compilable
-def multiply(out: Array, left: Array, right: Array) -> None:
-    """Write left·rightᵀ to the leading rows and columns of out."""
+def multiply(out: Array, left: Array, right: Array, factor: float, kept: float) -> None:
+    """Write factor·left·rightᵀ + kept·out to the leading rows and columns of out."""
     (rows, inner), columns = left.shape, len(right)
-    operands = columns, rows, inner, 1.0, right, inner, left, inner, 0.0, out, out.shape[1]
+    operands = columns, rows, inner, factor, right, inner, left, inner, kept, out, out.shape[1]
     _gemm((_TRANSPOSED, _PLAIN) + operands)  # noqa: RUF005  (numba cannot unpack here)
 
 

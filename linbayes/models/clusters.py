@@ -106,7 +106,7 @@ def _merge(*parts: pd.DataFrame) -> pd.DataFrame:
 def _sum_batch(labels: Any, batch: Batch, summands: Summands) -> pd.DataFrame:
     step = max(1, _CELLS_PER_STEP // (batch.phi.shape[1] + 1))
     parts = zip(range(0, len(labels), step), batch.split(step), strict=True)
-    return _merge(*(_sum_by(labels[i : i + step], summands(part)) for i, part in parts))
+    return _merge(*(_sum_by(labels[i : i + step], summands(part.dense)) for i, part in parts))
 
 
 def _labelled_chunks(rows: StreamedRows, cluster: Any) -> Iterator[tuple[Any, ...]]:

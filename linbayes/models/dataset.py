@@ -12,6 +12,7 @@ import pandas as pd
 from linbayes.exceptions import DataWarning, warn
 from linbayes.models.data.chunks import Chunks, FirstPasses, Merge, StreamedRows, reduce_batches
 from linbayes.models.data.functions import Function
+from linbayes.models.data.indexed import Matrix
 from linbayes.models.data.records import Records, Selection, all_finite, read_vector, report_rows
 from linbayes.models.data.rows import Batch, MemoryRows, Rows
 from linbayes.models.data.summary import Summary
@@ -122,8 +123,9 @@ class Dataset:
     def hold(cls, design: Design, table: Table, batch: Batch, summary: Any = None) -> "Dataset":
         """Keep rows in memory. The arrays are made read-only, so they must not be the user's."""
         freeze(table.values, *batch)
-        summary = summary or batch.reduce(Summary.of, Summary.merge)
-        return _summarised(design, MemoryRows(batch), summary, table)
+        rows = MemoryRows(batch)
+        summary = summary or rows.reduce_as_stored(Summary.of, Summary.merge, "Summarising")
+        return _summarised(design, rows, summary, table)
 
     @property
     def index(self) -> pd.Index | None:
@@ -175,7 +177,8 @@ class Dataset:
         report_rows(len(table), 0)
         design = self.design.refit(table.sample(), lambda function, _: function(table))
         weights = None if batch.weights is None else batch.weights[rows]
-        data = self.hold(design, table, design.batch(Records(table, y, weights)))
+        batch = design.batch(Records(table, y, weights), design.is_sparse(len(table)))
+        data = self.hold(design, table, batch)
         source, selection = self.origin
         return _with_origin(data, source, selection and selection.take(rows))
 
@@ -212,7 +215,11 @@ class Dataset:
             return Dataset(self.design, replace(rows, more=(*rows.more, more)), summary)
         table, batch = self._in_memory_rows("Adding rows")
         table = _stack(table, records.table.select(table.names))
-        phi = table.values if self.design.products is None else np.vstack([batch.phi, more.phi])
+        phi: Matrix = table.values
+        if self.design.is_sparse(len(table)):
+            phi = self.design.indexed(table)
+        elif self.design.products is not None:
+            phi = np.vstack([batch.phi, more.phi])
         shares = batch.precisions, more.precisions
         weights = None if summary.weighted is summary.plain else np.concatenate(shares)
         return self.hold(
@@ -262,6 +269,8 @@ def _stack(first: Table, second: Table) -> Table:
 def _expand(design: Design, records: Records) -> Dataset:
     """Make the columns. Very many cells of smooths are not kept until a method needs them."""
     inputs = records.table.select(design.inputs)
+    if design.is_sparse(len(inputs)):
+        return Dataset.hold(design, inputs, design.batch(records, indexed=True))
     smooth = any(factor.kind == "smooth" for factor in design.factors)
     # The user's own functions may not be safe in threads, nor give the same values later.
     own = any(

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from linbayes.models.data.indexed import Indexed
 from linbayes.models.data.rows import Batch, Rows
 from linbayes.models.data.summary import Moments
 from linbayes.runtime import Array
@@ -30,7 +31,17 @@ _TINY = 1e-12
 
 def _last_digits(columns: Any, batch: Batch) -> Array:
     """Return four sums for each column: of log(last digit/value), of their count, and two flags."""
-    values = np.abs(batch.phi[:, columns])
+    phi = batch.phi
+    if not isinstance(phi, Indexed):
+        return np.asarray(_digits(phi[:, columns]).sum(axis=1))
+    found = np.zeros((4, phi.width))
+    for places, values in zip(phi.places.T, phi.values.T, strict=True):
+        found += [np.bincount(places, each, phi.width) for each in _digits(values)]
+    return found[:, columns]
+
+
+def _digits(values: Array) -> Array:
+    values = np.abs(values)
     with np.errstate(all="ignore"):
         # A float32 that was written out with 15 digits is still a float32.
         single = values.astype(np.float32).astype(float)
@@ -48,13 +59,13 @@ def _last_digits(columns: Any, batch: Batch) -> Array:
         fine = (last * values < 0.005) & (values % 1 > 0)
         rounded = fine & ((last < _COARSEST) | (values < _TINY))
     logs = np.log(last, out=np.zeros_like(values), where=rounded)
-    return np.stack([logs, rounded, double, values > 2**25]).sum(axis=1)
+    return np.stack([logs, rounded, double, values > 2**25])
 
 
 def _precision(rows: Rows, columns: Any) -> Array:
     """Return the typical relative rounding error of each of some columns, from one pass."""
     digits = partial(_last_digits, columns)
-    logs, rounded, double, large = rows.reduce(digits, operator.add, "Checking")
+    logs, rounded, double, large = rows.reduce_as_stored(digits, operator.add, "Checking")
     typical = np.where(rounded > 0, np.exp(logs / np.maximum(rounded, 1)), 0)
     # Whole numbers are exact, unless they are too large for the float32 that held them.
     single = (double == 0) & (large + rounded > 0)

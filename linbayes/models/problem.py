@@ -9,6 +9,7 @@ import numpy as np
 
 from linbayes.models.assumptions import Assumptions
 from linbayes.models.blocks import Block
+from linbayes.models.data.indexed import Indexed, Matrix
 from linbayes.models.data.rows import Batch
 from linbayes.models.data.summary import Summary
 from linbayes.models.dependence import Aliasing
@@ -44,7 +45,7 @@ class PriorRows:
         """Return half the sum of the squared residuals."""
         return np.square(self.residuals(theta)).sum(axis=-1) / 2
 
-    def below(self, matrix: Array) -> Array:
+    def below(self, matrix: Matrix) -> Any:
         """Return a matrix with these rows after its own."""
         return np.vstack([matrix, self.rows]) if self else matrix
 
@@ -121,17 +122,21 @@ class Problem:
         """The map between u and the weights."""
         return Scaling(self.assumptions)
 
-    def features(self, phi: Array) -> tuple[Array, Array]:
+    def features(self, phi: Matrix) -> tuple[Any, Array]:
         """Return unweighted rows of Z and an offset, such that the regression is Zθ + offset."""
-        centred = phi - self.means[:-1]
+        center, means = self.assumptions.center, self.means[:-1]
+        if isinstance(phi, Indexed):
+            matrix = np.eye(len(means) + 1, self.size) * (np.arange(self.size) < self.first)
+            matrix[1:, self.first :] = self.scaling.columns(np.eye(len(means)))
+            return phi.affine(means, matrix), self.means[-1] - means @ center + phi @ center
+        centred = phi - means
         rows = np.empty((len(phi), self.size))
         rows[:, : self.first] = 1
         self.scaling.columns(centred, out=rows[:, self.first :])
-        center = self.assumptions.center
         return rows, self.means[-1] + (centred @ center if center.any() else np.zeros(len(phi)))
 
-    def standardize(self, batch: Batch) -> tuple[Array, Array]:
-        """Return Z and t for a batch, as new C-ordered arrays."""
+    def standardize(self, batch: Batch) -> tuple[Any, Array]:
+        """Return Z and t for a batch, as new C-ordered arrays. Z is `Indexed` if Φ is."""
         if self.outliers is not None:
             batch = self.outliers.clip(batch)
         rows, offset = self.features(batch.phi)

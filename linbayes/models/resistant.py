@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.models.data.indexed import Indexed, Matrix
+from linbayes.models.data.products import weighted_gram
 from linbayes.models.families.base import Likelihood
 from linbayes.runtime import Array
 from linbayes.triangles import lengths, solve_upper, triangle
@@ -42,8 +44,13 @@ def normal_equations(gram: Array, target: Array) -> Array:
     return np.asarray(np.linalg.solve(gram, target[..., None])[..., 0])
 
 
-def weighted_least_squares(rows: Array, response: Array, weights: Array, ridge: Any = 0.0) -> Array:
+def weighted_least_squares(
+    rows: Matrix, response: Array, weights: Array, ridge: Any = 0.0
+) -> Array:
     """Minimise Σ weight·residual² + Σ(ridge·θ)². A direction that no row sees stays at 0."""
+    if isinstance(rows, Indexed):
+        rows, response = rows.reduced(response, weights)
+        weights = np.ones(len(rows))
     count, size = rows.shape
     stack, root = np.zeros((count + size + 1, size + 1), order="F"), np.sqrt(weights)
     np.multiply(rows, root[:, None], out=stack[:count, :size])
@@ -62,7 +69,7 @@ class Sample:
     `prior_sds`, which take `shrunk` degrees of freedom from them.
     """
 
-    rows: Array
+    rows: Matrix
     response: Array
     shares: Array
     least_scale: float
@@ -109,7 +116,7 @@ class Sample:
         The sds and the noise's are first fitted to those rows by MacKay's updates.
         """
         rows, response, shares = self.rows[kept], self.response[kept], self.shares[kept]
-        gram, sds = (rows.T * shares) @ rows, np.full(rows.shape[1], np.inf)
+        gram, sds = weighted_gram(rows, shares), np.full(rows.shape[1], np.inf)
         sigma = max(float(np.std(response)), self.least_scale)
         for own in blocks:
             sds[own] = self.prior_sds[own] / 10

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linbayes.models.data.indexed import Indexed, Matrix
 from linbayes.models.data.rows import Batch, MemoryRows, Rows
 from linbayes.models.data.subsample import subsample
 from linbayes.models.data.summary import Moments, Summary
@@ -149,8 +150,11 @@ def _pilot(
     if intercept:
         origin[np.append(columns, -1)] = middle = values[distances.max(axis=1).argmin()]
         values = values - middle
-    rows = np.column_stack([np.ones((len(root), int(intercept))), values[:, :-1]]) * root[:, None]
-    response = values[:, -1] * root
+    rows: Matrix = np.column_stack([np.ones((len(root), int(intercept))), values[:, :-1]])
+    if isinstance(batch.phi, Indexed):
+        chosen = np.append(np.zeros(int(intercept), int), columns + 1)
+        rows = batch.phi.affine(origin[:-1], np.eye(len(origin))[:, chosen])
+    rows, response = rows * root[:, None], values[:, -1] * root
     least = _rounding(batch, response)
     tied, tied_shares = _ties(batch.y, shares)
     if tied.size and tied_shares[0] >= 2.5 * _TIED and (others := batch.y != tied[0]).any():
@@ -183,8 +187,10 @@ def _tally(noise: Likelihood, fit: _Fit, moments: Moments, ties: Array, batch: B
     is_gross = np.abs(residuals) > fit.threshold
     gross, residuals = batch.take(is_gross), residuals[is_gross]
     excess = _tail_loss(noise, residuals - np.copysign(fit.threshold, residuals))
+    squares = np.zeros(len(moments.mean))
     with np.errstate(over="ignore"):
-        squares = gross.precisions @ (np.column_stack([gross.phi, gross.y]) - moments.mean) ** 2
+        for part in gross.split(_CELLS_FITTED // len(squares) + 1):
+            squares += part.precisions @ (np.column_stack([part.phi, part.y]) - moments.mean) ** 2
     return np.hstack([excess, [np.count_nonzero(batch.y == value) for value in ties], squares])
 
 
@@ -223,7 +229,7 @@ def screen(
         rows = MemoryRows(pilot.batch) if count <= many else rows
     values, moments = _ties(pilot.batch.y, pilot.sample.shares)[0], summary.weighted
     count_rows = partial(_tally, noise, pilot.fit, moments, values)
-    tally = rows.reduce(count_rows, operator.add, "Screening")
+    tally = rows.reduce_as_stored(count_rows, operator.add, "Screening")
     excess, counts, squares = np.split(tally, [1, 1 + len(values)])
     ties = tuple(zip(values.tolist(), counts.astype(int).tolist(), strict=True))
     # The lesser slope times the robust sd is about σ.
@@ -296,7 +302,7 @@ def _measure(
     limit += 4 * FAR_LOSS * max(stated, sigma or pilot.scale) / slope
     limit = inf if follows else limit
     totals = partial(_totals, noise, pilot.fit, fit, centre, limit)
-    bulk, clipped, (total, excess, cut) = rows.reduce(totals, _Totals.merge, "Screening")
+    bulk, clipped, (total, excess, cut) = rows.reduce_as_stored(totals, _Totals.merge, "Screening")
     if bulk is None or bulk.count == count:
         return None
     if sigma is not None:
@@ -304,5 +310,5 @@ def _measure(
         sigma = sigma * (1.05 + 1.5 / sqrt(count)) if excess > _INFLATION * count * sigma else None
     residuals = pilot.fit.residuals(batch)
     remote = np.flatnonzero(pilot.wild_x & (np.abs(residuals) > pilot.fit.threshold))[:_REMOTE]
-    found = centre, limit, cut, sigma, total, batch.take(remote), residuals[remote]
+    found = centre, limit, cut, sigma, total, batch.take(remote).dense, residuals[remote]
     return Outliers(count - bulk.count, bulk, clipped, *found, taus)

@@ -151,7 +151,7 @@ from linbayes.jit import linalg
 def factor(rows):
     gram, product = np.zeros((40, 40)), np.empty((50, 50))
     linalg.add_gram(gram, rows, False)
-    linalg.multiply(product, rows, rows)
+    linalg.multiply(product, rows, rows, 1.0, 0.0)
     return linalg.cholesky(gram), gram, product, linalg.triangulate(rows.copy())
 
 rows = np.random.default_rng(0).normal(size=(50, 40))

@@ -99,7 +99,7 @@ def test_tall_weighted_data_with_codes(noise, value):
     declare = partial(lb.Regression, x, likelihood=noise, weights=weights)
     wild = declare(np.where(np.arange(6000) % 600, y, value))
     assert_unmoved(declare(y), wild)
-    assert sample(wild).sampler == "importance-resampling"
+    assert sample(wild).sampler in ("independence", "importance-resampling")
 
 
 @pytest.mark.parametrize("noise", [*EXPONENTIAL, lb.StudentT()], ids=repr)

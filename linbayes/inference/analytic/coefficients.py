@@ -11,7 +11,7 @@ _LARGEST_COVARIANCE = 5_000
 
 def _origin(problem: Problem) -> Array:
     """Return the row of Z at which every working column is zero."""
-    return problem.features(np.zeros((1, problem.design.width)))[0]
+    return np.asarray(problem.features(np.zeros((1, problem.design.width)))[0])
 
 
 def _jacobian(problem: Problem) -> Array:

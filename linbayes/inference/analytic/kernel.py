@@ -26,7 +26,7 @@ def equivalent_kernel(normal: Conditional, data: Dataset, new: Any, against: Any
     values, step = np.empty((len(phi), len(other))), _CELLS_PER_STEP // problem.size + 1
     for start in range(0, len(other), step):
         part = slice(start, start + step)
-        np.matmul(influence, problem.features(other[part])[0].T, out=values[:, part])
+        np.matmul(influence, problem.features(np.asarray(other[part]))[0].T, out=values[:, part])
     if weights is not None:
         values *= weights
     return pd.DataFrame(values, index, labels, copy=False)

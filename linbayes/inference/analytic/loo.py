@@ -33,7 +33,7 @@ def training_residuals(normal: Conditional, batch: Batch) -> Array:
     """Return √weight × residual and 1 − leverage of the training rows."""
 
     def part(rows: slice) -> Array:
-        some = batch.take(rows)
+        some = batch.take(rows).dense
         if some.groups is None:
             return np.column_stack(normal.residuals(*normal.problem.standardize(some)))
         (mean, variance), weights = normal.moments(some.joined), some.precisions

@@ -16,6 +16,7 @@ from linbayes.triangles import GRAM_CONDITION
 _EVEN_COLUMNS = 1e3
 # Between these sizes BLAS wakes its threads for no gain, and they then spin against ours.
 _THREADS_SPIN = 30, 300
+_WORTH_CHECKING = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,11 +98,21 @@ def singular_vectors(matrix: Array, rank: int) -> tuple[Array, Array, Array]:
     return _by_gram(matrix, rank) or _by_svd(matrix, rank)
 
 
+def _eigenvectors(gram: Array) -> tuple[Array, Array]:
+    """Return `eigh`'s answer; at once for orthogonal columns, such as the default prior makes."""
+    squares, size = gram.diagonal(), len(gram)
+    if size < _WORTH_CHECKING or np.abs(np.triu(gram, 1)).max() > 1e-13 * squares.min():
+        return np.linalg.eigh(gram)
+    order, vectors = squares.argsort(), np.zeros_like(gram)
+    vectors[order, np.arange(size)] = 1
+    return squares[order], vectors
+
+
 def _by_gram(matrix: Array, rank: int) -> tuple[Array, Array, Array] | None:
     """Decompose through the smaller Gram matrix, if that is accurate."""
     wide = len(matrix) < matrix.shape[1]
     tall = matrix.T if wide else matrix
-    squares, vectors = np.linalg.eigh(tall.T @ tall)
+    squares, vectors = _eigenvectors(tall.T @ tall)
     squares, short = squares[::-1][:rank], np.ascontiguousarray(vectors[:, ::-1][:, :rank])
     if rank and squares[-1] * GRAM_CONDITION <= squares[0]:
         return None

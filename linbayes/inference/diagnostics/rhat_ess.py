@@ -10,7 +10,7 @@ from linbayes.runtime import Array, compiled, thread_map
 R_HAT_LIMIT = 1.01
 LEAST_ESS = 400
 
-_CELLS_PER_TASK = 65_536
+_CELLS_PER_TASK = 32_768
 
 
 class Diagnostics(NamedTuple):

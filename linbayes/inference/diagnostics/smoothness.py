@@ -77,7 +77,7 @@ def warn_if_too_stiff(fit: Any) -> None:
     if not (learned and fit.scales["sigma"]) or isinstance(model.data.rows, AbsentRows):
         return
     working, scales = fit.point, fit.scales
-    batch = model.data.rows.spaced(-(-model.problem.count // _MOST_ROWS))
+    batch = model.data.rows.spaced(-(-model.problem.count // _MOST_ROWS)).dense
     root, noise = np.sqrt(batch.precisions), model.likelihood.given(scales.get("nu"))
     residuals = batch.y - working[0] - np.einsum("ij,j", batch.phi, working[1:])  # wakes no threads
     if batch.groups is not None:

@@ -148,7 +148,10 @@ class Descent:
         their mean (Johnson and Zhang 2013), which lets a constant rate reach the minimum itself.
         """
         noise, count = self.objective.loss.density, self.problem.count
-        Z, t = np.ascontiguousarray(self._in_x(rows.Z) / self._sigma), rows.t / self._sigma
+        Z, t = (
+            np.ascontiguousarray(self._in_x(np.asarray(rows.Z)) / self._sigma),
+            rows.t / self._sigma,
+        )
         x, energy = np.zeros(self.problem.size), energy_pointer(noise.energy)
         value, gradient = self._at(x)
         history, plain = [value], True

@@ -18,6 +18,7 @@ from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss, So
 from linbayes.inference.modes.solvers.passes import InMemory, Passes, read
 from linbayes.inference.modes.solvers.solve import search, solve
 from linbayes.inference.modes.solvers.squares import SQUARES, unpenalised
+from linbayes.models.data.indexed import Indexed
 from linbayes.models.data.rows import Batch
 from linbayes.models.families.flat import Flat
 from linbayes.models.families.gaussian import Ridge
@@ -54,9 +55,9 @@ class _Narrowed(Problem):
     def size(self) -> int:
         return len(self.entries)
 
-    def standardize(self, batch: Batch) -> tuple[Array, Array]:
+    def standardize(self, batch: Batch) -> tuple[Any, Array]:
         Z, t = self.whole.standardize(batch)
-        return Z.take(self.entries, axis=1), t
+        return Z[:, self.entries] if isinstance(Z, Indexed) else Z.take(self.entries, axis=1), t
 
     @cached_property
     def reduced(self) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from linbayes.inference.modes.fitting import Fitting, Scales
 from linbayes.inference.modes.solvers.objective import Objective
 from linbayes.inference.modes.solvers.passes import InMemory, Passes, add
 from linbayes.inference.modes.solvers.solve import search, solve
+from linbayes.models.data.indexed import Matrix
 from linbayes.runtime import Array
 
 _COUNT = 100
@@ -49,7 +50,7 @@ class _NullFit:
         null = objective.prior.with_lasso(np.full(len(zero), np.inf), zero)
         return solve(self.rows, replace(objective, prior=null)).theta
 
-    def _weights(self, Z: Array) -> Array:
+    def _weights(self, Z: Matrix) -> Array:
         """Return the rows' weights, which the intercept's column holds the roots of."""
         return Z[:, 0] ** 2 if self.intercept else np.ones(len(Z))
 
@@ -65,10 +66,11 @@ class _NullFit:
         sample, weights = self._sample
         if not self.intercept:
             return np.zeros(sample.shape[1])
-        unweighted = sample.Z / sample.Z[:, :1]
+        unweighted = np.asarray(sample.Z) / sample.Z[:, 0][:, None]
         return np.asarray(np.quantile(unweighted, 0.5, 0, weights=weights, method="inverted_cdf"))
 
-    def _distances(self, Z: Array) -> Array:
+    def _distances(self, Z: Matrix) -> Array:
+        Z = np.asarray(Z)
         return np.asarray(np.linalg.norm(Z - Z[:, :1] * self._centre, axis=1))
 
     @cached_property

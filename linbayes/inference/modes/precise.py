@@ -33,7 +33,7 @@ def _gradient(model: Regression, errors: Array | None, high: Array, low: Array) 
     for start in range(0, len(batch.y), step):
         cut = slice(start, start + step)
         phi, y, weights, _ = batch.take(cut)
-        columns = np.vstack([np.ones(len(y)), phi.T])
+        columns = np.vstack([np.ones(len(y)), np.transpose(phi)])
         column_errors = np.zeros_like(columns)
         if errors is not None:
             column_errors[1:] = errors[cut].T

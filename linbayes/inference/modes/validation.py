@@ -146,7 +146,7 @@ def leave_one_out(model: Regression, scales: Scales, penalties: Array) -> tuple[
     batch, count = model.data.rows.whole("Cross-validation"), model.problem.count
 
     def part(normal: Conditional, cut: slice) -> Array:
-        residuals, slack = normal.residuals(*normal.problem.standardize(batch.take(cut)))
+        residuals, slack = normal.residuals(*normal.problem.standardize(batch.take(cut).dense))
         squares = np.atleast_2d(residuals / np.maximum(slack, 1e-50)) ** 2
         return np.stack([squares.sum(axis=1), (squares**2).sum(axis=1)])[None]
 

@@ -65,7 +65,9 @@ class Draws(Result):
         effects: Sequence[Array] = (),
     ) -> Self:
         """Build from draws of θ, chain × draw × size. Entries for fixed scales are left out."""
-        working = _frozen(model.problem.working(theta))
+        working = np.empty((*theta.shape[:2], 1 + model.data.design.width))
+        for chain, own in zip(working, theta, strict=True):  # so that the temporaries are small
+            chain[:] = model.problem.working(own)
         free = {
             name: _frozen(np.array(scales[name], float)) for name in model.assumptions.variables
         }
@@ -73,7 +75,9 @@ class Draws(Result):
             name: _frozen(value) if isinstance(value, np.ndarray) else value
             for name, value in (stats or {}).items()
         }
-        return cls(model, working, free, sampler, recorded, effects=tuple(map(_frozen, effects)))
+        return cls(
+            model, _frozen(working), free, sampler, recorded, effects=tuple(map(_frozen, effects))
+        )
 
     @classmethod
     def of(cls, draws: "Draws") -> Self:

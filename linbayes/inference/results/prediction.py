@@ -173,7 +173,7 @@ def _evaluate(
     step = max(1, _CELLS_ENCODED // (1 + design.width + values[:1].size))
     for start in range(0, len(table), step):
         rows = slice(start, start + step)
-        batch = design.columns(table.take(rows)) if phi is None else phi[rows]
+        batch = design.columns(table.take(rows)) if phi is None else np.asarray(phi[rows])
         if phi is None and problem.assumptions.aliased:
             unidentified.append(problem.aliasing.broken_by(batch))
         if design.groupings:

@@ -268,7 +268,8 @@ class Result:
     def _residuals(self) -> "pd.Series[float]":
         data = self.model.data
         batch = data.rows.whole("Scoring each row")
-        return pd.Series(residuals(self.point, batch, self.point_effects), data.index)
+        parts = batch.reduce(lambda x: [residuals(self.point, x, self.point_effects)], list.__add__)
+        return pd.Series(np.concatenate(parts), data.index)
 
     def standardized_residuals(self) -> "pd.Series[float]":
         """Return the training rows' √weight × residual, less its median, in robust sds."""

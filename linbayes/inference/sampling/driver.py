@@ -7,18 +7,20 @@ import numpy as np
 from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.diagnostics.rhat_ess import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.results.draws import Draws
-from linbayes.inference.sampling import markov, resampling
+from linbayes.inference.sampling import markov
 from linbayes.inference.sampling.chains import Chains, named_scales
 from linbayes.inference.sampling.groups import sampler as grouped
 from linbayes.inference.sampling.groups.sampler import GroupedSampler
+from linbayes.inference.sampling.importance import independence, resampling
+from linbayes.inference.sampling.importance.pools import POOR_ACCEPTANCE, PoolSampler
 from linbayes.inference.sampling.markov import MarkovSampler, Observations
-from linbayes.inference.sampling.resampling import POOR_ACCEPTANCE, ResamplingSampler
+from linbayes.models.data.rows import MemoryRows, Rows
 from linbayes.models.data.subsample import gather
 from linbayes.models.regression import Regression
 from linbayes.progress import progress
 from linbayes.runtime import Array
 
-# With this many rows for each coefficient, a posterior may be near enough to Gaussian.
+# With this many rows for each coefficient, a likelihood may be near enough to Gaussian.
 TALL = 60
 # Chunked rows of up to this many cells (40 MB) are simply gathered.
 _GATHERED_CELLS = 5_000_000
@@ -28,14 +30,14 @@ _RESCUED_CELLS = 25_000_000
 _ENOUGH_ESS = 1.125 * LEAST_ESS
 _R_HAT_EXCESS = 0.9 * (R_HAT_LIMIT - 1)
 
-type Sampler = MarkovSampler | ResamplingSampler | GroupedSampler
+type Sampler = MarkovSampler | PoolSampler | GroupedSampler
 
 
-def _observations(model: Regression) -> Observations:
+def _observations(model: Regression, rows: Rows) -> Observations:
     problem = model.problem
     if model.likelihood.quadratic:
         return Observations(problem, *problem.reduced, problem.count)
-    batch = gather(model.data.rows, "Gathering")
+    batch = gather(rows, "Gathering").dense
     return Observations(problem, *problem.standardize(batch), problem.count)
 
 
@@ -45,16 +47,19 @@ def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Arra
     if problem.design.groupings:
         yield grouped.warm_up(chains, rows.whole("Gibbs sampling of group effects"))
         return
-    if not model.likelihood.quadratic:
-        fits = rows.in_memory or problem.count * problem.size <= _GATHERED_CELLS
-        if not fits or problem.count >= max(TALL * problem.size, 3000):
-            tall, positions = resampling.warm_up(chains, rows)
-            last = not rows.in_memory and problem.count * problem.size > _RESCUED_CELLS
-            if last or tall.acceptance >= 2 * POOR_ACCEPTANCE:
-                yield tall, positions
-            if last:
-                return
-    yield markov.warm_up(chains, _observations(model))
+    quadratic, cells = model.likelihood.quadratic, problem.count * problem.size
+    if not (quadratic or rows.in_memory) and cells <= _GATHERED_CELLS:
+        rows = MemoryRows(gather(rows, "Gathering"))
+    if (quadratic or rows.in_memory) and (found := independence.warm_up(chains, rows)):
+        yield found
+    if not quadratic and (not rows.in_memory or problem.count >= max(TALL * problem.size, 3000)):
+        tall, positions = resampling.warm_up(chains, rows)
+        last = not rows.in_memory and cells > _RESCUED_CELLS
+        if last or tall.acceptance >= 2 * POOR_ACCEPTANCE:
+            yield tall, positions
+        if last:
+            return
+    yield markov.warm_up(chains, _observations(model, rows))
 
 
 def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> Draws:
@@ -68,7 +73,7 @@ def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> 
 
 def _draw(sampler: Sampler, positions: Array, draws: int, thin: int) -> tuple[Sampler, Array]:
     """Draw, as a phase of its own. Resampling counts the proposals that it scores instead."""
-    total = None if isinstance(sampler, ResamplingSampler) else draws * thin
+    total = None if isinstance(sampler, PoolSampler) else draws * thin
     sampler.chains.bar.restart("Sampling" + f", thinned by {thin}" * (thin > 1), total)
     return sampler.draw(positions, draws, thin)
 
@@ -106,7 +111,10 @@ def burn_in(
 ) -> Draws:
     """Return up to some draws from where the scales stop drifting, with no check of convergence."""
     with progress("Setting the scales", None, " iterations") as bar:
-        data, chains = _observations(model), Chains(model.problem, rngs, threads, bar)
+        data, chains = (
+            _observations(model, model.data.rows),
+            Chains(model.problem, rngs, threads, bar),
+        )
         trace = markov.find_modes(chains, data, np.ones(len(data.rows)))[2][0][:, -draws:]
     scales = named_scales(model.problem, trace)
     return Draws.from_theta(model, trace[..., : model.problem.size], scales, "burn-in")
@@ -122,7 +130,7 @@ def run_chains(
     with progress("Warming up", None, " iterations") as bar:
         for tuned, positions in _samplers(model, Chains(model.problem, rngs, threads, bar)):
             sampler, posterior, converged = _converge(model, tuned, positions, draws)
-            poor = isinstance(sampler, ResamplingSampler) and sampler.acceptance < POOR_ACCEPTANCE
+            poor = isinstance(sampler, PoolSampler) and sampler.acceptance < POOR_ACCEPTANCE
             if converged and not poor:
                 break
             bar.restart("Warming up another sampler")
@@ -133,7 +141,7 @@ def run_chains(
             "column. Fit rows held in memory, which allows Hamiltonian moves."
         )
         # A surrogate that has missed the posterior gives draws that are not even near it.
-        if isinstance(sampler, ResamplingSampler) and not sampler.is_usable:
+        if isinstance(sampler, PoolSampler) and not sampler.is_usable:
             raise ValueError(message)
         warn(message, ConvergenceWarning)
     return posterior

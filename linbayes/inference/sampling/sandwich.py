@@ -206,7 +206,7 @@ def _kinked_curvatures(fit: _Fit, post: Draws) -> tuple[Array, Array, Array]:
     q, wanted = high / (high - low), max(_ROWS_FOR_DENSITY, 100 * problem.size)
     source = post.model.data.rows
     batch, chance = subsample(source, problem.summary, problem.design.intercept, wanted, 0)
-    rows, z, leverage = fit.read(batch)
+    rows, z, leverage = fit.read(batch := batch.dense)
     features, judged = rows, (z, leverage)
     if fit.profile:
         features, held_out = problem.standardize(batch)[0], held_out_residuals(post, batch)

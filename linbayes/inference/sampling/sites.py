@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from linbayes.models.data.indexed import Matrix
+from linbayes.models.data.products import weighted_gram, whitened_squares
 from linbayes.models.families.base import Density
 from linbayes.runtime import Array
 
@@ -43,10 +45,9 @@ class NormalFit(NamedTuple):
         root = (draws - mean) / np.sqrt(len(draws))
         return cls(mean, np.linalg.qr(root, mode="r") if len(draws) > len(mean) else root)
 
-    def residuals(self, rows: Array, response: Array) -> tuple[Array, Array]:
+    def residuals(self, rows: Matrix, response: Array) -> tuple[Array, Array]:
         """Return each residual's mean and standard deviation."""
-        images = rows @ self.root.T
-        return response - rows @ self.mean, np.sqrt(np.einsum("ij,ij->i", images, images))
+        return response - rows @ self.mean, np.sqrt(whitened_squares(rows, self.root.T))
 
 
 def smoothed(density: Density, z: Array, sd: Array) -> tuple[Array, Array]:
@@ -72,12 +73,12 @@ def secant_precision(density: Density, z: Array, sd: Array) -> Array:
     return np.maximum(secant, 1e-12)
 
 
-def expansion(density: Density, rows: Array, z: Array, sd: Array) -> tuple[Array, Array]:
+def expansion(density: Density, rows: Matrix, z: Array, sd: Array) -> tuple[Array, Array]:
     """Return the gradient and Hessian of the rows' smoothed loss, with respect to θ/σ."""
     slope, curvature = smoothed(density, z, sd)
     # A little curvature for every row, so that no direction is left without any.
     curvature += 0.01 * np.minimum(secant_precision(density, z, sd), 1)
-    return -slope @ rows, rows.T @ (rows * curvature[:, None])
+    return -slope @ rows, weighted_gram(rows, curvature)
 
 
 def from_derivatives(mean: Array, gradient: Array, hessian: Array) -> Sites:

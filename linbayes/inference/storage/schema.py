@@ -13,6 +13,7 @@ import numpy as np
 import linbayes
 from linbayes.models.assumptions import Assumptions
 from linbayes.models.blocks import Block
+from linbayes.models.data.indexed import Indexed
 from linbayes.models.data.records import Reader
 from linbayes.models.data.rows import Batch, MemoryRows
 from linbayes.models.data.summary import Moments, Summary
@@ -55,6 +56,7 @@ RECORDS: dict[str, tuple[type, Layout]] = {
     "outliers": (Outliers, _keys(_OUTLIERS, clipped="summary", bulk_taus="bulk_taus")),
     "data": (Dataset, _keys("design rows summary crossed", inputs="table")),
     "rows": (Batch, _keys("y weights groups", columns="phi")),
+    "indexed": (Indexed, _keys("places values width")),
     "table": (Table, _keys("names values index kinds levels")),
     "summary": (Summary, _keys("count weighted log_weight weight_bins", unweighted="plain")),
     "moments": (Moments, _keys("weight origin offset root")),
@@ -154,6 +156,11 @@ def implied(kind: type, values: dict[str, Any]) -> dict[str, Any]:
         return {"weighted": values.get("plain")}
     if kind is Dataset and isinstance(rows := values.get("rows"), Batch | None):
         return {"rows": AbsentRows() if rows is None else MemoryRows(rows)}
+    if kind is Indexed:  # compiled loops take the places on trust
+        places = np.ascontiguousarray(values["places"], np.uint32)
+        if places.shape != values["values"].shape or places.max() >= values["width"]:
+            raise ValueError("the places of its indexed columns are out of range")
+        return {"places": places}
     if kind is Block and "columns" in values:
         return {"columns": np.asarray(values["columns"], np.intp)}
     return {"functions": {}} if kind is Expression else {}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linbayes.models.data.indexed import Indexed, Matrix
 from linbayes.runtime import Array, thread_map
 
 _CELLS_PER_TASK = 500_000
@@ -19,17 +20,23 @@ class Batch(NamedTuple):
     """Some rows: the design's working columns (no intercept), the response and the weights.
 
     With group terms, `groups` has for each grouping a column of level numbers, then its terms'.
+    Only `whole` and `reduce_as_stored` may give a `phi` that is `Indexed`.
     """
 
-    phi: Array
+    phi: Matrix
     y: Array
     weights: Array | None = None
     groups: Array | None = None
 
     @property
+    def dense(self) -> "Batch":
+        """The rows with Φ as an array."""
+        return self._replace(phi=np.asarray(self.phi))
+
+    @property
     def joined(self) -> Array:
         """Φ, followed by any `groups`."""
-        return self.phi if self.groups is None else np.hstack([self.phi, self.groups])
+        return np.asarray(self.phi) if self.groups is None else np.hstack([self.phi, self.groups])
 
     @property
     def precisions(self) -> Array:
@@ -39,6 +46,8 @@ class Batch(NamedTuple):
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
         """Return the batches' rows end to end."""
+        if len(batches) == 1 and isinstance(batches[0].phi, Indexed):
+            return batches[0]
         phi, y, weights, groups = zip(*batches, strict=True)
         weighted = any(part is not None for part in weights)
         precisions = np.concatenate([batch.precisions for batch in batches]) if weighted else None
@@ -62,10 +71,12 @@ class Batch(NamedTuple):
         """Apply a function to parts of the batch in threads; the parts depend on its shape only."""
         rows, columns = self.phi.shape
         if rows * (columns + 1) <= _TOO_FEW_FOR_THREADS:
-            return function(self)
+            return function(self.dense)
         # Merging two parts can cost the cube of the columns, so each part has many rows for each.
-        parts = max(1, min(rows * (columns + 1) // _CELLS_PER_TASK, rows // (64 * columns + 1)))
-        return reduce(merge, thread_map(function, self.split(-(-rows // parts))))
+        least = (1 if isinstance(self.phi, Indexed) else 64) * columns + 1
+        parts = max(1, min(rows * (columns + 1) // _CELLS_PER_TASK, rows // least))
+        batches = self.split(-(-rows // parts))
+        return reduce(merge, thread_map(lambda batch: function(batch.dense), batches))
 
 
 class Rows(ABC):
@@ -81,6 +92,12 @@ class Rows(ABC):
 
         Both functions must be pure and picklable by cloudpickle. `label` names the progress bar.
         """
+
+    def reduce_as_stored[T](
+        self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
+    ) -> T:
+        """Make a pass with a function that can also take all the rows at once, `Indexed`."""
+        return self.reduce(function, merge, label)
 
     def spaced(self, step: int) -> Batch:
         """Return one row in every `step`, by one pass."""
@@ -105,6 +122,13 @@ class MemoryRows(Rows):
         self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
     ) -> T:
         return self.batch.reduce(function, merge)
+
+    def reduce_as_stored[T](
+        self, function: Callable[[Batch], T], merge: Callable[[T, T], T], label: str
+    ) -> T:
+        if isinstance(self.batch.phi, Indexed):
+            return function(self.batch)
+        return self.reduce(function, merge, label)
 
     def spaced(self, step: int) -> Batch:
         return self.batch.take(slice(None, None, step))

@@ -4,11 +4,11 @@ import zlib
 
 import numpy as np
 
+from linbayes.models.data.indexed import Indexed, Matrix
+from linbayes.models.data.products import whitened_squares
 from linbayes.models.data.rows import Batch, Rows
 from linbayes.models.data.summary import Summary
 from linbayes.runtime import Array
-
-_CELLS_IN_CACHE = 80_000
 
 
 def whitener(root: Array) -> Array:
@@ -24,17 +24,7 @@ def whitener(root: Array) -> Array:
     return np.asarray(np.linalg.pinv(scaled, rtol=1e-10) / norms[:, None])
 
 
-def whitened_squares(rows: Array, white: Array) -> Array:
-    """Return ‖row·W‖² for each row and a `whitener` W, with no temporary as large as the rows."""
-    squares, step = np.empty(len(rows)), max(_CELLS_IN_CACHE // max(len(white), 1), 256)
-    for start in range(0, len(rows), step):
-        part = rows[start : start + step]
-        part = part * white if white.ndim == 1 else part @ white
-        np.einsum("ij,ij->i", part, part, out=squares[start : start + step])
-    return squares
-
-
-def leverage(rows: Array, root: Array) -> Array:
+def leverage(rows: Matrix, root: Array) -> Array:
     """Return the leverage of some rows of a matrix that has the cross-products of `root`."""
     return whitened_squares(rows, whitener(root))
 
@@ -68,12 +58,17 @@ def subsample(
     level, width = intercept / moments.weight, intercept + len(centre)
 
     def pick(batch: Batch) -> list[tuple[Batch, Array]]:
-        leverages = (level + whitened_squares(batch.phi - centre, white)) * batch.precisions
+        phi = centred = batch.phi
+        if isinstance(phi, Indexed):
+            centred = phi.affine(centre, np.eye(len(centre) + 1, len(centre), -1))
+        else:
+            centred = phi - centre
+        leverages = (level + whitened_squares(centred, white)) * batch.precisions
         chance = chances(leverages, summary.count, width, size)
         # Seeded by its contents, a batch draws alike on any worker and in any order.
         rng = np.random.default_rng([seed, zlib.crc32(batch.y.tobytes())])
         taken = rng.random(len(chance)) < chance
         return [(batch.take(taken), chance[taken])]
 
-    batches, taken = zip(*rows.reduce(pick, list.__add__, "Subsampling"), strict=True)
+    batches, taken = zip(*rows.reduce_as_stored(pick, list.__add__, "Subsampling"), strict=True)
     return Batch.join(batches), np.concatenate(taken)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.models.data.indexed import Indexed, Matrix
 from linbayes.models.data.rows import Batch
 from linbayes.runtime import Array
 from linbayes.triangles import GRAM_CONDITION, cholesky, gram_root, lengths, triangle
@@ -138,8 +139,21 @@ def _uncentred(phi: Array, y: Array) -> Moments | None:
     return None if root is None else Moments(count, origin, offset, np.ascontiguousarray(root))
 
 
-def _moments(phi: Array, y: Array, weights: Array | None) -> Moments:
+def _indexed(phi: Indexed, y: Array, weights: Array) -> Moments:
+    shifted, origin = phi.about(np.asarray(phi[:1])[0])
+    rows, target = shifted.reduced(y - y[0], weights)
+    weight, level, rows[:, -1] = float(weights.sum()), rows[:, -1].copy(), target
+    offset = level @ rows / weight
+    rows -= np.outer(level, offset)
+    # Levels that no row has leave too few rows for a triangle.
+    rows = np.pad(rows, ((0, max(rows.shape[1] - len(rows), 0)), (0, 0)))
+    return Moments(weight, np.append(origin, y[0]), offset, triangle(rows))
+
+
+def _moments(phi: Matrix, y: Array, weights: Array | None) -> Moments:
     """Take the cheapest accurate route: raw cross-products, centred ones, or QR."""
+    if isinstance(phi, Indexed):
+        return _indexed(phi, y, np.ones(len(y)) if weights is None else weights)
     count, width = len(y), phi.shape[1] + 1
     many = count * width > _FEW_CELLS
     if many and weights is None and count > 8 * width and (moments := _uncentred(phi, y)):

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from linbayes.arguments import choice, count, positive
+from linbayes.models.data.indexed import MAX_CELLS
 from linbayes.models.design.powers import Monomials, powers
 from linbayes.models.design.splines import bsplines
 from linbayes.models.design.surveys import Extent, Quantiles, TrainingState
 from linbayes.runtime import Array
 
-MAX_CELLS = 500_000_000
 MAX_COLUMNS = 200_000
 
 

@@ -226,25 +226,42 @@ class Factor:
 
     def columns(self, table: Table, reduced: bool) -> Array:
         """Return the coded columns."""
-        values = self.evaluate(table)[0].values
-        with self._evaluating():
-            if self.levels is None:
+        if self.levels is None:
+            values = self.evaluate(table)[0].values
+            with self._evaluating():
                 if values.shape[1] != len(self.groups):
                     raise ValueError(
                         f"its number of columns depends on the rows: {values.shape[1]} here, and "
                         f"{len(self.groups)} in training. Look for a level that is new"
                     )
-                return np.asarray(values[:, int(reduced) :])
+            return np.asarray(values[:, int(reduced) :])
+        codes = self._codes(table)
+        if reduced and self.contrasts is not None:
+            return np.asarray(self.contrasts[codes])
+        return np.asarray(np.arange(reduced, len(self.levels))[:, None] == codes, dtype=float).T
+
+    def is_indicator(self, reduced: bool) -> bool:
+        """Return whether each row has at most one column that is not zero."""
+        return self.levels is not None and not (reduced and self.contrasts is not None)
+
+    def entries(self, table: Table, reduced: bool) -> tuple[Any, Array]:
+        """Return the places and values of the coded columns, as `Indexed` holds them."""
+        if self.is_indicator(reduced):
+            places = self._codes(table)[:, None] - reduced
+            return np.maximum(places, 0), (places >= 0).astype(float)
+        values = self.columns(table, reduced)
+        return np.broadcast_to(np.arange(values.shape[1]), values.shape), values
+
+    def _codes(self, table: Table) -> Any:
+        values = self.evaluate(table)[0].values
+        with self._evaluating():
             codes, levels, used = _factorize(values)
         if unseen := [levels[code] for code in used if levels[code] not in self._positions]:
             raise ValueError(
                 f"{self.name!r} has the level {listed(unseen)}, which the model was not fitted "
-                f"on. Its levels are {listed(self.levels)}. Recode or leave out those rows."
+                f"on. Its levels are {listed(self._positions)}. Recode or leave out those rows."
             )
-        codes = np.array([self._positions.get(level, 0) for level in levels], dtype=np.intp)[codes]
-        if reduced and self.contrasts is not None:
-            return np.asarray(self.contrasts[codes])
-        return np.asarray(np.arange(reduced, len(self.levels))[:, None] == codes, dtype=float).T
+        return np.array([self._positions.get(level, 0) for level in levels], dtype=np.intp)[codes]
 
 
 type Scan = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]

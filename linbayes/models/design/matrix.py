@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linbayes.models.data.indexed import Indexed
 from linbayes.models.data.records import Reader, Records, all_finite
 from linbayes.models.data.rows import Batch
 from linbayes.models.data.tables import Level, Table, is_date, listed
@@ -26,6 +27,8 @@ type Product = tuple[tuple[int, bool], ...]
 
 _CELLS_PER_STEP = 500_000
 _CELLS_PER_BATCH = 8_000_000
+_CELLS_INDEXED = 1_000_000
+_MOST_INDEXED = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,6 +219,39 @@ class Design:
         _refuse_non_finite(phi, self.terms, table.index)
         return phi
 
+    def _slots(self, item: Product) -> int:
+        """Return how many of a product's columns one row can use."""
+        pairs = zip(item, self._labels(item), strict=True)
+        return prod(
+            len(x) for (i, reduced), x in pairs if not self.factors[i].is_indicator(reduced)
+        )
+
+    def is_sparse(self, rows: int) -> bool:
+        """Return whether it pays to hold this many training rows as `Indexed`."""
+        if self.products is None or self.groupings or self.width > min(rows / 2, _MOST_INDEXED):
+            return False
+        slots = sum(map(self._slots, self.products))
+        return self.width >= 30 + 4 * slots and rows * self.width >= _CELLS_INDEXED
+
+    def indexed(self, table: Table) -> Indexed:
+        """Return the working columns of rows that have been read, without their zeros."""
+        check_size(len(table), sum(map(self._slots, self.products or ())))
+        found = []
+        for item, labels, own in sorted(self.layout, key=lambda x: -len(x[2]) / self._slots(x[0])):
+            places, values, stride = np.full((1, len(table)), own[0]), np.ones((1, len(table))), 1
+            for (i, reduced), names in zip(item, labels, strict=True):
+                offsets, more = self.factors[i].entries(table, reduced)
+                places = (stride * offsets.T[:, None] + places).reshape(-1, len(table))
+                values, stride = _interact(values, more.T), stride * len(names)
+            if not all_finite(values):
+                wrong = ~np.isfinite(values).all(axis=0)
+                terms = [self.terms[j] for j in places[:, wrong.argmax()]]
+                _refuse_non_finite(values.T, terms, table.index)
+            found.append((places.astype(np.uint32), values))
+        places, values = (np.concatenate(each).T.copy() for each in zip(*found, strict=True))
+        freeze(places, values)
+        return Indexed(places, values, self.width)
+
     def names(self, products: Sequence[Product]) -> list[str]:
         """Return the names of some products' columns."""
         return [":".join(row) for item in products for row in crossed(self._labels(item))]
@@ -248,7 +284,7 @@ class Design:
         if parts:
             out[:] = (parts[0] if len(parts) == 1 else np.concatenate(parts)).T
 
-    def batch(self, records: Records) -> Batch:
+    def batch(self, records: Records, indexed: bool = False) -> Batch:
         """Return the columns of rows, their response less any offset, and their weights."""
         table, y = records.table, records.y
         if y is None:
@@ -257,7 +293,8 @@ class Design:
             _refuse_non_finite(values, [self.response], table.index)
             y = values[:, 0].copy()
         y = y - self.offset(table) if self.offsets else y
-        return Batch(self.columns(table), y, records.weights, self.groups(table))
+        phi = self.indexed(table) if indexed else self.columns(table)
+        return Batch(phi, y, records.weights, self.groups(table))
 
     def batches(self, records: Records) -> Iterator[Batch]:
         """Yield `batch(records)` in parts, so that a large chunk is never expanded all at once."""

@@ -101,6 +101,11 @@ class Density(ABC):
         return 0.0, 0.0
 
     @property
+    def knots(self) -> tuple[float, ...] | None:
+        """The points between which the loss is quadratic, if it is. They speed up tall data."""
+        return None
+
+    @property
     def tail_slopes(self) -> tuple[float, float]:
         """The limits of the slope as z goes to −∞ and ∞."""
         return -np.inf, np.inf

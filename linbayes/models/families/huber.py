@@ -76,6 +76,10 @@ class Huber(Likelihood):
         return log(sum(self._masses))
 
     @property
+    def knots(self) -> tuple[float, float]:
+        return -self.delta, self.delta
+
+    @property
     def tail_slopes(self) -> tuple[float, float]:
         return -self.delta, self.delta
 

@@ -40,6 +40,7 @@ class KinkedDensity(Density):
 
     energy = staticmethod(kinked_energy)
     mixer = staticmethod(kinked_mixer)
+    knots = (0.0,)
 
     def loss(self, z: Any, xp: Any = np) -> Any:
         rate, tilt, curvature = self.shape

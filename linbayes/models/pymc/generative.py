@@ -60,7 +60,7 @@ def build(data: Dataset, problem: Problem) -> Any:
             f"to_pymc needs double precision, but PyTensor's floatX is {pytensor.config.floatX!r}. "
             'Build and use the model inside `with pytensor.config.change_flags(floatX="float64")`.'
         )
-    batch = data.rows.whole("to_pymc")
+    batch = data.rows.whole("to_pymc").dense
     assumed, design = problem.assumptions, problem.design
     pilot = fit_pilot(problem, batch)
     intercept_name, w_name = working_names(problem)

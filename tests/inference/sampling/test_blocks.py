@@ -9,7 +9,8 @@ from scipy import stats
 import linbayes as lb
 from linbayes.inference.analytic import independence
 from linbayes.inference.analytic.scales.multiscale import Multiscale
-from linbayes.inference.sampling import driver, markov, surrogate
+from linbayes.inference.sampling import driver, markov
+from linbayes.inference.sampling.importance import surrogate
 from tests.catalogue import LIKELIHOODS, simulate
 
 SMOOTHS = "y ~ x0 + s(x1, k=6) + s(x2, k=5)"
@@ -103,7 +104,7 @@ ROUTES = [
 @pytest.mark.parametrize("bug", [False, True])
 @pytest.mark.parametrize(("route", "noise", "rows", "columns", "formula", "prior"), ROUTES, ids=str)
 def test_each_route_is_calibrated_unless_a_block_has_the_wrong_hyperprior(
-    route, noise, rows, columns, formula, prior, bug, monkeypatch
+    route, noise, rows, columns, formula, prior, bug, monkeypatch, dependent
 ):
     used, converge, build = set(), driver._converge, markov.build_target
     monkeypatch.setattr(driver, "_converge", lambda *a: used.add(a[1].name) or converge(*a))

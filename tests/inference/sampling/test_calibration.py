@@ -17,11 +17,15 @@ CASES = [
     ("split-hmc", lb.StudentT(), lb.ElasticNet(), (80, 3)),
     ("split-hmc", lb.Huber(), lb.Bridge(3), (6, 10)),
     ("importance-resampling", lb.StudentT(), lb.Lasso(), (3000, 2)),
+    ("independence", lb.StudentT(), lb.Lasso(), (200, 3)),
+    ("independence", lb.Quantile(0.3), lb.Horseshoe(), (2000, 2)),
 ]
 
 
 @pytest.mark.parametrize(("engine", "likelihood", "prior", "shape"), CASES, ids=str)
-def test_ranks_are_uniform(engine, likelihood, prior, shape, monkeypatch):
+def test_ranks_are_uniform(engine, likelihood, prior, shape, monkeypatch, request):
+    if engine != "independence":
+        request.getfixturevalue("dependent")
     used, converge = set(), driver._converge
     monkeypatch.setattr(driver, "_converge", lambda *a: used.add(a[1].name) or converge(*a))
     model = lb.Regression(*simulate(*shape), likelihood=likelihood, prior=prior)

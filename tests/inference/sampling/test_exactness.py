@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import linbayes as lb
-from linbayes.inference.sampling import driver, markov, resampling, surrogate
+from linbayes.inference.sampling import driver, markov
+from linbayes.inference.sampling.importance import independence, resampling, surrogate
 from linbayes.models.families import laplace
 from tests.catalogue import LIKELIHOODS, PAIRS
 from tests.inference.sampling.quadrature import Line, worst_error
@@ -46,6 +47,16 @@ def resampled(monkeypatch):
         yield resampling.warm_up(chains, model.data.rows)
 
     monkeypatch.setattr(driver, "_samplers", samplers)
+
+
+@pytest.fixture
+def independent(monkeypatch):
+    """Use independent proposals alone, and pool the rows as on tall data."""
+    monkeypatch.setattr(independence, "_ROWS_TO_POOL", 0)
+    monkeypatch.setattr(independence, "_has_one_clear_tau", lambda *_: True)
+    monkeypatch.setattr(
+        driver, "_samplers", lambda x, chains: [independence.warm_up(chains, x.data.rows)]
+    )
 
 
 def resampling_error(likelihood):
@@ -122,6 +133,21 @@ def test_resampling_matches_integration(resampled, likelihood):
 def test_a_planted_bug_in_the_resampling_weights_is_caught(resampled, monkeypatch):
     energy = surrogate.Surrogate.energy
     monkeypatch.setattr(surrogate.Surrogate, "energy", lambda *both: 0.8 * energy(*both))
+    assert resampling_error(lb.Huber()) > LIMIT
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [lb.Gaussian(), lb.Laplace(), lb.Quantile(0.7), lb.Huber(), lb.StudentT(nu=4)],
+    ids=repr,
+)
+def test_independent_proposals_match_integration(independent, likelihood):
+    assert resampling_error(likelihood) < LIMIT
+
+
+def test_a_planted_bug_in_the_independent_weights_is_caught(independent, monkeypatch):
+    propose = independence.propose
+    monkeypatch.setattr(independence, "propose", lambda *given: propose(*given) * [[0.8], [1]])
     assert resampling_error(lb.Huber()) > LIMIT
 
 

@@ -19,8 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::linbayes.DataWarning")
 ROUTES = {
     "spectral": (lb.Gaussian(), lb.Ridge(), (50, 3)),
     "gibbs": (lb.StudentT(), lb.Horseshoe(), (10, 15)),
-    "split-hmc": (lb.Huber(), lb.Lasso(), (200, 3)),
-    "importance-resampling": (lb.StudentT(), lb.Lasso(), (4000, 3)),
+    "independence": (lb.Huber(), lb.Lasso(), (200, 3)),
+    "split-hmc": (lb.Huber(), lb.Lasso(), (50, 3)),
+    "importance-resampling": (lb.StudentT(), lb.Horseshoe(scale=1e-3), (4000, 3)),
 }
 
 
@@ -120,7 +121,7 @@ def test_gibbs_stays_exact_where_the_normal_equations_lose_every_digit():
 @pytest.mark.parametrize("prior", [lb.Flat(), lb.Horseshoe(), lb.Bridge(3)], ids=repr)
 @pytest.mark.parametrize("likelihood", LIKELIHOODS[1:], ids=repr)
 @pytest.mark.slow
-def test_resampling_agrees_with_hamiltonian_moves(likelihood, prior, monkeypatch):
+def test_resampling_agrees_with_hamiltonian_moves(likelihood, prior, monkeypatch, dependent):
     X, y = simulate(3000, 2, nu=3)
     X = np.column_stack([X, np.arange(3000) < 4])  # a rare level, whose rows are kept apart
     options = {"intercept": lb.Normal(1.05, 0.03), "weights": np.linspace(0.5, 2, 3000)}

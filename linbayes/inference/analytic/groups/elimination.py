@@ -126,7 +126,7 @@ def _eliminate_dense(dense: Array, factors: Array, noise: float, out: Array, mat
             linalg.add_product(matrix[first + c, first + c :], -1.0, rows[c:], rows[c])
         return
     taken = np.empty((width, width))
-    linalg.multiply(taken, rows, rows)
+    linalg.multiply(taken, rows, rows, 1.0, 0.0)
     for i in range(width):
         for j in range(i, width):
             matrix[first + i, first + j] -= taken[i, j]

@@ -13,9 +13,10 @@ from linbayes.inference.modes.scales.noise import TOLERANCE, FixedPoint, Observe
 from linbayes.inference.modes.solvers.certificate import certify
 from linbayes.inference.modes.solvers.newton import square_model
 from linbayes.inference.modes.solvers.objective import CERTIFIED, ScaledLoss
-from linbayes.inference.modes.solvers.passes import add, weighted_gram
+from linbayes.inference.modes.solvers.passes import add
 from linbayes.inference.modes.solvers.solve import solve
 from linbayes.inference.modes.solvers.squares import model_step
+from linbayes.models.data.products import weighted_gram
 from linbayes.runtime import Array
 from linbayes.triangles import length
 

@@ -60,7 +60,8 @@ def _likelier(rule: ScaleRule, known: FixedPoint, other: FixedPoint) -> FixedPoi
 def _fixed_point(rule: ScaleRule, logs: Array, rough: bool = False) -> FixedPoint:
     """Return the fixed point that a first guess at the scales leads to."""
     loss = rule.objective.loss
-    if loss.quadratic or not rule.rows.large:
+    # Indexed rows have few for each coefficient in a subsample, whose kinks then give a poor start.
+    if loss.quadratic or not rule.rows.large or (rule.rows.indexed and loss.linear):
         theta = None
         if not (loss.linear or loss.quadratic):
             logs, theta = _start(rule, logs)

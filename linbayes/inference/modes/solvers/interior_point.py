@@ -14,6 +14,7 @@ from linbayes.inference.modes.solvers.certificate import certify, rounding
 from linbayes.inference.modes.solvers.linear import NormalEquations
 from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, Solution
 from linbayes.inference.modes.solvers.passes import InMemory
+from linbayes.models.data.indexed import fewest_rows
 from linbayes.runtime import EPSILON, Array
 
 # The share of the objective below which the iterate is polished, and the gap that ends the search.
@@ -216,7 +217,8 @@ def _polish(
     if exact.any() and not zero.all():
         unit = rows.units[~zero]
         batch, vertex = rows.Z[exact], snapped.copy()
-        change = np.linalg.lstsq(batch[:, ~zero] / unit, rows.t[exact] - batch @ snapped, 1e-11)[0]
+        batch, misses = fewest_rows(batch, rows.t[exact] - batch @ snapped, np.ones(len(batch)))
+        change = np.linalg.lstsq(batch[:, ~zero] / unit, misses, 1e-11)[0]
         vertex[~zero] += change / unit
         candidates.insert(0, vertex)
     found = []

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lapack
 
-from linbayes.inference.modes.solvers.passes import weighted_gram
+from linbayes.models.data.indexed import Matrix, fewest_rows
+from linbayes.models.data.products import weighted_gram
 from linbayes.runtime import Array
 from linbayes.triangles import gram_root, solve_upper, triangle
 
@@ -15,14 +16,15 @@ type Solver = Callable[[Array], Array]
 _PIVOT = 3e-6
 
 
-def _normal_solver(rows: Array, weights: Array, diagonal: Array) -> Solver:
+def _normal_solver(rows: Matrix, weights: Array, diagonal: Array) -> Solver:
     """Factor rowsᵀ diag(weights) rows + diag(diagonal), by QR if Cholesky is inaccurate."""
     matrix = weighted_gram(rows, weights)
     matrix.flat[:: len(diagonal) + 1] += diagonal
 
     def stacked() -> Array:
         floor = 1e-26 * matrix.diagonal() + (matrix.diagonal() == 0)
-        return np.vstack([rows * np.sqrt(weights)[:, None], np.diag(np.sqrt(diagonal + floor))])
+        weighted = fewest_rows(rows, np.zeros(len(rows)), weights)[0]
+        return np.vstack([weighted, np.diag(np.sqrt(diagonal + floor))])
 
     root = np.asfortranarray(gram_root(matrix, stacked, pivot=_PIVOT))
     return lambda side: np.asarray(lapack.dpotrs(root, side)[0])
@@ -35,14 +37,14 @@ class NormalEquations:
     positive on the rest, the system solved is that of v, which is N × N.
     """
 
-    def __init__(self, Z: Array, weights: Array, diagonal: Array, first: int) -> None:
+    def __init__(self, Z: Matrix, weights: Array, diagonal: Array, first: int) -> None:
         self.Z, self.weights, self.diagonal, self.first = Z, weights, diagonal, first
         self.wide = Z.shape[1] > len(Z) and bool((diagonal[first:] > 0).all())
         if self.wide:
             # v is orthogonal to the leading columns, so any spread for them is exact.
             squares, spread = np.einsum("ij,ij->j", Z, Z), 1 / diagonal[first:]
             spread = np.append((squares[first:] * spread).max() / squares[:first], spread)
-            self.solve = _normal_solver(Z.T, spread, 1 / weights)
+            self.solve = _normal_solver(np.asarray(Z).T, spread, 1 / weights)
             self.border = self.solve(Z[:, :first]) if first else Z[:, :0]
         else:
             self.solve = _normal_solver(Z, weights, diagonal)

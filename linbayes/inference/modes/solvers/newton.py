@@ -4,8 +4,10 @@ import numpy as np
 
 from linbayes.inference.modes.solvers.certificate import certify
 from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss, Solution
-from linbayes.inference.modes.solvers.passes import Passes, add, weighted_gram
+from linbayes.inference.modes.solvers.passes import Passes, add
 from linbayes.inference.modes.solvers.squares import model_step
+from linbayes.models.data.indexed import fewest_rows
+from linbayes.models.data.products import weighted_gram
 from linbayes.runtime import EPSILON, Array
 from linbayes.triangles import cholesky, length, solve_upper, triangle
 
@@ -31,8 +33,8 @@ def _model(
     if rows.in_memory and rows.ill_conditioned:
         Z, t = rows.loaded.Z, rows.loaded.t
         r = t - Z @ theta
-        root = np.sqrt(_damped_curvature(loss, r, damping))
-        stack = np.column_stack([Z * root[:, None], loss.slope(r) / root])
+        weights = _damped_curvature(loss, r, damping)
+        stack = np.column_stack(fewest_rows(Z, loss.slope(r) / weights, weights))
         if len(stack) > len(theta):
             stack = triangle(stack)[: len(theta)]
         return float(loss.value(r).sum()), (stack[:, :-1], stack[:, -1])

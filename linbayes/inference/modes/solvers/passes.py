@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.models.data.indexed import Indexed, Matrix
+from linbayes.models.data.products import CELLS_IN_CACHE, whitened_squares
 from linbayes.models.data.rows import Batch, Rows
-from linbayes.models.data.subsample import chances, gather, subsample, whitened_squares, whitener
+from linbayes.models.data.subsample import chances, gather, subsample, whitener
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array, thread_map
 from linbayes.triangles import cholesky, length, lengths
 
-_CELLS_IN_CACHE = 80_000
 _CELLS_PER_TASK = 1_100_000
 _CELLS_GATHERED = 1_000_000
 
@@ -31,26 +32,13 @@ def add(left: Any, right: Any) -> Any:
     return tuple(a + b for a, b in zip(left, right, strict=True))
 
 
-def weighted_gram(Z: Array, weights: Array) -> Array:
-    """Return Zᵀ diag(weights) Z, without a temporary as large as Z."""
-    if Z.size <= _CELLS_IN_CACHE // 16:
-        return (Z.T * weights) @ Z
-    gram = np.zeros((Z.shape[1],) * 2)
-    positive = weights.min(initial=0) >= 0
-    factors = np.sqrt(weights) if positive else weights
-    step = max(_CELLS_IN_CACHE // Z.shape[1], 4 * Z.shape[1])
-    for start in range(0, len(Z), step):
-        rows = Z[start : start + step]
-        scaled = rows * factors[start : start + step, None]
-        gram += scaled.T @ (scaled if positive else rows)
-    return gram
-
-
 class Passes:
     """A view of a model's rows as (Z, t), which can be read any number of times."""
 
     in_memory = False
     """Whether Z and t are stored, so that a pass is cheap."""
+    indexed = False
+    """Whether Z is `Indexed`, so that a pass costs little more than with a few columns."""
     _splits = True
 
     def __init__(self, source: Rows, problem: Problem) -> None:
@@ -71,7 +59,7 @@ class Passes:
         white = self.whitener
         return self.reduce(lambda Z, t: function(Z, t, whitened_squares(Z, white)), merge)
 
-    @property
+    @cached_property
     def root(self) -> tuple[Array, Array]:
         """Rows in memory that have the same cross-products as (Z, t)."""
         return self._problem.reduced
@@ -128,16 +116,16 @@ class InMemory(Passes):
 
     in_memory = True
 
-    def __init__(self, Z: Array, t: Array, problem: Problem | None = None) -> None:
+    def __init__(self, Z: Matrix, t: Array, problem: Problem | None = None) -> None:
         self.Z, self.t, self.problem, self.shape = Z, t, problem, (len(t), Z.shape[1])
         # A subproblem's loss may have a weight for each row, so its rows must stay together.
-        self._splits = problem is not None
+        self._splits, self.indexed = problem is not None, isinstance(Z, Indexed)
 
     @classmethod
     def of(cls, batch: Batch, problem: Problem) -> "InMemory":
         """Convert a model's rows to (Z, t), in threads if they are many."""
-        count, step = len(batch.y), max(_CELLS_IN_CACHE // problem.size, 256)
-        if count <= step:
+        count, step = len(batch.y), max(CELLS_IN_CACHE // problem.size, 256)
+        if count <= step or isinstance(batch.phi, Indexed):
             return cls(*problem.standardize(batch), problem)
         Z, t = np.empty((count, problem.size)), np.empty(count)
 
@@ -153,25 +141,30 @@ class InMemory(Passes):
         parts = min(self.Z.size // _CELLS_PER_TASK + 1, count // (8 * size))
         if parts < 2 or not self._splits:
             return [function(*arrays)]
-        cuts = zip(*(np.array_split(array, parts) for array in arrays), strict=True)
-        return thread_map(lambda cut: function(*cut), cuts)
+        cuts = (slice(k * count // parts, (k + 1) * count // parts) for k in range(parts))
+        return thread_map(lambda cut: function(*(array[cut] for array in arrays)), cuts)
 
     def reduce[T](self, function: Callable[[Array, Array], T], merge: Callable[[T, T], T]) -> T:
         return reduce(merge, self._in_parts(function))
 
     @cached_property
-    def _leverages(self) -> Array:
+    def leverages(self) -> Array:
+        """Each row's leverage."""
         white = self.whitener
         return np.concatenate(self._in_parts(lambda Z, t: whitened_squares(Z, white)))
 
     def reduce_with_leverage[T](
         self, function: Callable[[Array, Array, Array], T], merge: Callable[[T, T], T]
     ) -> T:
-        return reduce(merge, self._in_parts(function, self._leverages))
+        return reduce(merge, self._in_parts(function, self.leverages))
 
-    @property
+    @cached_property
     def root(self) -> tuple[Array, Array]:
-        return (self.Z, self.t) if self.problem is None else self.problem.reduced
+        if self.problem is not None:
+            return self.problem.reduced
+        if isinstance(self.Z, Indexed):
+            return self.Z.reduced(self.t, np.ones(len(self.t)))
+        return self.Z, self.t
 
     @property
     def loaded(self) -> "InMemory":
@@ -179,7 +172,7 @@ class InMemory(Passes):
 
     @cached_property
     def pilot(self) -> tuple["InMemory", Array]:
-        chance = chances(self._leverages, *self.shape, _pilot_rows(self.shape[1]))
+        chance = chances(self.leverages, *self.shape, _pilot_rows(self.shape[1]))
         kept = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
         return InMemory(self.Z[kept], self.t[kept]), 1 / chance[kept]
 

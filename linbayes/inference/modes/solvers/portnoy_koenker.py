@@ -18,8 +18,9 @@ from linbayes.inference.modes.solvers.certificate import rounding
 from linbayes.inference.modes.solvers.interior_point import interior_point
 from linbayes.inference.modes.solvers.newton import square_model
 from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss, Solution
-from linbayes.inference.modes.solvers.passes import InMemory, Passes, weighted_gram
+from linbayes.inference.modes.solvers.passes import InMemory, Passes
 from linbayes.inference.modes.solvers.squares import model_step
+from linbayes.models.data.products import weighted_gram
 from linbayes.runtime import EPSILON, Array
 from linbayes.triangles import length
 

@@ -10,6 +10,7 @@ from linbayes.inference.modes.solvers.interior_point import interior_point
 from linbayes.inference.modes.solvers.newton import newton
 from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, ScaledLoss, Solution
 from linbayes.inference.modes.solvers.passes import InMemory, Passes
+from linbayes.inference.modes.solvers.patterns import by_patterns
 from linbayes.inference.modes.solvers.portnoy_koenker import kept_rows, portnoy_koenker
 from linbayes.inference.modes.solvers.squares import least_squares
 from linbayes.inference.starts import resistant_starts
@@ -38,6 +39,8 @@ def _solve(rows: Passes, objective: Objective, start: Array | None, rough: bool)
         return _reweight(rows, objective, start, rough)
     if loss.quadratic:
         return least_squares(InMemory(*rows.root), objective, start)
+    if rows.indexed and loss.linear and loss.uniform and not rough:
+        return by_patterns(rows.loaded, objective, start)
     if start is None and rows.large:
         start = solve(*on_pilot(rows, objective), rough=rows.in_memory).theta
     if start is not None and loss.linear and _has_rows_to_pool(rows):
@@ -49,7 +52,8 @@ def _solve(rows: Passes, objective: Objective, start: Array | None, rough: bool)
 
 def _has_rows_to_pool(rows: Passes) -> bool:
     """Return whether it pays to sum the rows far from the fit. For a stream it is the only way."""
-    return rows.large and (rows.shape[0] > 4 * kept_rows(rows) or not rows.in_memory)
+    many = rows.shape[0] > 4 * kept_rows(rows) and not rows.indexed
+    return rows.large and (many or not rows.in_memory)
 
 
 def _is_hard_for_newton(rows: Passes, objective: Objective) -> bool:

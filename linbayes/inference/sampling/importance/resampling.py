@@ -2,87 +2,52 @@
 
 A *surrogate* posterior keeps the prior and the few rows of high leverage, and replaces all other
 rows by a quadratic. Its reversible chain is run forwards and backwards from the current draw, which
-is placed at random among the results. Given that pool, choosing a member in proportion to the ratio
-of the true posterior to the surrogate is a Gibbs step that leaves the true posterior exactly
-invariant (iterated importance resampling).
+is placed at random among the results, to make a pool.
 """
 
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from linbayes.inference.sampling.chains import Chains
+from linbayes.inference.sampling.importance.pools import PoolSampler
+from linbayes.inference.sampling.importance.surrogate import Surrogate
+from linbayes.inference.sampling.importance.terms import Term
 from linbayes.inference.sampling.jumps import log_posterior
 from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU, Target
 from linbayes.inference.sampling.markov import Observations, find_modes
-from linbayes.inference.sampling.surrogate import Surrogate
 from linbayes.inference.sampling.tuning import Tuning
-from linbayes.jit import linalg
-from linbayes.jit.pointers import energy_pointer
 from linbayes.models.data.rows import Batch, Rows
 from linbayes.models.data.subsample import leverage, subsample
-from linbayes.models.families.base import Energy, Likelihood
 from linbayes.models.problem import Problem
 from linbayes.progress import progress
-from linbayes.runtime import Array, compiled
+from linbayes.runtime import Array
 
 _MOST_EXPANSIONS = 12
 # An expansion may be unlucky, so a poor one is made again from its own draws.
 _FAIR_ACCEPTANCE, _MOST_PILOTS = 0.45, 3
 _HIGH_LEVERAGE = 0.02
-POOR_ACCEPTANCE = 0.15
-
-
-@compiled
-def _sum_energies(
-    rows: Array, proposals: Array, factors: Array, shapes: Array, noise: Energy
-) -> Array:
-    """Return the energy of the residuals `rows`·proposal for each proposal, tile by tile."""
-    totals, residuals, slope = np.zeros(len(proposals)), np.empty((32, 1024)), np.empty(1024)
-    for start in range(0, len(rows), residuals.shape[1]):
-        tile = rows[start : start + residuals.shape[1]]
-        for first in range(0, len(proposals), len(residuals)):
-            some = proposals[first : first + len(residuals)]
-            linalg.multiply(residuals, some, tile)
-            for k in range(first, first + len(some)):
-                totals[k] += noise(residuals[k - first, : len(tile)], factors[k], shapes[k], slope)
-    return totals
-
-
-def _score(likelihood: Likelihood, points: Array, rows: Array, response: Array) -> Array:
-    """Return the rows' energy, without N log σ, at each point: θ then the log scales."""
-    size = rows.shape[1]
-    proposals = np.column_stack([-points[:, :size], np.ones(len(points))])
-    shapes = np.tile(likelihood.given(1.0).shape, (len(points), 1))
-    if likelihood.nu_prior:
-        shapes[:, 0] = np.exp(points[:, size + NU])
-    factors, noise = np.exp(-points[:, size + SIGMA]), energy_pointer(likelihood.energy)
-    joined = np.ascontiguousarray(np.column_stack([rows, response]))
-    return _sum_energies(joined, np.ascontiguousarray(proposals), factors, shapes, noise)
 
 
 def _score_batch(problem: Problem, points: Array, batch: Batch) -> Array:
-    return _score(problem.assumptions.likelihood, points, *problem.standardize(batch))
+    return Term(problem.assumptions.likelihood, *problem.standardize(batch)).energies(points)
 
 
 @dataclass(frozen=True, eq=False)
-class ResamplingSampler:
+class ResamplingSampler(PoolSampler):
     """Exact draws from passes over the rows, each of which scores a whole pool of proposals."""
 
     name = "importance-resampling"
 
-    chains: Chains
     rows: Rows
     surrogate: Surrogate
     target: Target
     tuning: Tuning
     proposal_thinning: int
     """The iterations of the surrogate's chain for each proposal."""
-    acceptance: float = 1.0
-    """The effective sample size of the latest pool's weights, as a share of that pool."""
 
     def _pool(self, positions: Array, length: int) -> Array:
         """Return a pool of surrogate draws for each chain, with its position among them."""
@@ -114,38 +79,12 @@ class ResamplingSampler:
             if name in assumed.free:
                 log_weights += assumed.free[name].log_density_of_log(points[:, size + k])
         fixed = self.surrogate.with_fixed_scales(points)
-        log_weights += _score(assumed.likelihood, fixed, *self.surrogate.high_leverage)
+        log_weights += Term(assumed.likelihood, *self.surrogate.high_leverage).energies(fixed)
         return np.asarray(log_weights + self.surrogate.energy(points))
 
-    def draw(self, positions: Array, draws: int, thin: int) -> tuple[Self, Array]:
-        """Return the sampler with its new acceptance, and draws from a pool `thin` times larger."""
-        extra = np.clip(0.6 / self.acceptance, 1, 4)  # more, to make up for uneven weights
-        pools = self._pool(positions, int(draws * thin * extra))
-        chains, length, width = pools.shape
-        log_weights = self._log_weights(pools.reshape(-1, width)).reshape(chains, length)
-        weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
-        weights /= weights.sum(axis=1, keepdims=True)
-        acceptance = float(1 / (length * (weights**2).sum(axis=1).mean()))
-        trace = np.empty((chains, draws, width))
-        for k, rng in enumerate(self.chains.rngs):
-            # Systematic resampling from a random start: each draw has the right law, and repeats
-            # are adjacent, so that the ESS accounts for them.
-            points = (rng.random() + np.arange(draws) / draws) % 1
-            trace[k] = pools[k, np.searchsorted(np.cumsum(weights[k])[:-1], points)]
-        return replace(self, acceptance=acceptance), trace
-
-    @property
-    def is_usable(self) -> bool:
-        """Whether the weights are even enough for the draws to be roughly right."""
-        return self.acceptance >= POOR_ACCEPTANCE / 3
-
-    def can_thin(self, thin: int) -> bool:
-        """Return whether a pool `thin` times as large is within the bound, and likely to help."""
-        return thin <= 4 and self.is_usable
-
-    def retune(self, trace: Array) -> tuple[Self, Array]:
-        """Return the sampler as it is, and its positions: a larger pool is the only remedy."""
-        return self, trace[:, -1]
+    def weighted_pools(self, positions: Array, length: int) -> tuple[Array, Array]:
+        pools = self._pool(positions, length)
+        return pools, self._log_weights(pools.reshape(-1, pools.shape[2])).reshape(-1, length)
 
 
 def _proposal_thinning(target: Target, trace: Array) -> int:
@@ -178,7 +117,7 @@ def warm_up(chains: Chains, rows: Rows) -> tuple[ResamplingSampler, Array]:
     seed = int(chains.rngs[0].integers(2**32))
     wanted, intercept = max(2000, 50 * size), problem.design.intercept
     batch, chance = subsample(rows, problem.summary, intercept, wanted, seed)
-    data = Observations(problem, *problem.standardize(batch), len(batch.y))
+    data = Observations(problem, *problem.standardize(batch.dense), len(batch.y))
     target, tuning, (trace, *_) = find_modes(chains, data, 1 / chance)
     high = leverage(data.rows, problem.reduced[0]) > max(_HIGH_LEVERAGE, 3 * size / problem.count)
     tuning = Tuning.initial(target, tuning.prior_precision, held=slice(TAU))

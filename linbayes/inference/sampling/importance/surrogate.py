@@ -5,7 +5,7 @@ from the posterior under this surrogate, which costs nothing that grows with N.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from scipy import linalg, special
 
 from linbayes.inference.sampling import sites
 from linbayes.inference.sampling.chains import build_target, scale_names
+from linbayes.inference.sampling.importance.terms import Term, differences
 from linbayes.inference.sampling.kernels.state import NU, SIGMA, TAU, Target
 from linbayes.inference.sampling.sites import NormalFit, Sites
 from linbayes.models.data.rows import Batch, Rows
@@ -20,46 +21,12 @@ from linbayes.models.families.hyperpriors import log_scale_kernel
 from linbayes.models.problem import Problem
 from linbayes.runtime import Array
 
-_STEP = 1e-3
-
-
-def _differences(function: Callable[[Array], Array], point: Array, axes: list[int]) -> Array:
-    """Return a vector function's derivatives along the axes, then entry 0's second ones."""
-    steps = _STEP * np.eye(len(point))[axes]
-    middle = function(point)
-    above, below = (np.array([function(point + sign * step) for step in steps]) for sign in (1, -1))
-    above, below = above.reshape(-1, len(middle)), below.reshape(-1, len(middle))
-    second = np.diag(above[:, 0] + below[:, 0] - 2 * middle[0])
-    if len(axes) == 2:
-        both = function(point + steps.sum(axis=0)) + function(point - steps.sum(axis=0))
-        second[0, 1] = second[1, 0] = (both[0] - 2 * middle[0] - second.trace()) / 2
-    return np.hstack([(above - below) / (2 * _STEP), second / _STEP**2])
-
-
-def _expand(
-    problem: Problem, fit: NormalFit, scales: Array, axes: list[int], rows: Array, response: Array
-) -> Array:
-    """Return some rows' [gradient, Hessian] over θ/σ and the free log scales, without N log σ."""
-    likelihood, size, sigma = problem.assumptions.likelihood, problem.size, np.exp(scales[SIGMA])
-    residual, sd = fit.residuals(rows, response)
-    density = likelihood.given(np.exp(scales[NU]))
-    gradient, hessian = sites.expansion(density, rows, residual / sigma, sd / sigma)
-    either_side = np.concatenate([residual - sd, residual + sd])
-
-    def energy_and_gradient(point: Array) -> Array:
-        slope, factor = np.empty_like(either_side), np.exp(-point[SIGMA])
-        shape = likelihood.given(np.exp(point[NU])).shape
-        energy = likelihood.energy(either_side, factor, shape, slope)
-        return np.append(energy / 2, -slope.reshape(2, -1).mean(axis=0) @ rows * factor * sigma)
-
-    across = _differences(energy_and_gradient, scales, axes)
-    return np.vstack([np.column_stack([gradient, hessian, across[:, 1 : 1 + size].T]), across])
-
 
 def _expand_batch(
     problem: Problem, fit: NormalFit, scales: Array, axes: list[int], batch: Batch
 ) -> Array:
-    return _expand(problem, fit, scales, axes, *problem.standardize(batch))
+    noise = Term(problem.assumptions.likelihood, *problem.standardize(batch))
+    return noise.expand(fit, scales, axes)
 
 
 class Surrogate:
@@ -83,16 +50,20 @@ class Surrogate:
         self.side, self.bound = 1, np.log(max(free["nu"].lower, 1e-150)) if NU in axes else -np.inf
         if axes == [SIGMA] and np.isfinite(free["sigma"].upper):
             self.side, self.bound = -1, np.log(free["sigma"].upper)
-        about = problem, self.fit, self.scales, axes
-        table = rows.reduce(partial(_expand_batch, *about), operator.add, "Expanding")
-        table[:size, : 1 + size] -= _expand(*about, *high_leverage)[:size, : 1 + size]
+        about, apart = (
+            (self.fit, self.scales, axes),
+            Term(problem.assumptions.likelihood, *high_leverage),
+        )
+        expand = partial(_expand_batch, problem, *about)
+        table = rows.reduce_as_stored(expand, operator.add, "Expanding")
+        table[:size, : 1 + size] -= apart.expand(*about)[:size, : 1 + size]
         gradient, hessian = table[:, 0], table[:, 1:]
 
         def remainder(point: Array) -> Array:
             laws = [log_scale_kernel(point[k], free[names[k]].form) for k in axes]
             return np.array([problem.count * point[SIGMA] - sum(laws)])
 
-        rest = _differences(remainder, self.scales, axes)
+        rest = differences(remainder, self.scales, axes)
         hessian[size:, size:] += rest[:, 1:]
         at_bound = False
         if SIGMA in axes and gradient[-1] < 0 < rest[-1, 0]:

@@ -1,0 +1,1 @@
+"""Samplers that score a whole pool of proposals by matrix products, and resample it."""

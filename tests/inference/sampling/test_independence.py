@@ -1,0 +1,71 @@
+"""Independent proposals: their density, the pooled score, and the posteriors that they leave."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import linbayes as lb
+from linbayes.inference.sampling.importance import independence
+from linbayes.inference.sampling.importance.proposals import propose
+from linbayes.inference.sampling.importance.terms import Term
+from tests.catalogue import LIKELIHOODS, simulate
+from tests.inference.sampling.test_sample import assert_agree
+
+pytestmark = pytest.mark.filterwarnings("ignore::linbayes.DataWarning")
+
+
+def test_proposals_have_the_density_that_is_reported():
+    white = np.empty((200_000, 4))
+    log_density, _ = propose(white, 2, 0, np.random.default_rng(0))
+    for law in (
+        stats.multivariate_normal(np.full(4, 0.3), 0.5),
+        stats.multivariate_t(np.zeros(4), 2, df=6),
+    ):
+        ratios = np.exp(law.logpdf(white) - log_density)
+        assert abs(ratios.mean() - 1) < 4 * stats.sem(ratios) < 0.05
+
+
+@given(st.integers(0, 1000), st.sampled_from([lb.Laplace(), lb.Huber(), lb.Quantile(0.2)]))
+def test_pooled_rows_score_as_the_whole_does(seed, noise):
+    rng = np.random.default_rng(seed)
+    rows, centre = rng.standard_normal((300, 3)), rng.standard_normal(3)
+    term = Term(noise, rows, rows @ centre + 2 * rng.standard_t(3, 300))
+    steps = rng.standard_normal((50, 3))
+    steps *= 0.2 / np.linalg.norm(steps, axis=1, keepdims=True)
+    points = np.column_stack([centre + steps, np.log(rng.uniform(1.8, 2.2, (50, 2)))])
+    few, rest = term.pooled(centre, 0.2 * np.linalg.norm(rows, axis=1), np.array([1.8, 2.2]))
+    assert len(few.rows) < 150
+    assert few.energies(points) + rest(points) == pytest.approx(term.energies(points), rel=1e-12)
+
+
+def hidden_shapes():
+    X, y = simulate(400, 3, nu=3)
+    noise, line = simulate(400, 1, 5)[0][:, 0], X[:, 0] * np.where(np.arange(400) % 20 < 9, -3, 3)
+    rare = np.column_stack([X, np.arange(400) < 2])
+    yield "a funnel", lb.Regression(X, noise, prior=lb.Lasso())
+    yield "a spike", lb.Regression(X, X[:, 0] + noise, prior=lb.Horseshoe(scale=0.001))
+    yield "a rare level", lb.Regression(rare, y, likelihood=lb.StudentT())
+    yield "two lines", lb.Regression(X, line + noise / 30, likelihood=lb.StudentT(nu=1))
+
+
+@pytest.mark.parametrize("model", [pytest.param(x, id=name) for name, x in hidden_shapes()])
+def test_shapes_that_proposals_could_miss_are_left_to_the_chains(model):
+    assert lb.sample(model, seed=0).sampler != "independence"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "prior", [lb.Lasso(), lb.Horseshoe(), {"x0": lb.Ridge(), ...: lb.Bridge(3)}], ids=str
+)
+@pytest.mark.parametrize("likelihood", LIKELIHOODS, ids=repr)
+def test_independent_proposals_agree_with_the_chains(likelihood, prior, monkeypatch):
+    options = {"intercept": lb.Normal(1.05, 0.03), "weights": np.linspace(0.5, 2, 2000)}
+    X, y = simulate(2000, 4, nu=3)
+    y += 3 * X.sum(axis=1)  # so that no weight is near the horseshoe's spike
+    model = lb.Regression(X, y, likelihood=likelihood, prior=prior, **options)
+    ours = lb.sample(model, seed=0)
+    monkeypatch.setattr(independence, "warm_up", lambda *_: None)
+    assert ours.sampler == "independence"
+    assert_agree(ours, lb.sample(model, seed=0))
