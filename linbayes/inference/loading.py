@@ -84,5 +84,5 @@ def _check(result: Any) -> None:
             raise ValueError(f"it must hold {width} finite coefficients, an intercept included")
     try:
         model.problem.working(np.zeros(model.problem.size))
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         raise ValueError("the arrays of its model differ in their number of columns") from None

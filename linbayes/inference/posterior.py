@@ -126,7 +126,7 @@ class Posterior(Draws):
     def curves(self, new: Any, n: int = 20, seed: Any = None) -> Any:
         return self.predictive_draws(new, n, noise=False, seed=seed)
 
-    def standardized_residuals(self) -> "pd.Series[float]":
+    def standardized_residuals(self) -> pd.Series[float]:
         """Return the residuals less the fitted noise's median, over its MAD/0.6745."""
         noise = predictive.even_noise(self)
         return (self._residuals() - np.median(noise)) / robust_sd(noise)
@@ -193,7 +193,7 @@ class Posterior(Draws):
         within = partial(scores.log_densities, self.unadjusted)
         return folds.kfold(self.model, within, refit, k, groups, seed, progressbar)
 
-    def outlier_scores(self) -> "pd.Series[float]":
+    def outlier_scores(self) -> pd.Series[float]:
         """Return how far each training row lies from the fit, in robust standard deviations.
 
         The score is 0.6745·|√weight·r − m|/d, with r the mean residual, and m and d the median and
@@ -202,7 +202,7 @@ class Posterior(Draws):
         """
         return self.standardized_residuals().abs().rename("outlier_score")
 
-    def r2(self) -> "pd.Series[float]":
+    def r2(self) -> pd.Series[float]:
         """Return the draws of the Bayesian R² = var(μ)/(var(μ) + var(y − μ)) (Gelman et al. 2019).
 
         The variances are over the training rows, with their weights, and leave out any offset.

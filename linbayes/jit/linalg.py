@@ -57,6 +57,13 @@ _potrf, _gelq2 = _routine("lapack", "dpotrf"), _routine("lapack", "dgelq2")
 
 
 @compilable
+def assign(out: Array, values: Array) -> None:
+    """Copy a vector. Assigning to a slice takes far longer to compile."""
+    for i in range(out.size):
+        out[i] = values[i]
+
+
+@compilable
 def add_product(out: Any, factor: float, matrix: Any, vector: Any) -> None:
     """out += factor·matrix·vector, in the arrays' own precision, four rows at a time."""
     (rows, columns), zero = matrix.shape, out.dtype.type(0)

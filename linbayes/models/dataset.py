@@ -120,7 +120,7 @@ class Dataset:
     crossed: Crossed | None = None
 
     @classmethod
-    def hold(cls, design: Design, table: Table, batch: Batch, summary: Any = None) -> "Dataset":
+    def hold(cls, design: Design, table: Table, batch: Batch, summary: Any = None) -> Dataset:
         """Keep rows in memory. The arrays are made read-only, so they must not be the user's."""
         freeze(table.values, *batch)
         rows = MemoryRows(batch)
@@ -169,7 +169,7 @@ class Dataset:
     def _frame(self) -> pd.DataFrame:
         return self._in_memory_rows("Reading the training inputs")[0].frame()
 
-    def take(self, positions: Any) -> "Dataset":
+    def take(self, positions: Any) -> Dataset:
         """Return some of the rows, with the state of bases and transforms fitted to them."""
         table, batch = self._in_memory_rows("Refitting on some of the rows")
         rows: Any = np.arange(len(table))[positions]
@@ -182,13 +182,13 @@ class Dataset:
         source, selection = self.origin
         return _with_origin(data, source, selection and selection.take(rows))
 
-    def without(self, positions: Any) -> "Dataset":
+    def without(self, positions: Any) -> Dataset:
         """Return the other rows under the same design, whose levels and bases all stay."""
         table, batch = self._in_memory_rows("Refitting on some of the rows")
         rows = np.delete(np.arange(len(table)), positions)
         return self.hold(self.design, table.take(rows), batch.take(rows))
 
-    def with_response(self, y: Any) -> "Dataset":
+    def with_response(self, y: Any) -> Dataset:
         """Return the same rows with other values of the response less the offset, by position."""
         table, batch = self._in_memory_rows("Replacing the response")
         y = read_vector("y", y, table.index, labelled=False, copy=True)
@@ -205,7 +205,7 @@ class Dataset:
         """Return further rows, encoded by the fitted design. A formula takes y from the table."""
         return self.design.batch(self._read(X, y, weights))
 
-    def extend(self, X: Any, y: Any = None, weights: Any = None) -> "Dataset":
+    def extend(self, X: Any, y: Any = None, weights: Any = None) -> Dataset:
         """Return the data with further rows, encoded by the fitted design."""
         records = self._read(X, y, weights)
         more = self.design.batch(records)

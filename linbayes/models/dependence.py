@@ -128,7 +128,7 @@ class Aliasing:
     tolerance: Array
 
     @classmethod
-    def of(cls, moments: Moments, intercept: bool, aliased: tuple[int, ...]) -> "Aliasing":
+    def of(cls, moments: Moments, intercept: bool, aliased: tuple[int, ...]) -> Aliasing:
         """Regress each aliased column on those that are not."""
         root, width = moments.about(intercept)[:, :-1], len(moments.mean) - 1
         kept, relations = np.delete(np.arange(width), aliased), np.zeros((width, len(aliased)))

@@ -49,7 +49,7 @@ class PriorRows:
         """Return a matrix with these rows after its own."""
         return np.vstack([matrix, self.rows]) if self else matrix
 
-    def in_basis(self, change: Callable[[Array], Array]) -> "PriorRows":
+    def in_basis(self, change: Callable[[Array], Array]) -> PriorRows:
         """Return the priors with their rows mapped to other coordinates."""
         return PriorRows(change(self.rows), self.means) if self else self
 

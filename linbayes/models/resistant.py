@@ -110,7 +110,7 @@ class Sample:
                 break
         return theta
 
-    def with_smooths(self, blocks: Sequence[Any], kept: Any) -> "Sample":
+    def with_smooths(self, blocks: Sequence[Any], kept: Any) -> Sample:
         """Give each block of columns about the largest prior sd that the kept rows support.
 
         The sds and the noise's are first fitted to those rows by MacKay's updates.

@@ -267,7 +267,7 @@ class _Totals(NamedTuple):
     clipped: Summary
     losses: Array
 
-    def merge(self, other: "_Totals") -> "_Totals":
+    def merge(self, other: _Totals) -> _Totals:
         bulk = self.bulk.merge(other.bulk) if self.bulk and other.bulk else self.bulk or other.bulk
         return _Totals(bulk, self.clipped.merge(other.clipped), self.losses + other.losses)
 

@@ -23,7 +23,7 @@ _PRIOR_CURVES = 15
 _DASHES = ("-", "--", ":", "-.")
 
 
-def _groups(column: "pd.Series[Any]", categorical: bool) -> tuple[list[Any], Any]:
+def _groups(column: pd.Series[Any], categorical: bool) -> tuple[list[Any], Any]:
     """Return the values to draw a curve at, and the position of each row's nearest one."""
     codes, values = pd.factorize(column, sort=True)
     if len(values) <= (_MOST_GROUPS if categorical else 5):
@@ -69,7 +69,7 @@ class _Inputs:
     held: dict[str, Any]
 
     @classmethod
-    def of(cls, datasets: list[Dataset], at: Mapping[str, Any]) -> "_Inputs":
+    def of(cls, datasets: list[Dataset], at: Mapping[str, Any]) -> _Inputs:
         levels, held, frames = dict[str, Any](), dict[str, Any](), []
         for data in reversed(datasets):
             data.rows.whole("An effect plot")

@@ -49,7 +49,7 @@ class Conditional:
     tau: Any
 
     @classmethod
-    def at(cls, problem: Problem, sigma: float, taus: list[Any]) -> "Conditional":
+    def at(cls, problem: Problem, sigma: float, taus: list[Any]) -> Conditional:
         """Return the distribution at a τ for each block. Its θ is that of its own `problem`."""
         if len(taus) == 1:
             return cls(problem, sigma, taus[0])

@@ -63,7 +63,7 @@ class TiesError(ImproperPosteriorError):
     """Heavy tails can pass through the tied responses, and take all the others for outliers."""
 
     @classmethod
-    def of(cls, model: Regression) -> "TiesError":
+    def of(cls, model: Regression) -> TiesError:
         """Name the commonest tie, and the remedies."""
         name = type(model.likelihood).__name__
         return cls(

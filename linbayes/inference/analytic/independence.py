@@ -122,7 +122,7 @@ class _Reduction:
     sds: Array
 
     @classmethod
-    def of(cls, problem: Problem, laws: list[Any]) -> "_Reduction":
+    def of(cls, problem: Problem, laws: list[Any]) -> _Reduction:
         (rows, target), owners, sds = (
             problem.reduced,
             np.full(problem.size, -1),

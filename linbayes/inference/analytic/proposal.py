@@ -54,7 +54,7 @@ class Proposal:
     @classmethod
     def through(
         cls, energy: Callable[[Array], Array], peak: Array, free: Any, hessian: Array
-    ) -> "Proposal | None":
+    ) -> Proposal | None:
         """Trace the energy along each free coordinate, and widen it by what the others add."""
         curvatures = hessian.diagonal()
         if not np.linalg.eigvalsh(hessian).min(initial=1) > 1e-3:

@@ -80,7 +80,7 @@ class Draws(Result):
         )
 
     @classmethod
-    def of(cls, draws: "Draws") -> Self:
+    def of(cls, draws: Draws) -> Self:
         """Return the same draws as this class, with whatever has been computed from them."""
         found = cls.__new__(cls)
         vars(found).update(vars(draws))

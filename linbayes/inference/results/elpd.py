@@ -22,7 +22,7 @@ class Scored(NamedTuple):
     back: BackTransform | None
 
     @classmethod
-    def of(cls, data: Dataset) -> "Scored":
+    def of(cls, data: Dataset) -> Scored:
         """Return that of a model's rows."""
         data.rows.whole("Cross-validation")
         return cls(

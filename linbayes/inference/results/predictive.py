@@ -76,7 +76,7 @@ class _Curves:
     grouped: Callable[[Array], tuple[Array, Array]] | None = None
 
     @classmethod
-    def of(cls, post: Draws) -> "_Curves":
+    def of(cls, post: Draws) -> _Curves:
         deviations = np.ascontiguousarray((post.flat - post.point).T)
         if not post.effects:
             return cls(post.point, deviations)

@@ -95,7 +95,7 @@ class Result:
         return {}
 
     @property
-    def scales(self) -> "pd.Series[float]":
+    def scales(self) -> pd.Series[float]:
         """σ, any ν, and the scale of each shrinkage prior and smooth; for draws, their means."""
         return pd.Series(self.model.assumptions.scales(self._learned), dtype=float, name="scale")
 
@@ -265,13 +265,13 @@ class Result:
         """Return n draws of the regression function at new rows, one to a column."""
         raise TypeError(f"A {type(self).__name__} has no posterior to draw curves from.")
 
-    def _residuals(self) -> "pd.Series[float]":
+    def _residuals(self) -> pd.Series[float]:
         data = self.model.data
         batch = data.rows.whole("Scoring each row")
         parts = batch.reduce(lambda x: [residuals(self.point, x, self.point_effects)], list.__add__)
         return pd.Series(np.concatenate(parts), data.index)
 
-    def standardized_residuals(self) -> "pd.Series[float]":
+    def standardized_residuals(self) -> pd.Series[float]:
         """Return the training rows' √weight × residual, less its median, in robust sds."""
         values = self._residuals()
         return (values - values.median()) / robust_sd(values)

@@ -72,7 +72,7 @@ def importance_sampled(post: Draws) -> Array:
     return np.hstack(parts)
 
 
-def r2(post: Draws) -> "pd.Series[float]":
+def r2(post: Draws) -> pd.Series[float]:
     """Return the result of `Posterior.r2`, from the summary of the rows alone."""
     root = post.model.data.summary.weighted.root
     fitted = post.flat[:, 1:] @ root[:, :-1].T

@@ -91,7 +91,9 @@ def _converge(
         found = posterior.diagnostics
         ess, r_hat = min(found.ess_bulk.min(), found.ess_tail.min()), found.r_hat.max()
         converged = draws < 20 or bool(ess >= least_ess and r_hat <= 1 + excess)
-        if converged or not sampler.can_thin(2 * thin):
+        # After several retunings, the ESS grows no faster than the thinning, as a rule.
+        hopeless = thin >= 16 and ess > 0 and not sampler.can_thin(int(thin * least_ess / ess / 4))
+        if converged or hopeless or not sampler.can_thin(2 * thin):
             return sampler, posterior, converged
         thin *= 2
         if isinstance(sampler, MarkovSampler):

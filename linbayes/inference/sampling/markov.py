@@ -38,6 +38,10 @@ def drifts(scales: Array) -> bool:
     return bool(np.any(change > 1e-9 + 2.5 * late.std(axis=1).mean(axis=0)))
 
 
+def _stalls(tuning: Tuning) -> bool:
+    return bool(np.exp(tuning.log_steps[LEAPFROG]) < 0.05)
+
+
 def _high_leverage(rows: Array, problem: Problem) -> NDArray[np.bool]:
     """Mark the rows that weigh so much on the fit that each needs a site: all, if they are few."""
     count, size = rows.shape
@@ -267,9 +271,12 @@ class MarkovSampler:
         late = trace[:, trace.shape[1] // 2 :]
         tuning = self.tuning.fit_scale_moves(self.target, late, self.squared_steps)
         tuning = tuning.fit_prior_sites(self.data.problem, self.target, late)
-        target = self.data.fit_target(late, late[:, -1], self.high_leverage)
+        # Where no one Gaussian suits the rows, Hamiltonian steps stall, and Gibbs does better.
+        mixture = self.data.problem.assumptions.likelihood.mixer is not None
+        high = self.high_leverage | (mixture and _stalls(tuning))
+        target = self.data.fit_target(late, late[:, -1], high)
         run = self.chains.run(target, tuning, late[:, -1], 100, rate=0.1)
-        return replace(self, target=target, tuning=run.tuning), run.positions
+        return replace(self, high_leverage=high, target=target, tuning=run.tuning), run.positions
 
 
 def warm_up(chains: Chains, data: Observations) -> tuple[MarkovSampler, Array]:
@@ -293,7 +300,7 @@ def warm_up(chains: Chains, data: Observations) -> tuple[MarkovSampler, Array]:
         run = chains.run(target, tuning, positions, 40, rate=0.4 if window == 0 else 0.15)
         trace, positions = run.trace, run.positions
         tuning = run.tuning.fit_scale_moves(target, trace, run.squared_steps)
-        stalled = np.exp(tuning.log_steps[LEAPFROG]) < 0.05 and window < 8
+        stalled = _stalls(tuning) and window < 8
         if (window or target.all_exact) and not (stalled or drifts(trace[:, :, size:])):
             break
     return MarkovSampler(chains, data, high, target, tuning, jumps, run.squared_steps), positions

@@ -82,8 +82,8 @@ class _Parts(NamedTuple):
     scores: Array
     mean_square: float
 
-    def merge(self, other: "_Parts") -> "_Parts":
-        return _Parts(*map(operator.add, self, other))
+    def merge(self, other: _Parts) -> _Parts:
+        return _Parts(*map(operator.add, self, other, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class _Fit:
     profile: Profile | None = None
 
     @classmethod
-    def of(cls, post: Draws, theta: Array) -> "_Fit":
+    def of(cls, post: Draws, theta: Array) -> _Fit:
         nu = float(np.median(post.scale_draws["nu"])) if "nu" in post.scale_draws else None
         sigma = float(np.sqrt(np.mean(post.noise()[0] ** 2)))
         noise, precisions = post.model.likelihood.given(nu), _prior_precisions(post, theta)

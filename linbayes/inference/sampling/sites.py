@@ -22,12 +22,12 @@ class Sites(NamedTuple):
     shift: Array
 
     @classmethod
-    def of(cls, rows: Array, response: Array, precision: object = 1, shift: object = 0) -> "Sites":
+    def of(cls, rows: Array, response: Array, precision: object = 1, shift: object = 0) -> Sites:
         """Build sites whose precision or shift may be one number for all."""
         precisions, shifts = np.full(len(rows), precision, float), np.full(len(rows), shift, float)
         return cls(rows, response, precisions, shifts)
 
-    def join(self, other: "Sites") -> "Sites":
+    def join(self, other: Sites) -> Sites:
         """Return these sites followed by the others."""
         return Sites(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
 
@@ -39,7 +39,7 @@ class NormalFit(NamedTuple):
     root: Array
 
     @classmethod
-    def of(cls, draws: Array) -> "NormalFit":
+    def of(cls, draws: Array) -> NormalFit:
         """Summarise draws, a row each."""
         mean = draws.mean(axis=0)
         root = (draws - mean) / np.sqrt(len(draws))

@@ -13,7 +13,7 @@ from linbayes.runtime import Array
 
 _PARTNERS = 2
 # Between columns that correlate less than this, swaps gain less than they cost.
-_ALIKE = 0.85
+_ALIKE = 0.5
 
 
 def _scale_covariance(target: Target, trace: Array) -> Array:

@@ -1,7 +1,6 @@
 """Checks that what a file holds is what its classes declare."""
 
 from functools import cache
-from types import UnionType
 from typing import Any, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -18,7 +17,7 @@ def _conforms(value: Any, hint: Any) -> bool:
     kind, parts = get_origin(hint) or hint, get_args(hint)
     if isinstance(kind, TypeAliasType):
         return _conforms(value, kind.__value__)
-    if _is_union(hint):
+    if kind is Union:
         return any(_conforms(value, part) for part in parts)
     if kind is Any or not isinstance(kind, type):
         return True
@@ -36,19 +35,17 @@ def _items_conform(value: Any, parts: tuple[Any, ...]) -> bool:
         return True
     if isinstance(value, list) or ... in parts:
         parts = parts[:1] * len(value)
-    return not parts or (len(parts) == len(value) and all(map(_conforms, value, parts)))
+    return not parts or (
+        len(parts) == len(value) and all(map(_conforms, value, parts, strict=True))
+    )
 
 
 def check_field(kind: type, field: str, value: Any, path: str) -> None:
     """Refuse a value that is not of the type of a class's field. `path` names it in the file."""
     if not _conforms(value, hint := _annotations(kind)[field]):
         found = value if isinstance(value, int | float | str | None) else type(value)
-        wanted = " or ".join(map(_name, get_args(hint) if _is_union(hint) else [hint]))
+        wanted = " or ".join(map(_name, get_args(hint) if get_origin(hint) is Union else [hint]))
         raise ValueError(f"{path} must be {wanted}, got {_name(found)}")
-
-
-def _is_union(hint: Any) -> bool:
-    return get_origin(hint) in (Union, UnionType)
 
 
 def _name(thing: Any) -> str:

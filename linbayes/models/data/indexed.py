@@ -128,7 +128,7 @@ class Indexed:
     def __rmatmul__(self, left: Array) -> Array:
         return self._in_basis(left @ self._sparse)
 
-    def __mul__(self, factors: Array) -> "Indexed":
+    def __mul__(self, factors: Array) -> Indexed:
         """Scale the rows by a column of factors."""
         return replace(self, values=self.values * factors.reshape(len(self), 1))
 
@@ -155,7 +155,7 @@ class Indexed:
             codes = pd.factorize(codes * self.width + places)[0]
         return codes
 
-    def about(self, centre: Array) -> tuple["Indexed", Array]:
+    def about(self, centre: Array) -> tuple[Indexed, Array]:
         """Return [self − shift, 1] and the shift, which is `centre` in the full slots' columns."""
         shift, own = np.zeros(self.width), self.places[0, self._full]
         shift[own] = centre[own]
@@ -163,7 +163,7 @@ class Indexed:
         values = np.column_stack([self.values - shift[self.places[0]], np.ones(len(self))])
         return Indexed(places, values, self.width + 1), shift
 
-    def affine(self, centre: Array, matrix: Array) -> "Indexed":
+    def affine(self, centre: Array, matrix: Array) -> Indexed:
         """Return [1, self − centre]·matrix, of a matrix that has no basis yet."""
         found, shift = self.about(centre)
         basis = np.vstack([matrix[1:], matrix[0] - (centre - shift) @ matrix[1:]])

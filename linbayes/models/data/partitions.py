@@ -28,7 +28,7 @@ class Partitions(Chunks):
     noun = "partition"
 
     @classmethod
-    def of(cls, X: Any, y: Any, weights: Any, **more: Any) -> "Partitions":
+    def of(cls, X: Any, y: Any, weights: Any, **more: Any) -> Partitions:
         """Pair the partitions of X with those of the response, the weights and `more` columns."""
         if isinstance(X, da.Array) and X.ndim not in (1, 2):
             raise ValueError(f"X must have one or two dimensions, got the shape {X.shape}.")
@@ -50,7 +50,7 @@ class Partitions(Chunks):
         join = dask.delayed(lambda *tallies: reduce(add, tallies), "merge", pure=False)
         level = leaves = [leaf(i, *parts) for i, parts in enumerate(self.function.call())]
         while len(level) > 1:
-            level = [join(*group) for group in batched(level, _FAN_IN)]
+            level = [join(*group) for group in batched(level, _FAN_IN, strict=False)]
         client = getattr(get_scheduler(collections=level), "__self__", None)
         with progress(label, len(leaves), " partitions") as bar:
             if client is None:

@@ -34,7 +34,7 @@ class Selection(NamedTuple):
     index_given: pd.Index | None
     positions: Any = slice(None)
 
-    def take(self, rows: Any) -> "Selection":
+    def take(self, rows: Any) -> Selection:
         """Keep those of the rows in use that a mask or positions select."""
         return self._replace(positions=np.arange(self.count_given)[self.positions][rows])
 
@@ -52,7 +52,7 @@ class Records(NamedTuple):
         """The number of rows that were left out for missing values."""
         return 0 if self.selection is None else self.selection.count_given - len(self.table)
 
-    def take(self, rows: Any) -> "Records":
+    def take(self, rows: Any) -> Records:
         y, weights = (None if part is None else part[rows] for part in (self.y, self.weights))
         return Records(self.table.take(rows), y, weights)
 
@@ -74,7 +74,7 @@ class Reader:
     kinds: dict[str, str] | None = None
     labels: tuple[str, ...] = ()
 
-    def only(self, names: Collection[str]) -> "Reader":
+    def only(self, names: Collection[str]) -> Reader:
         """Return the reader of some of the inputs."""
         inputs, labels = (
             tuple(x for x in each if x in names) for each in (self.inputs, self.labels)

@@ -29,7 +29,7 @@ class Batch(NamedTuple):
     groups: Array | None = None
 
     @property
-    def dense(self) -> "Batch":
+    def dense(self) -> Batch:
         """The rows with Φ as an array."""
         return self._replace(phi=np.asarray(self.phi))
 
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
         return np.ones(len(self.y)) if self.weights is None else self.weights
 
     @classmethod
-    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+    def join(cls, batches: Sequence[Batch]) -> Batch:
         """Return the batches' rows end to end."""
         if len(batches) == 1 and isinstance(batches[0].phi, Indexed):
             return batches[0]
@@ -58,16 +58,16 @@ class Batch(NamedTuple):
             None if groups[0] is None else np.concatenate(groups),
         )
 
-    def take(self, rows: Any) -> "Batch":
+    def take(self, rows: Any) -> Batch:
         """Return the rows that a slice, a mask or positions select."""
         weights, groups = (None if x is None else x[rows] for x in (self.weights, self.groups))
         return Batch(self.phi[rows], self.y[rows], weights, groups)
 
-    def split(self, size: int) -> Iterator["Batch"]:
+    def split(self, size: int) -> Iterator[Batch]:
         """Yield views of at most `size` consecutive rows."""
         return (self.take(slice(start, start + size)) for start in range(0, len(self.y), size))
 
-    def reduce[T](self, function: Callable[["Batch"], T], merge: Callable[[T, T], T]) -> T:
+    def reduce[T](self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
         """Apply a function to parts of the batch in threads; the parts depend on its shape only."""
         rows, columns = self.phi.shape
         if rows * (columns + 1) <= _TOO_FEW_FOR_THREADS:

@@ -58,7 +58,7 @@ class Moments:
             return root[:-1, :-1]
         return triangle(np.pad(root[:, columns], ((0, max(size - len(root), 0)), (0, 0))))
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         """Return the moments of both sets of rows together."""
         weight = self.weight + other.weight
         gap = (other.origin - self.origin) + (other.offset - self.offset)
@@ -81,7 +81,7 @@ class Summary:
     weight_bins: Array | None = None
 
     @classmethod
-    def of(cls, batch: Batch) -> "Summary":
+    def of(cls, batch: Batch) -> Summary:
         """Summarise a non-empty batch."""
         # A response that is too large to square spoils only its own entries.
         with np.errstate(over="ignore", invalid="ignore"):
@@ -104,7 +104,7 @@ class Summary:
         middle = np.searchsorted(counts.cumsum(), [(self.count + 1) // 2, self.count // 2 + 1])
         return float((sums / counts)[middle].mean())
 
-    def merge(self, other: "Summary") -> "Summary":
+    def merge(self, other: Summary) -> Summary:
         """Return the summary of both sets of rows together."""
         plain = self.plain.merge(other.plain)
         unweighted = self.weighted is self.plain and other.weighted is other.plain

@@ -60,7 +60,7 @@ class Table:
         """Return each row's position in the column's levels, or −1 where it is missing."""
         return np.fmax(self.values[:, self._positions[name]], -1).astype(np.intp)
 
-    def select(self, names: tuple[str, ...]) -> "Table":
+    def select(self, names: tuple[str, ...]) -> Table:
         if names == self.names:
             return self
         values = self.values.take([self._positions[name] for name in names], axis=1)
@@ -68,7 +68,7 @@ class Table:
         levels = {name: self.levels[name] for name in names if name in self.levels}
         return Table(names, values, self.index, kinds, levels)
 
-    def take(self, rows: Any) -> "Table":
+    def take(self, rows: Any) -> Table:
         """Return the rows that a slice, a mask or positions select."""
         return replace(self, values=self.values[rows], index=self.index[rows])
 
@@ -77,7 +77,7 @@ class Table:
         """The positions of a few rows, evenly spaced from the first to the last."""
         return np.linspace(0, len(self) - 1, min(len(self), 8)).astype(np.intp)
 
-    def sample(self) -> "Table":
+    def sample(self) -> Table:
         """Return a copy of the `spaced_rows`."""
         return self.take(self.spaced_rows)
 

@@ -88,7 +88,7 @@ class Expression:
         """The column x, if the code is C(x), with or without contrasts."""
         return self.inputs[0] if re.match(r"C\((_0|_typed\(_0, '[^']*'\))[,)]", self.code) else None
 
-    def with_kinds(self, kinds: Mapping[str, str]) -> "Expression":
+    def with_kinds(self, kinds: Mapping[str, str]) -> Expression:
         """Return the expression with each input's training kind stated: `_typed(_0, 'date')`."""
         stated = {f"_{i}": kinds[name] for i, name in enumerate(self.inputs) if name in kinds}
 

@@ -193,7 +193,7 @@ class Factor:
             return missing.statistic
         raise ValueError(f"{self.name!r} is categorical in some rows and numeric in others.")
 
-    def try_to_finish(self, sample: Table) -> "Factor":
+    def try_to_finish(self, sample: Table) -> Factor:
         """Return the factor with its labels and coding, or unchanged if it still lacks state."""
         try:
             values, levels = self.evaluate(sample)

@@ -64,7 +64,7 @@ class Design:
         return [levels * terms for levels, terms in self.shapes]
 
     @cached_property
-    def population(self) -> "Design":
+    def population(self) -> Design:
         """The design without its group terms, which reads none of the inputs that only they use."""
         return self.only(self.products or (), (), self.offsets) if self.groupings else self
 
@@ -75,7 +75,7 @@ class Design:
 
     def only(
         self, products: Sequence[Product], groupings: Sequence[Grouping], offsets: Sequence[int]
-    ) -> "Design":
+    ) -> Design:
         """Return the design of some terms, which reads only their inputs."""
         every = [*products, *(item for grouping in groupings for item in grouping.products)]
         used = self.inputs_of([*(i for item in every for i, _ in item), *offsets])
@@ -302,7 +302,7 @@ class Design:
         step = rows if self.products is None else max(1, _CELLS_PER_BATCH // (self.width + 1))
         return (self.batch(records.take(slice(i, i + step))) for i in range(0, rows, step))
 
-    def refit(self, sample: Table, scan: Scan) -> "Design":
+    def refit(self, sample: Table, scan: Scan) -> Design:
         """Return the design with its transforms fitted to other rows. The terms stay.
 
         Held-out rows often fall outside the new ranges, so it does not warn of extrapolation.

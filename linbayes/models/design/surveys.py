@@ -61,7 +61,7 @@ class Extent:
     scatter: Array
 
     @classmethod
-    def of(cls, x: Array) -> "Extent":
+    def of(cls, x: Array) -> Extent:
         """Compute the statistic for some rows."""
         x = np.asfortranarray(x)
         if not np.isfinite(x).all():
@@ -69,13 +69,13 @@ class Extent:
         mean = x[0] + (x - x[0]).mean(axis=0)
         return cls(len(x), x.min(axis=0), x.max(axis=0), mean, ((x - mean) ** 2).sum(axis=0))
 
-    def merge(self, other: "Extent") -> "Extent":
+    def merge(self, other: Extent) -> Extent:
         count, gap = self.count + other.count, other.mean - self.mean
         scatter = self.scatter + other.scatter + gap**2 * (self.count * other.count / count)
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Extent(count, low, high, self.mean + gap * (other.count / count), scatter)
 
-    def state(self) -> "Extent":
+    def state(self) -> Extent:
         return self
 
     @property
@@ -92,11 +92,11 @@ class Quantiles:
     counts: Any
 
     @classmethod
-    def of(cls, unit: Array, number: int) -> "Quantiles":
+    def of(cls, unit: Array, number: int) -> Quantiles:
         """Compute the statistic for some rows."""
         return cls(number, np.array([np.histogram(column, _EDGES)[0] for column in unit.T]))
 
-    def merge(self, other: "Quantiles") -> "Quantiles":
+    def merge(self, other: Quantiles) -> Quantiles:
         return Quantiles(self.number, self.counts + other.counts)
 
     def state(self) -> Array:
@@ -118,7 +118,7 @@ class Mean:
     count: int
     total: Array
 
-    def merge(self, other: "Mean") -> "Mean":
+    def merge(self, other: Mean) -> Mean:
         return Mean(self.count + other.count, self.total + other.total)
 
     def state(self) -> Array:
@@ -138,7 +138,7 @@ class Distinct:
     finish: Callable[[Array], Any]
 
     @classmethod
-    def of(cls, x: Array, size: int, finish: Callable[[Array], Any]) -> "Distinct":
+    def of(cls, x: Array, size: int, finish: Callable[[Array], Any]) -> Distinct:
         """Compute the statistic for some rows."""
         x = np.unique(x)[:, None] if x.shape[1] == 1 else pd.DataFrame(x).drop_duplicates().values
         if len(x) > size:
@@ -151,7 +151,7 @@ class Distinct:
             x = x[kept]
         return cls(x[np.lexsort(x.T)], size, finish)
 
-    def merge(self, other: "Distinct") -> "Distinct":
+    def merge(self, other: Distinct) -> Distinct:
         return self.of(np.vstack([self.points, other.points]), self.size, self.finish)
 
     def state(self) -> Any:
@@ -170,12 +170,12 @@ class Levels:
     seen: frozenset[Level]
 
     @classmethod
-    def declared_in(cls, table: Table, name: str) -> "Levels":
+    def declared_in(cls, table: Table, name: str) -> Levels:
         """Return all the levels of a column, counting the unused ones as seen."""
         levels = table.levels.get(name, ())
         return cls(levels, frozenset(levels))
 
-    def merge(self, other: "Levels") -> "Levels":
+    def merge(self, other: Levels) -> Levels:
         declared = self.declared
         if declared != other.declared:
             both = dict.fromkeys(declared + other.declared)

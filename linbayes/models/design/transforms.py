@@ -70,7 +70,7 @@ class _TransformState:
     low: float
     high: float
 
-    def merge(self, other: "_TransformState") -> "_TransformState":
+    def merge(self, other: _TransformState) -> _TransformState:
         if not all(np.array_equal(value, other.fitted[key]) for key, value in self.fitted.items()):
             raise ValueError(
                 f"{self.name}() needs all the rows at once to place its columns. For data in "

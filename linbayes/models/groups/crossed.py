@@ -64,7 +64,7 @@ class Crossed:
     sums: Array
 
     @classmethod
-    def of(cls, shapes: Shapes, mean: Array, batch: Batch) -> "Crossed":
+    def of(cls, shapes: Shapes, mean: Array, batch: Batch) -> Crossed:
         """Sum over a batch."""
         assert batch.groups is not None
         columns = indicators(batch.groups, shapes)
@@ -82,7 +82,7 @@ class Crossed:
             (self.values, self.places, self.starts), (len(self.sums),) * 2, copy=True
         )
 
-    def merge(self, other: "Crossed") -> "Crossed":
+    def merge(self, other: Crossed) -> Crossed:
         """Return the sums over both sets of rows."""
         gram = self.gram + other.gram
         return Crossed(gram.data, gram.indices, gram.indptr, self.sums + other.sums)

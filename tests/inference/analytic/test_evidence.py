@@ -27,7 +27,9 @@ def test_scales_agree_with_an_optimiser_on_the_dense_density(shape):
     def cost(logs):
         sigma, tau = np.exp(logs)
         cov = sigma**2 * np.eye(len(y)) + tau**2 * X @ X.T
-        priors = map(dense.log_hyperprior, model.assumptions.free.values(), (sigma, tau))
+        priors = map(
+            dense.log_hyperprior, model.assumptions.free.values(), (sigma, tau), strict=True
+        )
         return -stats.multivariate_normal(cov=cov).logpdf(y) - sum(priors)
 
     best = optimize.minimize(cost, [0, 0], method="Nelder-Mead", tol=1e-12).x

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import linbayes as lb
-from linbayes.inference.modes.solvers import passes, portnoy_koenker
+from linbayes.inference.modes.solvers import passes
+from linbayes.inference.modes.solvers.preprocessing import portnoy_koenker
 from tests.catalogue import simulate
 
 ROWS = 24_000

@@ -197,6 +197,33 @@ def test_a_run_that_reaches_the_bound_on_thinning_warns(monkeypatch):
         lb.sample(model, seed=0)
 
 
+def test_chains_that_cannot_meet_within_the_bound_stop_early_and_warn(monkeypatch, dependent):
+    def apart(self, *arguments, draw=markov.MarkovSampler.draw):
+        sampler, trace = draw(self, *arguments)
+        trace[0, :, 0] += 1
+        return sampler, trace
+
+    monkeypatch.setattr(markov.MarkovSampler, "draw", apart)
+    with pytest.warns(lb.ConvergenceWarning, match="R-hat"):
+        post = lb.sample(lb.Regression(*simulate(50, 2), prior=lb.Lasso()), seed=0)
+    assert post.stats["thinning"] == 16
+
+
+def test_gibbs_takes_over_from_hamiltonian_steps_that_stall(monkeypatch, dependent):
+    model = lb.Regression(*simulate(300, 3, nu=3), likelihood=lb.Laplace())
+    expected = lb.sample(model, seed=0)
+
+    def stalled(*arguments, warm_up=markov.warm_up):
+        sampler, positions = warm_up(*arguments)
+        sampler.tuning.log_steps[markov.LEAPFROG] = -10
+        return sampler, positions
+
+    monkeypatch.setattr(markov, "warm_up", stalled)
+    post = lb.sample(model, seed=1)
+    assert (expected.sampler, post.sampler) == ("split-hmc", "gibbs")
+    assert_agree(post, expected)
+
+
 def test_ctrl_c_stops_a_long_run():
     model = lb.Regression(*simulate(300, 200), likelihood=lb.Huber(), prior=lb.Lasso())
     lb.sample(routed("split-hmc"), seed=0)

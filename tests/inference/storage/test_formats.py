@@ -88,7 +88,8 @@ def held(layout):
 def test_every_field_has_one_key(name):
     kind, layout = schema.RECORDS.get(name) or (getattr(lb, name), schema.RESULTS[name])
     names = [item.name for item in fields(kind)] if is_dataclass(kind) else kind._fields
-    assert sorted([*held(layout), *["functions"] * (name == "expression")]) == sorted(names)
+    unsaved = {"expression": ["functions"], "indexed": ["basis"]}.get(name, [])
+    assert sorted([*held(layout), *unsaved]) == sorted(names)
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +132,7 @@ def rewritten(path, stored, target):
         ("reader", "inputs", [3], r"reader.inputs must be tuple\[str"),
         ("factor", "source", "x0", "factor.source must be Source"),
         ("factor", "source", {"type": "load"}, "unknown type of record, 'load'"),
-        ("rows", "columns", 1, "rows.columns must be Array"),
+        ("rows", "columns", 1, "rows.columns must be Matrix"),
         ("data", "rows", 1, "data.rows must be Rows"),
         ("array", "dtype", "O", "an array of the type object"),
         ("Estimate", "scales", {"sigma": -1.0, "tau": 2, "nu": None}, "sigma must be zero or more"),

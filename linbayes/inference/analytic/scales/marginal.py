@@ -117,7 +117,7 @@ class Marginal:
     hyperpriors: bool = True
 
     @classmethod
-    def of(cls, problem: Problem, hyperpriors: bool = True) -> "Marginal":
+    def of(cls, problem: Problem, hyperpriors: bool = True) -> Marginal:
         """Return the marginal of the scales as a model of one block states them."""
         assumed = problem.assumptions
         return cls(problem, assumed.sigma, assumed.blocks[0].tau, hyperpriors)

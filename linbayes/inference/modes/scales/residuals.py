@@ -23,14 +23,14 @@ class Residuals(NamedTuple):
         """Sum a function of the values over the rows."""
         return float(terms.sum() if self.counts is None else terms @ self.counts)
 
-    def join(self, other: "Residuals") -> "Residuals":
+    def join(self, other: Residuals) -> Residuals:
         values = np.concatenate([self.values, other.values])
         if self.counts is None and other.counts is None:
             return Residuals(values)
         counts = [np.ones(len(r.values)) if r.counts is None else r.counts for r in (self, other)]
         return Residuals(values, np.concatenate(counts))
 
-    def condensed(self) -> "Residuals":
+    def condensed(self) -> Residuals:
         """Keep two values from each narrow bin, with its count, mean and variance.
 
         A bin spans 0.4% at most, so the sum of any smooth loss is kept to about eleven digits.
@@ -70,14 +70,14 @@ class Window(NamedTuple):
     counts: Any
 
     @classmethod
-    def of(cls, residuals: Array, guess: float, rows: int) -> "Window":
+    def of(cls, residuals: Array, guess: float, rows: int) -> Window:
         """Look at some of the residuals of `rows` rows."""
         sizes, width = np.abs(residuals), float(np.clip(1e6 / rows, 1e-3, 0.1))
         low = sizes < guess * (1 - width)
         close = sizes[~low & (sizes <= guess * (1 + width))]
         return cls(int(low.sum()), *np.unique(close, return_counts=True))
 
-    def join(self, other: "Window") -> "Window":
+    def join(self, other: Window) -> Window:
         parts = (np.concatenate(pair) for pair in zip(self[1:], other[1:], strict=True))
         return Window(self.below + other.below, *parts)
 

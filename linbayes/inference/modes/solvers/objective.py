@@ -29,7 +29,7 @@ class ScaledLoss:
     weight: Any = 1.0
 
     @classmethod
-    def join(cls, parts: list[tuple["ScaledLoss", int]]) -> "ScaledLoss | None":
+    def join(cls, parts: list[tuple[ScaledLoss, int]]) -> ScaledLoss | None:
         """Return the function of several vectors end to end, given each one's and its length."""
         parts = [(part, size) for part, size in parts if size]
         if len(parts) < 2:
@@ -39,7 +39,7 @@ class ScaledLoss:
         weights = np.concatenate([np.broadcast_to(part.weight, size) for part, size in parts])
         return cls(density, np.array([part.scale for part, _ in parts])[owners], weights)
 
-    def with_lasso(self, slopes: Any = None, where: Any = None) -> "ScaledLoss":
+    def with_lasso(self, slopes: Any = None, where: Any = None) -> ScaledLoss:
         """Put slopes·|x|, by default |x/scale|, `where` asked: by default where it is concave."""
         if not isinstance(self.density, Blockwise):
             return (
@@ -65,7 +65,7 @@ class ScaledLoss:
         )
 
     @classmethod
-    def zero_constraint(cls, count: int) -> "ScaledLoss":
+    def zero_constraint(cls, count: int) -> ScaledLoss:
         """Return the penalty that forces each of `count` values to zero."""
         return cls(Laplace(), 1.0, np.full(count, np.inf))
 
@@ -96,7 +96,7 @@ class ScaledLoss:
         x = np.copysign(np.maximum(np.abs(x), 1e-8 * self.scale), x)
         return np.asarray(self.slope(x) / x)
 
-    def take(self, positions: Any) -> "ScaledLoss":
+    def take(self, positions: Any) -> ScaledLoss:
         """Return the function for some of the x."""
         if isinstance(self.density, Blockwise):
             density = replace(self.density, owners=self.density.owners[positions])
@@ -150,12 +150,12 @@ class Objective:
     first: int
     prior_rows: PriorRows = field(default_factory=PriorRows)
 
-    def with_loss(self, density: Density) -> "Objective":
+    def with_loss(self, density: Density) -> Objective:
         """Return the objective with another density for the noise, at the same scale."""
         return replace(self, loss=replace(self.loss, density=density))
 
     @property
-    def unpenalised(self) -> "Objective":
+    def unpenalised(self) -> Objective:
         """The loss alone."""
         return Objective(self.loss, None, min(self.first, 1))
 

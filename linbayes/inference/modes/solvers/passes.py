@@ -65,7 +65,7 @@ class Passes:
         return self._problem.reduced
 
     @property
-    def loaded(self) -> "InMemory":
+    def loaded(self) -> InMemory:
         """All the rows, in memory. Chunked data refuse this."""
         return InMemory.of(self._source.whole("The mode under this likelihood"), self._problem)
 
@@ -76,7 +76,7 @@ class Passes:
         return not self.in_memory or (self._splits and count > 4 * _pilot_rows(size))
 
     @cached_property
-    def pilot(self) -> tuple["InMemory", Array]:
+    def pilot(self) -> tuple[InMemory, Array]:
         """A subsample that favours rows of high leverage, and how many rows each stands for."""
         problem, size = self._problem, self.shape[1]
         wanted = max(_pilot_rows(size), min(50_000, _CELLS_GATHERED // size))
@@ -122,7 +122,7 @@ class InMemory(Passes):
         self._splits, self.indexed = problem is not None, isinstance(Z, Indexed)
 
     @classmethod
-    def of(cls, batch: Batch, problem: Problem) -> "InMemory":
+    def of(cls, batch: Batch, problem: Problem) -> InMemory:
         """Convert a model's rows to (Z, t), in threads if they are many."""
         count, step = len(batch.y), max(CELLS_IN_CACHE // problem.size, 256)
         if count <= step or isinstance(batch.phi, Indexed):
@@ -167,11 +167,11 @@ class InMemory(Passes):
         return self.Z, self.t
 
     @property
-    def loaded(self) -> "InMemory":
+    def loaded(self) -> InMemory:
         return self
 
     @cached_property
-    def pilot(self) -> tuple["InMemory", Array]:
+    def pilot(self) -> tuple[InMemory, Array]:
         chance = chances(self.leverages, *self.shape, _pilot_rows(self.shape[1]))
         kept = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
         return InMemory(self.Z[kept], self.t[kept]), 1 / chance[kept]

@@ -10,8 +10,11 @@ from linbayes.inference.modes.solvers.interior_point import interior_point
 from linbayes.inference.modes.solvers.newton import newton
 from linbayes.inference.modes.solvers.objective import CERTIFIED, Objective, ScaledLoss, Solution
 from linbayes.inference.modes.solvers.passes import InMemory, Passes
-from linbayes.inference.modes.solvers.patterns import by_patterns
-from linbayes.inference.modes.solvers.portnoy_koenker import kept_rows, portnoy_koenker
+from linbayes.inference.modes.solvers.preprocessing.patterns import by_patterns
+from linbayes.inference.modes.solvers.preprocessing.portnoy_koenker import (
+    kept_rows,
+    portnoy_koenker,
+)
 from linbayes.inference.modes.solvers.squares import least_squares
 from linbayes.inference.starts import resistant_starts
 from linbayes.models.families.gaussian import Gaussian

@@ -48,7 +48,7 @@ class Terms:
     groupings: list[int]
 
     @classmethod
-    def of(cls, whole: Design, groups: bool, name: str | None = None) -> "Terms":
+    def of(cls, whole: Design, groups: bool, name: str | None = None) -> Terms:
         """Return the terms that use an input, or all. Their bases do not warn of extrapolation."""
 
         def uses(factors: Sequence[int], labels: Sequence[str] = ()) -> bool:
@@ -71,7 +71,7 @@ class Terms:
         )
         return cls(whole, design, [j for *_, own in layout for j in own], groupings)
 
-    def with_levels_of(self, tables: Sequence[Table]) -> "Terms":
+    def with_levels_of(self, tables: Sequence[Table]) -> Terms:
         """Return the terms with the new levels of some rows after each grouping's own."""
         groupings = []
         for grouping in self.design.groupings:

@@ -75,7 +75,8 @@ class GroupedSampler:
 
     def draw(self, positions: Array, draws: int, thin: int) -> tuple[Self, Array]:
         """Return the sampler, and one iteration in every `thin`."""
-        chains, arguments = self.chains, list(map(self._arguments, positions, self.steps))
+        chains = self.chains
+        arguments = list(map(self._arguments, positions, self.steps, strict=True))
         trace, done = np.empty((len(positions), draws, positions.shape[1])), 0
         length = int(1e6 // (thin * self.target.site_rows.size))  # later segments go by the clock
         while done < draws:

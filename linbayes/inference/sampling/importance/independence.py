@@ -11,11 +11,12 @@ from typing import Any, Self
 import numpy as np
 
 from linbayes.inference.sampling.chains import Chains
+from linbayes.inference.sampling.importance.bend import Bend
 from linbayes.inference.sampling.importance.pools import PoolSampler
 from linbayes.inference.sampling.importance.proposals import propose
 from linbayes.inference.sampling.importance.terms import Pooled, Term
 from linbayes.inference.sampling.importance.variational import Energy, JointNormal, fit_normal
-from linbayes.inference.sampling.kernels.state import SIGMA
+from linbayes.inference.sampling.kernels.state import NU, SIGMA
 from linbayes.inference.starts import is_elsewhere, median_residual, resistant_starts
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.subsample import leverage
@@ -56,6 +57,7 @@ class IndependenceSampler(PoolSampler):
     law: JointNormal
     pooled: Pooled | None
     """The noise's term for the proposals within `_bounds`, if that is much cheaper."""
+    bend: Bend | None
 
     @property
     def _cells(self) -> int:
@@ -74,6 +76,8 @@ class IndependenceSampler(PoolSampler):
         total, squares = propose(white, law.size, len(starts), rng)
         points = law.centre + white @ law.padded_root
         with np.errstate(all="ignore"):
+            if self.bend:
+                total -= self.bend.apply(points)
             total += self.energy.of_priors(points)
             if self.pooled is None:
                 total += noise.energies(points)
@@ -86,7 +90,8 @@ class IndependenceSampler(PoolSampler):
         return points, np.where(np.isfinite(total), -total, -np.inf)
 
     def weighted_pools(self, positions: Array, length: int) -> tuple[Array, Array]:
-        chains, starts = self.chains, np.array([*map(self.law.whitened, positions)])
+        straight = map(self.bend.undo, positions) if self.bend else positions
+        chains, starts = self.chains, np.array([*map(self.law.whitened, straight)])
         # Short tasks keep the bar moving and Ctrl-C prompt.
         parts = min(1 + self._cells * length // _CELLS_PER_TASK, length)
         streams = [[rng, *rng.spawn(parts - 1)] for rng in chains.rngs]
@@ -166,9 +171,8 @@ def warm_up(chains: Chains, source: Rows) -> tuple[PoolSampler, Array] | None:
             return None
     if not (noise.convex or _is_only_fit(energy, law)):
         return None
-    sampler, positions = IndependenceSampler(
-        chains, energy, law, _pooled(energy.noise, law)
-    ).piloted()
+    pooled, bend = _pooled(energy.noise, law), Bend.of(energy, law) if NU in energy.laws else None
+    sampler, positions = IndependenceSampler(chains, energy, law, pooled, bend).piloted()
     # Where scoring is nearly all the work, `resampling`'s closer proposals are worth their cost.
     very_tall = problem.count > 20_000 + 50 * problem.size**2
     rival = very_tall and not (noise.quadratic or sampler.pooled)

@@ -87,7 +87,7 @@ class Term:
         arrays = np.ascontiguousarray(self.rows), np.ascontiguousarray(self.response)
         return _sum_energies(*arrays, thetas, factors, shapes, energy_pointer(density.energy))
 
-    def pooled(self, centre: Array, reach: Array, scales: Array) -> "Pooled":
+    def pooled(self, centre: Array, reach: Array, scales: Array) -> Pooled:
         """Split a piecewise quadratic term into the rows that may cross a knot, and the rest's sum.
 
         The sum is exact at the points where each residual is within `reach` of its value at

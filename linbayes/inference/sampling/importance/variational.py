@@ -52,7 +52,7 @@ class Energy:
         free = self.problem.assumptions.free
         return {k: free[name] for k, name in enumerate(scale_names(self.problem)) if name in free}
 
-    def _of_scale(self, k: int, log_scale: Any) -> Any:
+    def of_scale(self, k: int, log_scale: Any) -> Any:
         """Return a free scale's hyperprior, with the normaliser N log σ or M log τ."""
         power = (
             (self.problem.count, 0)[k] if k < TAU else len(self.problem.blocks[k - TAU][0].scaling)
@@ -73,7 +73,7 @@ class Energy:
         for term, span in self.priors:
             total += term.energies(np.hstack([theta[:, span], logs]))
         for k in self.laws:
-            total += self._of_scale(k, logs[:, k])
+            total += self.of_scale(k, logs[:, k])
         return np.where(self.in_bounds(logs), total, np.inf)
 
     def expand(self, fit: NormalFit, logs: Array) -> tuple[Array, Array]:
@@ -88,7 +88,7 @@ class Energy:
             gradient[own] += table[:, 0] * units
             hessian[own[:, None], own] += table[:, 1:] * units * units[:, None]
         for j, k in enumerate(free, size):
-            slope, curvature = differences(partial(self._of_scale, k), logs[[k]], [0])[0]
+            slope, curvature = differences(partial(self.of_scale, k), logs[[k]], [0])[0]
             gradient[j] += slope
             hessian[j, j] += curvature
         for row, mean in self.problem.prior_rows:

@@ -1,18 +1,18 @@
-"""Long Metropolis moves with θ integrated out, which cross between modes. All sites must be exact.
+"""Metropolis moves of the scales with θ integrated out. All sites must be exact.
 
-Correlated columns give a posterior two kinds of mode. Either a few directions are fitted closely or
-many are, which are two modes in (σ, τ): a *leap* moves all the scales at once. And under a sparse
-prior any one of several like columns can carry a weight: a *swap* exchanges two local scales.
+Correlated columns can give (σ, τ) two modes: either a few directions are fitted closely or many
+are. A *leap* moves all the scales at once, to cross between them.
 """
 
 import numpy as np
 
 from linbayes.inference.sampling.kernels import conditional, energy
 from linbayes.inference.sampling.kernels.conditional import CovarianceRoot
-from linbayes.inference.sampling.kernels.state import State, Target
+from linbayes.inference.sampling.kernels.state import NU, SIGMA, State, Target
+from linbayes.inference.sampling.kernels.steps import accepts, propose
+from linbayes.jit.linalg import assign
+from linbayes.models.families.base import Mixer
 from linbayes.runtime import Array, compilable
-
-_SWAPS = 8
 
 
 @compilable
@@ -32,77 +32,41 @@ def marginal(target: Target, state: State, root: CovarianceRoot, scales: Array) 
 
 
 @compilable
-def _pick(target: Target, state: State, block: int, rng: np.random.Generator) -> int:
-    """Pick a weight, mostly a large one. The sum of the chances is the same after any swap."""
-    start, stop = target.bounds[block], target.bounds[block + 1]
-    large = (target.typical_weight[block] * max(10, (stop - start) / 10)) ** 2
-    total = 0.0
-    for j in range(start, stop):
-        total += 1 / (1 + large * state.prior_precision[j])
-    total *= rng.random()
-    for j in range(start, stop):
-        total -= 1 / (1 + large * state.prior_precision[j])
-        if total < 0:
-            return j
-    return int(stop - 1)
-
-
-@compilable
-def _pair(target: Target, state: State, rng: np.random.Generator) -> tuple[int, int, int, float]:
-    """Return a block, two of its weights, and the log odds of this swap to its reverse."""
-    block, starts = int(len(target.energies) * rng.random()), state.partner_starts
-    while not target.spike_moves[block]:
-        block = (block + 1) % len(target.energies)
-    j = _pick(target, state, block, rng)
-    choices = starts[j + 1] - starts[j]
-    if choices == 0:
-        return block, j, j, 0.0
-    k = state.partners[starts[j] + int(choices * rng.random())]
-    return block, j, k, np.log((starts[k + 1] - starts[k]) / choices)
-
-
-@compilable
-def _swap(target: Target, state: State, products: Array, block: int, j: int, k: int) -> Array:
-    """Exchange two latent precisions, and return the inner products that go with them."""
-    rows, precision = target.site_rows, state.prior_precision
-    change = 1 / precision[k] - 1 / precision[j]
-    precision[j], precision[k] = precision[k], precision[j]
-    if not target.wide:
-        return products
-    changed, one, other = products.copy(), rows[:, j].copy(), rows[:, k].copy()
-    for i in range(len(rows)):
-        row = changed[block, i]
-        for m in range(len(rows)):
-            row[m] += change * (one[i] * one[m] - other[i] * other[m])
-    return changed
-
-
-@compilable
-def cross_modes(
-    target: Target, state: State, products: Array, root: CovarianceRoot, rng: np.random.Generator
+def move_scales(
+    target: Target,
+    state: State,
+    noise_mixer: Mixer,
+    products: Array,
+    root: CovarianceRoot,
+    rate: float,
+    rng: np.random.Generator,
 ) -> CovarianceRoot:
-    """Try some swaps and a leap, as far as the tuning has any, and return the new B."""
-    precision, held = state.prior_precision, products
-    swaps = _SWAPS if state.partners.size else 0
-    tries = swaps + min(len(state.leaps), 1)
+    """Take steps and any leap; return the new B. A new ν draws its latent precisions afresh."""
+    steps = state.transported.size
+    tries = steps + min(len(state.leaps), 1)
     current = marginal(target, state, root, state.scales) if tries else 0.0
+    latent = state.row_precision[target.first_latent : target.first_prior]
     for attempt in range(tries):
-        scales, changed, j, k, rise = state.scales.copy(), held, 0, 0, 0.0
-        if attempt < swaps:
-            block, j, k, rise = _pair(target, state, rng)
-            if j == k:
-                continue
-            changed = _swap(target, state, held, block, j, k)
+        if attempt < steps:
+            which, scales = propose(target, state, rng)
         else:
+            which, scales, rate = SIGMA, state.scales.copy(), 0.0
             leap = state.leaps[int(len(state.leaps) * rng.random())]
-            for which in range(scales.size):
-                scales[which] += leap[which]
-        moved = conditional.factorise(target, state, changed, scales)
+            for k in range(scales.size):
+                scales[k] += leap[k]
+        kept, shape, rise = latent.copy(), state.noise_shape.copy(), 0.0
+        if which == NU:
+            shape[0] = np.exp(scales[NU])
+            noise_mixer(kept[:0], shape, rng, latent)
+            for i in range(latent.size):
+                rise += np.log(kept[i] / latent[i]) / 2
+        moved = conditional.factorise(target, state, products, scales)
         proposed = marginal(target, state, moved, scales)
-        if rise + proposed - current < rng.standard_exponential():
-            root, current, held = moved, proposed, changed
-            for which in range(scales.size):
-                state.scales[which] = scales[which]
+        # A shorter step in ν would not make fresh latents more acceptable.
+        if accepts(state, which, rise + proposed - current, rate * (which != NU), rng):
+            root, current = moved, proposed
+            assign(state.scales, scales)
+            assign(state.noise_shape, shape)
         else:
-            precision[j], precision[k] = precision[k], precision[j]
+            assign(latent, kept)
     return root

@@ -144,22 +144,29 @@ def factorise(target: Target, state: State, products: Array, scales: Array) -> C
 
 
 @compilable
-def least_energy(target: Target, state: State, root: CovarianceRoot, scales: Array) -> float:
-    """Return the least energy of the sites over θ, given B in the wide form."""
-    rows, sigma, total = target.site_rows, np.exp(scales[SIGMA]), 0.0
+def whitened_gaps(target: Target, state: State, root: CovarianceRoot, scales: Array) -> Array:
+    """Return L⁻¹ times the scaled residuals at the prior's mean, given B in the wide form."""
+    rows, sigma = target.site_rows, np.exp(scales[SIGMA])
     gaps = target.site_response.copy()
     for j in range(target.first):
         level = state.prior_shift[j] / state.prior_precision[j]
-        total -= level * state.prior_shift[j]
         for i in range(len(rows)):
             gaps[i] -= level * rows[i, j]
     for i in range(len(rows)):
         center = target.site_shift[i] / state.row_precision[i]
-        total -= center * target.site_shift[i]
         gaps[i] = (gaps[i] - sigma * center) * root.row_scale[i]
     linalg.solve(root.lower, gaps, False)
-    for gap in gaps:
-        total += gap * gap
+    return gaps
+
+
+@compilable
+def least_energy(target: Target, state: State, root: CovarianceRoot, scales: Array) -> float:
+    """Return the least energy of the sites over θ, given B in the wide form."""
+    gaps, total = whitened_gaps(target, state, root, scales), 0.0
+    for j in range(target.first):
+        total -= state.prior_shift[j] ** 2 / state.prior_precision[j]
+    for i in range(gaps.size):
+        total += gaps[i] ** 2 - target.site_shift[i] ** 2 / state.row_precision[i]
     return float(total) / 2
 
 

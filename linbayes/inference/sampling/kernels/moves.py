@@ -10,22 +10,19 @@ import numpy as np
 
 from linbayes.inference.sampling.kernels import conditional, energy
 from linbayes.inference.sampling.kernels.blockwise import move_blocks
-from linbayes.inference.sampling.kernels.collapsed import cross_modes, marginal
+from linbayes.inference.sampling.kernels.collapsed import move_scales
 from linbayes.inference.sampling.kernels.conditional import CovarianceRoot
 from linbayes.inference.sampling.kernels.state import LEAPFROG, NU, SIGMA, TAU, State, Target
+from linbayes.inference.sampling.kernels.steps import accepts, propose
+from linbayes.inference.sampling.kernels.swaps import swap_scales
 from linbayes.inference.sampling.kernels.sweep import sweep
 from linbayes.jit.borrowing import borrow
+from linbayes.jit.linalg import assign
 from linbayes.jit.pointers import energy_at, mixer_at
 from linbayes.models.families.base import Energy, Mixer
 from linbayes.runtime import Array, compilable, compiled
 
 _MOST_LEAPFROG_STEPS = 48
-
-
-@compilable
-def _assign(out: Array, values: Array) -> None:
-    for i in range(out.size):
-        out[i] = values[i]
 
 
 @compilable
@@ -147,58 +144,6 @@ def slice_taus(target: Target, state: State, rng: np.random.Generator) -> None:
 
 
 @compilable
-def _propose(target: Target, state: State, rng: np.random.Generator) -> tuple[int, Array]:
-    """Pick a scale to transport, and return it with the log scales after a step in it."""
-    which = state.transported[int(state.transported.size * rng.random())]
-    length = np.exp(state.log_steps[which] + 0.4 * rng.standard_normal())
-    scales = state.scales.copy()
-    scales[which] += length if rng.random() < 0.5 else -length
-    return which, scales
-
-
-@compilable
-def _accepts(state: State, which: int, rise: float, rate: float, rng: np.random.Generator) -> bool:
-    """Accept or reject a step that raises the energy by `rise`, and adapt the step size."""
-    chance = 1.0 if rise <= 0 else np.exp(-rise) if rise > 0 else 0.0  # NaN is rejected
-    desired, most = (0.82, 0.6) if which == LEAPFROG else (0.35, 0.3)
-    state.log_steps[which] = min(state.log_steps[which] + rate * (chance - desired), most)
-    return bool(rng.random() < chance)
-
-
-@compilable
-def _move_scales_collapsed(
-    target: Target,
-    state: State,
-    noise_mixer: Mixer,
-    products: Array,
-    root: CovarianceRoot,
-    rate: float,
-    rng: np.random.Generator,
-) -> CovarianceRoot:
-    """Move the scales with θ integrated out. ν brings fresh latent precisions from their prior."""
-    current = marginal(target, state, root, state.scales) if state.transported.size else 0.0
-    latent = state.row_precision[target.first_latent : target.first_prior]
-    for _ in range(state.transported.size):
-        which, scales = _propose(target, state, rng)
-        kept, shape, rise = latent.copy(), state.noise_shape.copy(), 0.0
-        if which == NU:
-            shape[0] = np.exp(scales[NU])
-            noise_mixer(kept[:0], shape, rng, latent)
-            for i in range(latent.size):
-                rise += np.log(kept[i] / latent[i]) / 2
-        moved = conditional.factorise(target, state, products, scales)
-        proposed = marginal(target, state, moved, scales)
-        # A shorter step in ν would not make fresh latents more acceptable.
-        if _accepts(state, which, rise + proposed - current, rate * (which != NU), rng):
-            root, current = moved, proposed
-            _assign(state.scales, scales)
-            _assign(state.noise_shape, shape)
-        else:
-            _assign(latent, kept)
-    return root
-
-
-@compilable
 def _transport_scales(
     target: Target,
     state: State,
@@ -216,17 +161,17 @@ def _transport_scales(
     current = energy.total(target, state, noise, state.theta, state.scales, state.residual)
     residual = np.empty(state.residual.size)
     for _ in range(tries):
-        which, scales = _propose(target, state, rng)
+        which, scales = propose(target, state, rng)
         moved = conditional.factorise(target, state, products, scales)
         theta = _moved(target, state, moved, _whitened(target, state, moved, scales), position)
         energy.find_residuals(target, theta, residual)
         proposed = energy.total(target, state, noise, theta, scales, residual)
         rise = proposed - current + moved.half_log_det - root.half_log_det
-        if _accepts(state, which, rise, rate, rng):
+        if accepts(state, which, rise, rate, rng):
             root, current = moved, proposed
-            _assign(state.theta, theta)
-            _assign(state.scales, scales)
-            _assign(state.residual, residual)
+            assign(state.theta, theta)
+            assign(state.scales, scales)
+            assign(state.residual, residual)
     return root
 
 
@@ -242,7 +187,7 @@ def _move_theta(
     start = _whitened(target, state, root, state.scales)
     momentum = _normals(rng, state.theta.size)
     if target.all_exact:
-        _assign(state.theta, _moved(target, state, root, start, momentum))
+        assign(state.theta, _moved(target, state, root, start, momentum))
         energy.find_residuals(target, state.theta, state.residual)
         return
 
@@ -273,9 +218,9 @@ def _move_theta(
     residual = np.empty(state.residual.size)
     energy.find_residuals(target, theta, residual)
     after = energy.total(target, state, noise, theta, state.scales, residual)
-    if _accepts(state, LEAPFROG, after + _half_square(momentum) - before, rate, rng):
-        _assign(state.theta, theta)
-        _assign(state.residual, residual)
+    if accepts(state, LEAPFROG, after + _half_square(momentum) - before, rate, rng):
+        assign(state.theta, theta)
+        assign(state.residual, residual)
 
 
 @compiled
@@ -306,8 +251,8 @@ def run(
             move_blocks(target, state, products, False, rng)
         root = conditional.factorise(target, state, products, state.scales)
         if target.all_exact:
-            root = _move_scales_collapsed(target, state, noise_mixer, products, root, rate, rng)
-            root = cross_modes(target, state, products, root, rng)
+            root = move_scales(target, state, noise_mixer, products, root, rate, rng)
+            root = swap_scales(target, state, products, root, rng)
         else:
             root = _transport_scales(target, state, noise, products, root, rate, rng)
         _move_theta(target, state, noise, root, rate, rng)
@@ -318,5 +263,5 @@ def run(
             _transport_scales(target, state, noise, products, root, rate, rng)
         slice_taus(target, state, rng)
         slice_scale(target, state, SIGMA, noise, state.residual, state.noise_shape, rng)
-        _assign(trace[i, :size], state.theta)
-        _assign(trace[i, size:], state.scales)
+        assign(trace[i, :size], state.theta)
+        assign(trace[i, size:], state.scales)

@@ -31,7 +31,7 @@ class _Curve:
     knots: Array
 
     @classmethod
-    def through(cls, points: Array, k: int) -> "_Curve":
+    def through(cls, points: Array, k: int) -> _Curve:
         """Place the knots partly by rank, and partly by distance so that sparse tails get some."""
         inner = values = points[:, 0]
         if len(values) > (wanted := max(3 * k, 40)):
@@ -57,7 +57,7 @@ class _Surface:
     knots: Array
 
     @classmethod
-    def through(cls, points: Array, k: int) -> "_Surface":
+    def through(cls, points: Array, k: int) -> _Surface:
         """Take as the next knot the point that is farthest from all before it."""
         distances, chosen = np.square(points - points.mean(axis=0)).sum(axis=1), list[int]()
         while len(chosen) < min(len(points), max(4 * k, 150)):

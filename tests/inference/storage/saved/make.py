@@ -91,6 +91,7 @@ SINCE_FORMAT_2 = {
     ),
     "groups": ({"formula": "y ~ x + (x|g)"}, lambda model: lb.sample(model, 20, 2, seed=0), True),
     "reml": ({"formula": "y ~ x + (x||g)", "prior": lb.Flat()}, lb.gaussian_posterior, False),
+    "indexed": ({"formula": "y ~ x + g"}, lb.gaussian_posterior, True),
     "components": ({}, lambda model: lb.principal_components(model, 1), False),
 }
 
@@ -111,11 +112,14 @@ def numbers(fit):
 
 if __name__ == "__main__":
     import json
+    from unittest.mock import patch
 
     from linbayes.inference.storage.files import FORMAT, save
+    from linbayes.models.design.matrix import Design
 
     expected = {}
     for name, (options, method, rows) in (CASES | (SINCE_FORMAT_2 if FORMAT > 1 else {})).items():
-        save(fit := method(declare(options)), FOLDER / f"v{FORMAT}-{name}.nc", rows)
+        with patch.object(Design, "is_sparse", return_value=name == "indexed"):
+            save(fit := method(declare(options)), FOLDER / f"v{FORMAT}-{name}.nc", rows)
         expected[name] = {"type": type(fit).__name__, "numbers": numbers(fit).tolist()}
     (FOLDER / f"v{FORMAT}.json").write_text(json.dumps(expected) + "\n")

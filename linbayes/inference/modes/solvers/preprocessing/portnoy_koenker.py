@@ -67,7 +67,7 @@ class _Screen(NamedTuple):
     distance: Array
     norm: Array
 
-    def nearest(self, count: int) -> "_Screen":
+    def nearest(self, count: int) -> _Screen:
         if len(self.near) <= count:
             return self
         kept = np.argpartition(self.distance, count)[:count]
