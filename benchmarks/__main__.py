@@ -14,8 +14,10 @@ TABLES = {
     "groups": "groups.run",
     "levels": "groups.coverage",
     "modes": "modes.run",
+    "cliffs": "cliffs.run",
     "evidence": "calls.evidence",
     "calls": "calls.run",
+    "questions": "questions.run",
     "startup": "processes.startup",
     "large": "processes.large",
 }

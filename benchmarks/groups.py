@@ -1,41 +1,28 @@
 """Group effects beside lme4 and NUTS: their speed, their memory and their coverage."""
 
-import subprocess
-import tempfile
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import rdatasets
+from threadpoolctl import threadpool_limits
 
 import linbayes as lb
 from benchmarks import peers
-from benchmarks.measure import best_of, duration, figure
+from benchmarks.measure import best_of, duration
 from benchmarks.processes import TIMED, python
-from benchmarks.sampling import rate
-from benchmarks.smooths import row
+from benchmarks.smooths import against_nutpie, row
 from tests.cases.grouped import grouped, predictive_coverage, quantile_coverage
 
 SLOPES = "y ~ " + " + ".join(f"x{j}" for j in range(10)) + " + (x0|g)"
 RATINGS = "y ~ service + (1|s) + (1|d) + (1|dept)"
-LMER = """
-suppressMessages(library(lme4))
-d <- read.csv("table.csv")
-cat(system.time(lmer({}, d, control = lmerControl(calc.derivs = FALSE)))[[3]])
-"""
+LMER = "lmer({}, d, control = lmerControl(calc.derivs = FALSE))"
 REAL = [
     ("lme4", "sleepstudy", "Reaction ~ Days + (Days|Subject)", 10),
     ("mlmRev", "Exam", "normexam ~ standLRT + (standLRT|school)", 30),
     ("lme4", "InstEval", RATINGS, 20),
 ]
-
-
-def lmer_seconds(formula, table):
-    with tempfile.TemporaryDirectory() as folder:
-        table.to_csv(Path(folder, "table.csv"))
-        command = ["Rscript", "-e", LMER.format(formula).strip().replace("\n", "; ")]
-        return float(subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout)
 
 
 def reml(formula, table):
@@ -54,6 +41,17 @@ def as_one_array(draws):
     return {"w": np.concatenate([x.reshape(*x.shape[:2], -1) for x in kept], axis=2)}
 
 
+def side_by_side(runner):
+    """Run one chain of each adaptation on a core of its own, and credit the better with both."""
+
+    def alone(adaptation):
+        return peers.best_nutpie(runner, 300, [adaptation], chains=1, cores=1)
+
+    with threadpool_limits(1), ThreadPoolExecutor(2) as pool:
+        best = max(pool.map(alone, peers.ADAPTATIONS))
+    return best._replace(rate=2 * best.rate)
+
+
 def run():
     for likelihood in lb.Gaussian(), lb.StudentT():  # loads the compiled code
         our_run("y ~ (1|g)", grouped(100, 10), likelihood, 0)
@@ -61,7 +59,7 @@ def run():
         ("100,000 rows, 2,000 levels", SLOPES, grouped(100_000, 2000, 0, 10, crossed=0), (10, 2)),
         ("InstEval", RATINGS, rdatasets.data("lme4", "InstEval"), (4, 2)),
     ):
-        theirs = lmer_seconds(formula, table)
+        theirs = peers.r_seconds("lme4", LMER.format(formula), table)
         times = best_of(2, partial(reml, formula, table))[0], our_run(formula, table, None, 1)[0]
         for job, ours, target in zip(("REML", "Posterior"), times, targets, strict=True):
             yield row(
@@ -78,14 +76,12 @@ def run():
     for likelihood in lb.Gaussian(), lb.StudentT():
         for package, name, formula, target in REAL:
             table = rdatasets.data(package, name)
-            ours = rate(partial(our_run, formula, table, likelihood))
+            ours = peers.rate(partial(our_run, formula, table, likelihood))
             model = lb.Regression.from_formula(formula, table, likelihood=likelihood).to_pymc()
-            runner = peers.nutpie_sampler(model, as_one_array, patience=300)
-            runner = partial(runner, chains=2) if len(table) > 10_000 else runner
-            rates = {kind: rate(partial(runner, adaptation=kind)) for kind in ("diag", "low_rank")}
-            best, job = max(rates, key=rates.get), f"ESS/s, {type(likelihood).__name__}, {name}"
-            figures = figure(ours), f"nutpie `{best}`", figure(rates[best]), ours / rates[best]
-            yield row(job, *figures, target if likelihood.quadratic else 10)
+            runner = peers.nutpie_sampler(model, as_one_array)
+            best = side_by_side(runner) if len(table) > 10_000 else peers.best_nutpie(runner)
+            job = f"ESS/s, {type(likelihood).__name__}, {name}"
+            yield against_nutpie(job, ours, best, target if likelihood.quadratic else 10)
 
 
 def coverage():

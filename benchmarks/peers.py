@@ -1,9 +1,12 @@
 """The samplers that linbayes is measured against, each giving (seconds, worst bulk ESS)."""
 
+import statistics
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import nutpie
@@ -13,9 +16,11 @@ from arviz_stats.base import array_stats
 from threadpoolctl import threadpool_limits
 
 import linbayes as lb
+from benchmarks.measure import multiple
 
-# A run of nutpie that takes longer is stopped, and credited with 4,000 independent draws.
+# A run of nutpie that takes longer is stopped, and credited with 1,000 independent draws a chain.
 PATIENCE = 100
+ADAPTATIONS = "diag", "low_rank"
 
 
 def worst_ess(draws):
@@ -23,6 +28,43 @@ def worst_ess(draws):
     names = [name for name in ("intercept", "w", "sigma", "nu", "tau") if name in draws]
     each = [array_stats.ess(np.asarray(draws[name]), chain_axis=0, draw_axis=1) for name in names]
     return float(min(np.min(ess) for ess in each))
+
+
+def _repeated(run):
+    """Run up to five seeds, as many as start within three seconds."""
+    runs = []
+    while len(runs) < 5 and sum(seconds for seconds, _ in runs) < 3:
+        runs.append(run(seed=len(runs) + 1))
+    return runs
+
+
+def _median_rate(runs):
+    return statistics.median(ess / seconds for seconds, ess in runs)
+
+
+def rate(run):
+    """ESS a second."""
+    return _median_rate(_repeated(run))
+
+
+class Rate(NamedTuple):
+    """nutpie's ESS a second, which is only an upper bound if the run was `stopped`."""
+
+    rate: float
+    adaptation: str
+    stopped: bool
+
+    def lead(self, ours, target=None):
+        return "≥ " * self.stopped + multiple(ours / self.rate, target)
+
+
+def best_nutpie(runner, patience=PATIENCE, adaptations=ADAPTATIONS, **options):
+    """Return the better of nutpie's two adaptations."""
+    found = []
+    for adaptation in adaptations:
+        runs = _repeated(partial(runner, adaptation=adaptation, patience=patience, **options))
+        found.append(Rate(_median_rate(runs), adaptation, runs[0][0] == patience))
+    return max(found)
 
 
 def _weights(prior, spread, width, wide):
@@ -69,12 +111,12 @@ def hand_written(X, y, likelihood, prior):
     return model
 
 
-def nutpie_sampler(model, in_data_units=lambda draws: draws, patience=PATIENCE):
+def nutpie_sampler(model, in_data_units=lambda draws: draws):
     """Compile, and return a run of nutpie with BLAS on one thread."""
     compiled = nutpie.compile_pymc_model(model)
     options = {"draws": 1000, "chains": 4, "cores": 2, "progress_bar": False, "save_warmup": False}
 
-    def run(seed, **more):
+    def run(seed, patience=PATIENCE, **more):
         with threadpool_limits(1):
             started = time.perf_counter()
             sampler = nutpie.sample(compiled, seed=seed, blocking=False, **options | more)
@@ -96,6 +138,16 @@ def nutpie_runner(X, y, likelihood, prior):
         return draws | {"intercept": draws["intercept"] - shift}
 
     return nutpie_sampler(hand_written(X, y, likelihood, prior), in_data_units)
+
+
+def r_seconds(package, call, table, repeats=1):
+    """Return the least time of a call in R on a table `d`, with R's start-up left out."""
+    program = f'suppressMessages(library({package})); d <- read.csv("table.csv"); '
+    program += f"cat(min(replicate({repeats}, system.time({call})[[3]])))"
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(Path(folder, "table.csv"))
+        command = ["Rscript", "-e", program]
+        return float(subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout)
 
 
 _MCMCPACK = """

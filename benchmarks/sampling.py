@@ -1,6 +1,5 @@
 """Effective draws a second: the worst bulk ESS of 4 chains of 1,000 draws, over the time taken."""
 
-import statistics
 import warnings
 from functools import partial
 
@@ -14,23 +13,14 @@ from tests.catalogue import diabetes, simulate
 
 SHAPES = [(442, 10), (5_000, 100), (100_000, 20), (100, 500)]
 COMMON = [lb.WeaklyInformative(), lb.Ridge(), lb.Lasso()]
-KINKED = [lb.Laplace(), lb.Huber(), lb.Quantile(0.7)]
-# Pairs, and the least multiple of nutpie for each shape.
-TARGETS = [
-    ([(lb.Gaussian(), prior) for prior in [lb.Flat(), *COMMON[:2]]], (10, 100, 500, 100)),
-    ([(lb.Gaussian(), lb.Lasso())], (10, 30, 300, 20)),
-    ([(lb.Gaussian(), lb.Horseshoe())], (10, 20, 100, 10)),
-    ([(lb.StudentT(), prior) for prior in COMMON], (5, 15, 40, 5)),
-    ([(likelihood, prior) for likelihood in KINKED for prior in COMMON], (5, 10, 15, 5)),
-    (
-        [
-            (lb.Gaussian(), lb.Bridge(1.5)),
-            (lb.StudentT(), lb.Horseshoe()),
-            (lb.Laplace(), lb.ElasticNet()),
-        ],
-        (3, 3, 10, 2),
-    ),
+ROBUST = [lb.StudentT(), lb.Laplace(), lb.Huber(), lb.Quantile(0.7)]
+PAIRS = [
+    *((lb.Gaussian(), prior) for prior in [lb.Flat(), *COMMON, lb.Horseshoe(), lb.Bridge(1.5)]),
+    *((likelihood, prior) for likelihood in ROBUST for prior in COMMON),
+    (lb.StudentT(), lb.Horseshoe()),
+    (lb.Laplace(), lb.ElasticNet()),
 ]
+ROBUST_TARGETS = {5_000: 15, 100_000: 30}
 
 
 def ours(X, y, likelihood, prior, sampler="auto", seed=1):
@@ -44,45 +34,60 @@ def ours(X, y, likelihood, prior, sampler="auto", seed=1):
     return seconds, peers.worst_ess(post.draws)
 
 
-def rate(run):
-    """ESS a second: the median of up to five seeds, as many as start within three seconds."""
-    runs = []
-    while len(runs) < 5 and sum(seconds for seconds, _ in runs) < 3:
-        runs.append(run(seed=len(runs) + 1))
-    return statistics.median(ess / seconds for seconds, ess in runs)
-
-
 def our_rate(X, y, likelihood, prior):
     ours(X[:3000, :3], y[:3000], likelihood, prior)  # loads the compiled code
-    return rate(partial(ours, X, y, likelihood, prior))
+    return peers.rate(partial(ours, X, y, likelihood, prior))
 
 
-def simulated(shape, likelihood):
+def simulated(shape, likelihood, seed=7):
     rows, columns = shape
     if likelihood.quadratic:
-        return simulate(rows, columns, seed=7)
-    return simulate(rows, 50 if columns == 100 else columns, seed=7, nu=3)
+        return simulate(rows, columns, seed)
+    return simulate(rows, 50 if columns == 100 else columns, seed, nu=3)
 
 
 def name(likelihood, prior):
     return f"{type(likelihood).__name__} × {type(prior).__name__}"
 
 
+def race(shape, pair, seed=7, **options):
+    """Return our rate, and nutpie's."""
+    job = *simulated(shape, pair[0], seed), *pair
+    return our_rate(*job), peers.best_nutpie(peers.nutpie_runner(*job), **options)
+
+
+def wide_race(shape, pair):
+    """Return the worst of three data seeds.
+
+    `low_rank` warms up for over 100 s here, so it stays under 20 ESS/s however well it mixes. It is
+    run where that could put us under the target.
+    """
+    options = {"chains": 2, "patience": 200}
+    races = {seed: race(shape, pair, seed, adaptations=["diag"], **options) for seed in (7, 8, 9)}
+    seed = min(races, key=lambda seed: races[seed][0] / races[seed][1].rate)
+    mine, best = races[seed]
+    if mine < 200:
+        runner = peers.nutpie_runner(*simulated(shape, pair[0], seed), *pair)
+        best = max(best, peers.best_nutpie(runner, adaptations=["low_rank"], **options))
+    return mine, best
+
+
+def cell(shape, pair):
+    if shape[0] > shape[1]:
+        mine, best = race(shape, pair, **{"chains": 2, "patience": 50} if shape[0] > 10_000 else {})
+    elif hasattr(pair[1], "scale"):
+        mine, best = wide_race(shape, pair)
+    else:
+        return ""
+    target = 10 if pair[0].quadratic else ROBUST_TARGETS.get(shape[0], 10)
+    mark = "ˡ" * (best.adaptation == "low_rank")
+    return f"{best.lead(mine, target)} {figure(mine)}/{figure(best.rate)}{mark}"
+
+
 def grid():
-    for pairs, targets in TARGETS:
-        for pair in pairs:
-            row = {"Model": name(*pair)}
-            for shape, target in zip(SHAPES, targets, strict=True):
-                cell = ""
-                if shape[0] > shape[1] or hasattr(pair[1], "scale"):
-                    job = *simulated(shape, pair[0]), *pair
-                    mine, theirs = our_rate(*job), rate(peers.nutpie_runner(*job))
-                    bound = "≥ " * (theirs == 4000 / peers.PATIENCE)
-                    cell = (
-                        f"{bound}{multiple(mine / theirs, target)} {figure(mine)}/{figure(theirs)}"
-                    )
-                row[f"{shape[0]:,} × {shape[1]}"] = cell
-            yield row
+    for pair in PAIRS:
+        cells = {f"{shape[0]:,} × {shape[1]}": cell(shape, pair) for shape in SHAPES}
+        yield {"Model": name(*pair)} | cells
 
 
 def real_tables():
@@ -105,7 +110,7 @@ def real_tables():
                 "Table": f"{table}, {len(X):,} × {X.shape[1]}",
                 "Model": name(*pair),
                 "Ours, ESS/s": figure(mine),
-                "Over nutpie": multiple(mine / rate(peers.nutpie_runner(*job))),
+                "Over nutpie": peers.best_nutpie(peers.nutpie_runner(*job)).lead(mine, 10),
                 'Over `sampler="nuts"`': multiple(mine / (ess / seconds)),
             }
 
@@ -115,7 +120,7 @@ def mcmcpack():
         for call, likelihood in (("MCMCregress", lb.Gaussian()), ("MCMCquantreg", lb.Quantile())):
             X, y = simulated(shape, likelihood)
             mine = our_rate(X, y, likelihood, lb.Flat())
-            theirs = rate(partial(peers.mcmcpack_run, X, y, call))
+            theirs = peers.rate(partial(peers.mcmcpack_run, X, y, call))
             yield {
                 "Peer": call,
                 "Shape": f"{len(X):,} × {X.shape[1]}",

@@ -14,7 +14,6 @@ import linbayes as lb
 from benchmarks import peers
 from benchmarks.measure import best_of, duration, figure, multiple
 from benchmarks.processes import TIMED, python
-from benchmarks.sampling import rate
 from tests.cases.additive import FORMULA, NOISES, additive, quantile_coverage
 
 MGCV = """
@@ -69,6 +68,11 @@ def row(job, ours, peer, theirs, ratio, target):
     return {"Job": job, "Ours": ours, "Peer": f"{peer}, {theirs}", "Ratio": multiple(ratio, target)}
 
 
+def against_nutpie(job, ours, best, target):
+    cells = row(job, figure(ours), f"nutpie `{best.adaptation}`", figure(best.rate), 1, target)
+    return cells | {"Ratio": best.lead(ours, target)}
+
+
 def run():
     table = additive(10_000)[0]
     for job, method, name, call, target in (
@@ -96,19 +100,10 @@ def run():
         for rows in 400, 10_000:
             table = additive(rows, nu=nu)[0]
             our_run(table, likelihood, 0)  # loads the compiled code
-            ours = rate(partial(our_run, table, likelihood))
+            ours = peers.rate(partial(our_run, table, likelihood))
             runner = peers.nutpie_sampler(hand_written(declare(table, likelihood)))
-            rates = {kind: rate(partial(runner, adaptation=kind)) for kind in ("diag", "low_rank")}
-            best = max(rates, key=rates.get)
             job = f"ESS/s, {type(likelihood).__name__}, {rows:,} rows"
-            yield row(
-                job,
-                figure(ours),
-                f"nutpie `{best}`",
-                figure(rates[best]),
-                ours / rates[best],
-                target,
-            )
+            yield against_nutpie(job, ours, peers.best_nutpie(runner), target)
 
 
 def accuracy():
