@@ -94,13 +94,13 @@ def factors():
 
 def modes():
     X, y = simulate(2000, 1000, nu=3)
-    for noise, prior in (lb.Gaussian(), lb.Lasso()), (lb.StudentT(), lb.Ridge()):
+    # Student-t's folds would take minutes, and its path alone is the stricter yardstick.
+    for noise, prior, cv in (lb.Gaussian(), lb.Lasso(), 5), (lb.StudentT(), lb.Ridge(), None):
         model = partial(lb.Regression, X, y, likelihood=noise, prior=prior)
         ours, _ = best_of(1, lambda model=model: lb.find_map(model()))
-        theirs, _ = best_of(1, lambda model=model: lb.regularization_path(model(), cv=5))
-        yield row(
-            f"Mode, 2,000 × 1,000, `{noise!r}` × `{prior!r}`", ours, "its path, 5 folds", theirs, 1
-        )
+        theirs, _ = best_of(1, lambda model=model, cv=cv: lb.regularization_path(model(), cv=cv))
+        job = f"Mode, 2,000 × 1,000, `{noise!r}` × `{prior!r}`"
+        yield row(job, ours, f"its path, {cv or 'no'} folds", theirs, 1)
 
 
 def heavy_tails():

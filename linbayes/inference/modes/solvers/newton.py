@@ -4,12 +4,17 @@ import numpy as np
 
 from linbayes.inference.modes.solvers.certificate import certify
 from linbayes.inference.modes.solvers.objective import Objective, ScaledLoss, Solution
-from linbayes.inference.modes.solvers.passes import Passes, add
+from linbayes.inference.modes.solvers.passes import InMemory, Passes, add
 from linbayes.inference.modes.solvers.squares import model_step
 from linbayes.models.data.indexed import fewest_rows
 from linbayes.models.data.products import weighted_gram
-from linbayes.runtime import EPSILON, Array
+from linbayes.runtime import EPSILON, Array, single_threaded_blas
 from linbayes.triangles import cholesky, length, solve_upper, triangle
+
+_MANY_COLUMNS = 150
+"""From here on, a Hessian costs as much as dozens of gradients."""
+_FEW_ROWS = 30
+"""With more rows than this for each column, Newton's method takes only a few steps anyway."""
 
 
 def _damped_curvature(loss: ScaledLoss, r: Array, damping: float) -> Array:
@@ -48,12 +53,42 @@ def _model(
     return value, square_model(gradient, hessian)
 
 
+def _quasi_newton(rows: InMemory, objective: Objective, start: Array) -> Array:
+    """Approach the minimum of a smooth objective by L-BFGS, whitened by one Hessian at `start`."""
+    from scipy.optimize import minimize
+
+    Z, t, loss, first = rows.Z, rows.t, objective.loss, objective.first
+    hessian = weighted_gram(Z, loss.secant(t - Z @ start))
+    if objective.prior is not None:
+        hessian[first:, first:] += np.diag(objective.prior.curvature(start[first:]))
+    for row, _ in objective.prior_rows:
+        hessian += np.outer(row, row)
+    if (root := cholesky(hessian, pivot=1e-6)) is None:
+        return start
+
+    def value_and_gradient(white: Array) -> tuple[float, Array]:
+        r = t - Z @ (theta := start + solve_upper(root, white))
+        descent = solve_upper(root, loss.slope(r) @ Z + objective.prior_gradient(theta), True)
+        return float(loss.value(r).sum()) + objective.penalty(theta), -descent
+
+    options = {"maxfun": len(start), "ftol": 4 * EPSILON, "gtol": 0}
+    with single_threaded_blas():
+        found = minimize(
+            value_and_gradient, 0 * start, jac=True, method="L-BFGS-B", options=options
+        )
+    return start + solve_upper(root, found.x)
+
+
 def newton(rows: Passes, objective: Objective, theta: Array, steps: int, rough: bool) -> Solution:
     """Descend from θ to a minimum, local if the loss is not convex.
 
     Where the Hessian's step fails, it is damped towards that of reweighted least squares.
     """
     loss, count = objective.loss, rows.shape[0]
+    smooth = objective.prior is None or objective.prior.quadratic
+    dense = rows.in_memory and not rows.indexed
+    if smooth and dense and len(theta) >= max(_MANY_COLUMNS, count / _FEW_ROWS):
+        theta = _quasi_newton(rows.loaded, objective, theta)
     least = 1e-4 if rows.in_memory and rows.ill_conditioned else 0.0
     damping, previous = least, np.inf
     fit, model = _model(rows, loss, theta, damping)
