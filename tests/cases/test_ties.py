@@ -131,3 +131,14 @@ def test_a_tied_stream_gives_the_posterior_or_an_error(rows, columns, monkeypatc
     monkeypatch.setattr(resampling, "_MOST_PILOTS", 1)
     with pytest.raises(ValueError, match=r"tied responses.*in memory"):
         lb.sample(model, 600, seed=0)
+
+
+@pytest.mark.parametrize("noise", [lb.Laplace(), lb.Quantile(0.8)], ids=repr)
+@pytest.mark.parametrize("rows", [1200, 6000, 20_000])
+def test_a_fit_that_is_exact_to_single_precision_is_certified(rows, noise):
+    rng = np.random.default_rng(rows)
+    y = rng.integers(0, 40, rows) * (rng.random(rows) < 0.15)
+    X = np.column_stack([(y / 20).astype(np.float32), rng.standard_normal((rows, 9)).round(1)])
+    estimate = lb.find_map(lb.Regression(X, y, likelihood=noise))
+    assert estimate.gap < 1e-10
+    assert estimate.coef.to_numpy() == pytest.approx([20, *[0] * 9], abs=1e-5)

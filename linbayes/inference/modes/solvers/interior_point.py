@@ -138,7 +138,7 @@ class _StoppingRule:
         self.recent_duals = [point.v, *self.recent_duals[:3]]
         # Where many rows tie, the predictor's duals overshoot their bounds. The iterate's own do
         # not, so one is saved before rounding can spoil it.
-        if not self.feasible_duals and error <= _ENOUGH * value:
+        if not self.feasible_duals and error <= _ENOUGH * value + 4 * self.noise:
             self.feasible_duals = [point.parts[0].v]
         stuck = stalling and error <= 1e-10 * typical + 100 * self.noise
         if not (error <= _TOLERANCE * typical + self.noise or stuck or last):
