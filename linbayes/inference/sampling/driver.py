@@ -7,8 +7,9 @@ import numpy as np
 from linbayes.exceptions import ConvergenceWarning, warn
 from linbayes.inference.diagnostics.rhat_ess import LEAST_ESS, R_HAT_LIMIT
 from linbayes.inference.results.draws import Draws
-from linbayes.inference.sampling import markov
+from linbayes.inference.sampling import dual, markov
 from linbayes.inference.sampling.chains import Chains, named_scales
+from linbayes.inference.sampling.dual import DualSampler
 from linbayes.inference.sampling.groups import sampler as grouped
 from linbayes.inference.sampling.groups.sampler import GroupedSampler
 from linbayes.inference.sampling.importance import independence, resampling
@@ -30,7 +31,7 @@ _RESCUED_CELLS = 25_000_000
 _ENOUGH_ESS = 1.125 * LEAST_ESS
 _R_HAT_EXCESS = 0.9 * (R_HAT_LIMIT - 1)
 
-type Sampler = MarkovSampler | PoolSampler | GroupedSampler
+type Sampler = MarkovSampler | PoolSampler | GroupedSampler | DualSampler
 
 
 def _observations(model: Regression, rows: Rows) -> Observations:
@@ -59,7 +60,10 @@ def _samplers(model: Regression, chains: Chains) -> Iterator[tuple[Sampler, Arra
             yield tall, positions
         if last:
             return
-    yield markov.warm_up(chains, _observations(model, rows))
+    data = _observations(model, rows)
+    if dual.suits(problem) and (wide := dual.warm_up(chains, data)):
+        yield wide
+    yield markov.warm_up(chains, data)
 
 
 def _posterior(model: Regression, sampler: Sampler, trace: Array, thin: int) -> Draws:

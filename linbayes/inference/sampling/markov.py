@@ -166,7 +166,7 @@ class Observations:
         return [*starts, (theta, spread, 10.0)] if spread else starts
 
 
-def _scatter(chains: Chains, target: Target, position: Array) -> Array:
+def scatter(chains: Chains, target: Target, position: Array) -> Array:
     """Return a copy of the position for each chain, with the free scales moved at random."""
     positions = np.tile(position, (len(chains.rngs), 1))
     for each, rng in zip(positions, chains.rngs, strict=True):
@@ -203,13 +203,13 @@ def find_modes(
     """
     problem, size = data.problem, data.problem.size
     target, tuning, start = data.start()
-    tuning, trace = _burn_in(chains, target, tuning, _scatter(chains, target, start))
+    tuning, trace = _burn_in(chains, target, tuning, scatter(chains, target, start))
     if problem.assumptions.likelihood.convex or len(data.rows) < 2 * size + 2:
         return target, tuning, [trace]
     modes = data.with_modes_of(trace, [])
     for theta, sigma, nu in data.other_starts():
         if data.is_new_mode(theta, sigma, modes):
-            positions = _scatter(chains, target, start)
+            positions = scatter(chains, target, start)
             positions[:, :size] = theta
             taus = (np.abs(theta[span]).max(initial=0) for _, span in problem.blocks)
             for k, value in enumerate((sigma, nu, *taus)):

@@ -16,6 +16,7 @@ CASES = [
     ("gibbs", lb.Quantile(0.3), lb.Horseshoe(), (6, 10)),
     ("split-hmc", lb.StudentT(), lb.ElasticNet(), (80, 3)),
     ("split-hmc", lb.Huber(), lb.Bridge(3), (6, 10)),
+    ("dual", lb.StudentT(), lb.Ridge(), (6, 20)),
     ("importance-resampling", lb.StudentT(), lb.Lasso(), (3000, 2)),
     ("independence", lb.StudentT(), lb.Lasso(), (200, 3)),
     ("independence", lb.Quantile(0.3), lb.Horseshoe(), (2000, 2)),
