@@ -19,7 +19,7 @@ from linbayes.models.problem import Problem
 from linbayes.runtime import Array, thread_map
 from linbayes.triangles import length
 
-_SWEEPS = 16
+_SWEEPS = 10
 _MOST_THINNING = 8
 _MOST_SPREAD = 100
 """A bound on the largest eigenvalue of the rows' inner products, over their harmonic mean.

@@ -17,7 +17,9 @@ from linbayes.jit.borrowing import borrow
 from linbayes.models.families.base import Energy, Mixer
 from linbayes.runtime import Array, compilable, compiled
 
-_STRETCHES = 4
+_ROUNDS = 4
+"""Rounds of the scales' moves in a sweep. They cost N each, and the scales mix slowest."""
+_STRETCHES = 2
 
 
 class Dual(NamedTuple):
@@ -181,7 +183,8 @@ def run(
         linalg.add_product(g, -1.0, dual.inverse, r)
         for _ in range(sweeps):
             _sweep(target, dual, r, g, scales, noise, mixer, shape, rng)
-            q = _stretch_residuals(target, dual, r, g, scales, rng)
-            _move_given_noise(target, dual, r, g, q, scales, noise, shape, rng)
+            for _ in range(_ROUNDS):
+                q = _stretch_residuals(target, dual, r, g, scales, rng)
+                _move_given_noise(target, dual, r, g, q, scales, noise, shape, rng)
         linalg.assign(trace[k, :count], r)
         linalg.assign(trace[k, count:], scales)
