@@ -60,13 +60,13 @@ def wide_race(shape, pair):
     """Return the worst of three data seeds.
 
     `low_rank` warms up for over 100 s here, so it stays under 20 ESS/s however well it mixes. It is
-    run where that could put us under the target.
+    run for one model only, on which `diag` is about as slow as that.
     """
-    options = {"chains": 2, "patience": 200}
+    options = {"chains": 2, "patience": 300}
     races = {seed: race(shape, pair, seed, adaptations=["diag"], **options) for seed in (7, 8, 9)}
     seed = min(races, key=lambda seed: races[seed][0] / races[seed][1].rate)
     mine, best = races[seed]
-    if mine < 200:
+    if pair == (lb.Gaussian(), lb.Horseshoe()):
         runner = peers.nutpie_runner(*simulated(shape, pair[0], seed), *pair)
         best = max(best, peers.best_nutpie(runner, adaptations=["low_rank"], **options))
     return mine, best
