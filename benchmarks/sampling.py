@@ -35,7 +35,9 @@ def ours(X, y, likelihood, prior, sampler="auto", seed=1):
 
 
 def our_rate(X, y, likelihood, prior):
-    ours(X[:3000, :3], y[:3000], likelihood, prior)  # loads the compiled code
+    for rows, columns in (3000, 3), (20, 3), (20, 100):  # loads each sampler's compiled code
+        if rows > columns or len(X) < X.shape[1]:
+            ours(*simulate(rows, columns, nu=3), likelihood, prior)
     return peers.rate(partial(ours, X, y, likelihood, prior))
 
 

@@ -88,7 +88,9 @@ class _Source:
             # Its module may register more code, which numba finds by type and not by name.
             parts = value._defn, getmodule(value._defn)
         elif callable(value) or isinstance(value, ModuleType):
-            yield str(getattr(value, "__name__", None))
+            # Importing `numba.types`, as PyTensor does, changes that module's own name.
+            module = isinstance(value, ModuleType)
+            yield _package(value) if module else str(getattr(value, "__name__", None))
             written = isinstance(value, FunctionType | type | ModuleType)
             if written and _package(value) in self.packages and value not in self.seen:
                 self.seen.add(value)
