@@ -88,7 +88,7 @@ class _Source:
             # Its module may register more code, which numba finds by type and not by name.
             parts = value._defn, getmodule(value._defn)
         elif callable(value) or isinstance(value, ModuleType):
-            # Importing `numba.types`, as PyTensor does, changes that module's own name.
+            # Once PyTensor has imported `numba.types`, that is an alias with another name.
             module = isinstance(value, ModuleType)
             yield _package(value) if module else str(getattr(value, "__name__", None))
             written = isinstance(value, FunctionType | type | ModuleType)

@@ -7,11 +7,13 @@ DESCRIBE = """
 from linbayes.inference.sampling.kernels import moves
 from linbayes.jit.caching import _Source
 
-before = list(_Source({"linbayes"}).describe(moves.run._cache._sources))
-import numba.types, pytensor.link.numba.dispatch
-assert before == list(_Source({"linbayes"}).describe(moves.run._cache._sources))
+print(ascii(list(_Source({"linbayes"}).describe(moves.run._cache._sources))))
 """
 
 
-def test_using_pytensor_does_not_make_the_samplers_compile_again():
-    subprocess.run([sys.executable, "-c", DESCRIBE], check=True)
+def test_importing_numba_as_pytensor_does_keeps_the_compiled_code():
+    plain, after = (
+        subprocess.check_output([sys.executable, "-c", first + DESCRIBE])
+        for first in ("", "import numba.types")
+    )
+    assert hash(plain) == hash(after)  # the texts are too long to show
