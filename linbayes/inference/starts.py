@@ -23,14 +23,22 @@ def median_residual(residuals: Array, size: int) -> Array:
     return np.sort(np.abs(residuals))[..., min((count + size) // 2, count - 1)]
 
 
-def _reweighted(rows: Array, response: Array, residuals: Array, counted: Array) -> Array:
+def _reweighted(
+    rows: Array, response: Array, residuals: Array, counted: Array, steps: int = 5
+) -> Array:
     """Improve several fits at once, each from its residuals and on its `counted` rows."""
-    for _ in range(5):
+    for _ in range(steps):
         spreads = median_residual(residuals, rows.shape[1])[:, None] + 1e-150
         weighted = rows.T * (counted / np.hypot(1, residuals / spreads) ** 2)[:, None]
         fits = normal_equations(weighted @ rows, weighted @ response)
         residuals = response - fits @ rows.T
     return fits
+
+
+def descended(rows: Matrix, response: Array, theta: Array) -> Array:
+    """Return the fit after reweighted steps on all rows, which are too short to leave its basin."""
+    rows, residuals = np.asarray(rows), (response - rows @ theta)[None]
+    return np.asarray(_reweighted(rows, response, residuals, np.ones_like(residuals), 30)[0])
 
 
 def _elemental(rows: Array, response: Array) -> Array:

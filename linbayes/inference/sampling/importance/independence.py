@@ -17,7 +17,7 @@ from linbayes.inference.sampling.importance.proposals import propose
 from linbayes.inference.sampling.importance.terms import Pooled, Term
 from linbayes.inference.sampling.importance.variational import Energy, JointNormal, fit_normal
 from linbayes.inference.sampling.kernels.state import NU, SIGMA
-from linbayes.inference.starts import is_elsewhere, median_residual, resistant_starts
+from linbayes.inference.starts import descended, is_elsewhere, median_residual, resistant_starts
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.subsample import leverage
 from linbayes.progress import progress
@@ -143,7 +143,10 @@ def _is_only_fit(energy: Energy, law: JointNormal) -> bool:
     for theta, spread in resistant_starts(some.rows, some.response):
         far = is_elsewhere(some.rows, some.response, theta, mean, min(spread, sigma))
         if far and spread < worst:
-            other = fit_normal(energy, theta, 1.5)
+            # Newton's method fails on a slope that bends downwards, which need not hide a fit.
+            other = fit_normal(energy, theta, 1.5) or fit_normal(
+                energy, descended(some.rows, some.response, theta), 1.5
+            )
             if other is None or length(law.whitened(other.centre)) ** 2 > len(law.moving) / 4:
                 return False
     return True
