@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import time
-from functools import partial
+from functools import cache, partial
 
 import numba
 import numpy as np
@@ -19,11 +19,13 @@ from tests.catalogue import simulate
 
 MODEL = lb.Regression(*simulate(300, 40, seed=0, nu=3), likelihood=lb.Laplace(), prior=lb.Lasso())
 NORMAL = lb.Regression(*simulate(300, 200, seed=0), prior=lb.Ridge())
+fitted = cache(partial(lb.sample, NORMAL, seed=0, progressbar=False))
 CALLS = {
     "Sampling": lambda **options: lb.sample(MODEL, seed=0, **options),
     "Warming up": lambda **options: lb.find_map(MODEL, **options),
     "Cross-validating": lambda **options: lb.regularization_path(MODEL, [1, 9], 3, **options),
     "Learning curve": lambda **options: lb.learning_curve(NORMAL, [99], repeats=3, **options),
+    "Predicting": lambda **options: fitted().predict(np.zeros((500, 200)), **options),
     "Solving": lambda **options: lb.gaussian_posterior(NORMAL.take(range(299)), **options),
 }
 
@@ -58,6 +60,14 @@ def test_a_phases_total_is_fixed_and_reached(monkeypatch):
     assert {total for _, total in seen["Warming up"]} == {None}
     assert {total for _, total in seen["Sampling"]} == {1000}
     assert seen["Sampling"][-1] == (1000, 1000)
+
+
+def test_a_prediction_counts_its_rows(monkeypatch):
+    post, bars = fitted(), set()
+    update = Phase.update
+    monkeypatch.setattr(Phase, "update", lambda bar, count: (bars.add(bar), update(bar, count)))
+    post.predict(np.zeros((300, 200)))
+    assert [(bar.label, bar.done, bar.total) for bar in bars] == [("Predicting", 300, 300)]
 
 
 def test_phases_in_threads_share_their_callers_bar(capsys):

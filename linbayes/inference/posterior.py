@@ -52,6 +52,7 @@ class Posterior(Draws):
         start = self.ordinary + sum(own[0, 0].size for own in self.effects[:position])
         return self._columns(self.effects[position], start, prob)
 
+    @shows_progress("Predicting")
     def predict(
         self,
         new: Any = None,
@@ -60,6 +61,7 @@ class Posterior(Draws):
         weights: Any = None,
         groups: bool = True,
         back_transform: bool = False,
+        progressbar: bool = True,
     ) -> Any:
         """Predict new rows, with equal-tailed intervals. The same rows always give the same answer.
 
@@ -79,6 +81,8 @@ class Posterior(Draws):
         back_transform : bool
             Undo a log or a square root of the response in each draw. `estimate` is then of y's
             median, or its quantile. Under Gaussian noise a column `mean` is added.
+        progressbar : bool
+            Whether a call that lasts over two seconds shows a bar.
 
         Returns
         -------
@@ -91,6 +95,7 @@ class Posterior(Draws):
         back = asked_for(self.model.data.design, back_transform)
         return predictive.intervals(self, rows, probability("prob", prob), weights, groups, back)
 
+    @shows_progress("Predicting")
     def predictive_draws(
         self,
         new: Any = None,
@@ -101,6 +106,7 @@ class Posterior(Draws):
         seed: Any = None,
         groups: bool = True,
         back_transform: bool = False,
+        progressbar: bool = True,
     ) -> pd.DataFrame:
         """Simulate new observations: a table on the rows' index with a column for each draw.
 
@@ -109,7 +115,7 @@ class Posterior(Draws):
 
         Parameters
         ----------
-        new, weights, groups, back_transform
+        new, weights, groups, back_transform, progressbar
             As in `predict`.
         draws : int, optional
             By default one for each posterior draw, in order.

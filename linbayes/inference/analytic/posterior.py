@@ -176,6 +176,7 @@ class GaussianPosterior(Result):
         table = tabulate(pd.DataFrame(self._intervals(self.mean, self.sd, prob)), self.model, all)
         return self._with_effects(table, prob) if all else table
 
+    @shows_progress("Predicting")
     def predict(
         self,
         new: Any = None,
@@ -184,6 +185,7 @@ class GaussianPosterior(Result):
         weights: Any = None,
         groups: bool = True,
         back_transform: bool = False,
+        progressbar: bool = True,
     ) -> Any:
         """Return the regression function and a new observation's interval at each new row.
 
@@ -197,7 +199,7 @@ class GaussianPosterior(Result):
             The probability of the equal-tailed intervals.
         weights : number, array or the name of a column, optional
             The new rows' precisions; by default as in `Posterior.predict`.
-        groups, back_transform : bool
+        groups, back_transform, progressbar : bool
             As in `Posterior.predict`.
 
         Returns

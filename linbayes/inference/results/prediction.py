@@ -16,6 +16,7 @@ from linbayes.models.dataset import Dataset
 from linbayes.models.design.matrix import Design
 from linbayes.models.groups.crossed import by_grouping
 from linbayes.models.problem import Problem
+from linbayes.progress import progress
 from linbayes.runtime import Array, thread_map
 
 INTERVAL_COLUMNS = ("estimate", "ci_lower", "ci_upper", "pi_lower", "pi_upper")
@@ -114,6 +115,7 @@ def over_rows(
         width,
         noisy,
         offset,
+        is_lazy(new),
     )
     if is_lazy(new):
         empty = _label(problem.design, columns, None, pd.RangeIndex(0))
@@ -148,6 +150,7 @@ def _evaluate(
     width: int,
     noisy: bool,
     offset: bool,
+    lazy: bool,
     new: Any,
     weights: Any,
 ) -> Any:
@@ -167,21 +170,26 @@ def _evaluate(
     offsets = design.offset(table) if offset and design.offsets else None
 
     def apply(batch: Array, given: list[Array | None], rows: slice) -> Array:
-        return function(batch[rows], *(None if x is None else x[rows] for x in given))
+        found = function(batch[rows], *(None if x is None else x[rows] for x in given))
+        bar.update(len(found))
+        return found
 
     # Rows are encoded outside the threads, since that may run the user's own code.
     step = max(1, _CELLS_ENCODED // (1 + design.width + values[:1].size))
-    for start in range(0, len(table), step):
-        rows = slice(start, start + step)
-        batch = design.columns(table.take(rows)) if phi is None else np.asarray(phi[rows])
-        if phi is None and problem.assumptions.aliased:
-            unidentified.append(problem.aliasing.broken_by(batch))
-        if design.groupings:
-            batch = np.column_stack([batch, cast(Array, design.groups(table.take(rows)))])
-        part = partial(
-            apply, batch, [None if x is None else x[rows] for x in (precisions, offsets)]
-        )
-        values[rows] = in_batches(part, len(batch), width + design.width)
+    # Dask's partitions would each draw a bar, and a single batch takes less time than starting one.
+    show = not lazy and len(table) * (width + design.width) > _CELLS_PER_TASK
+    with progress("Predicting", len(table), " rows", show) as bar:
+        for start in range(0, len(table), step):
+            rows = slice(start, start + step)
+            batch = design.columns(table.take(rows)) if phi is None else np.asarray(phi[rows])
+            if phi is None and problem.assumptions.aliased:
+                unidentified.append(problem.aliasing.broken_by(batch))
+            if design.groupings:
+                batch = np.column_stack([batch, cast(Array, design.groups(table.take(rows)))])
+            part = partial(
+                apply, batch, [None if x is None else x[rows] for x in (precisions, offsets)]
+            )
+            values[rows] = in_batches(part, len(batch), width + design.width)
     if unidentified:
         _warn_if_unidentified(problem, np.concatenate(unidentified), table.index)
     return _label(design, columns, values, table.index.copy())
